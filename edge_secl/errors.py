@@ -1,0 +1,35 @@
+"""Failures that the user can act on. Each message names the cause and the remedy."""
+
+
+class EdgeSeclError(Exception):
+    """Shown without a traceback; the command ends with `exit_code`."""
+
+    exit_code = 1
+
+
+class InputError(EdgeSeclError):
+    """A folder, file, name or option that cannot be used."""
+
+    exit_code = 2
+
+
+class ImageError(InputError):
+    """An image that cannot be decoded."""
+
+
+class ImageTooLargeError(ImageError):
+    """A sound image with more pixels than the limit or the memory allows."""
+
+
+class UnknownTaskError(InputError):
+    """A task name that the model does not have."""
+
+
+class BudgetError(EdgeSeclError):
+    """The work does not fit in the memory budget."""
+
+    exit_code = 3
+
+
+class StoreError(EdgeSeclError):
+    """A store or model file that is damaged, locked, too new or not writable."""

@@ -1,0 +1,41 @@
+"""Names of tasks and classes: one spelling, one order, and an ASCII form for graph outputs."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from edge_secl.errors import InputError, UnknownTaskError
+
+
+def normal_name(name: str) -> str:
+    """One spelling for names that macOS and Linux write differently."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def checked_name(name: str) -> str:
+    """A name that the user gives to a task or a class."""
+    name = normal_name(name)
+    if not 0 < len(name) <= 255 or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        raise InputError(f"{name!r} cannot be a name. Use 1 to 255 characters of text, with no control characters.")
+    return name
+
+
+def task_index(names: list[str], name: str) -> int:
+    if normal_name(name) not in names:
+        known = f"Its tasks are: {', '.join(names)}." if names else "It has none yet: run `edge-secl learn`."
+        raise UnknownTaskError(f"The model has no task {name!r}. {known}")
+    return names.index(normal_name(name))
+
+
+def output_name(name: str, taken: Iterable[str]) -> str:
+    """`logits_<slug>`, in ASCII and unlike every name in `taken`."""
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    base = "logits_" + ("_".join(re.findall("[a-z0-9]+", letters.lower()))[:60] or "task")
+    used = set(taken)
+    return next(n for n in (base, *(f"{base}_{i}" for i in range(2, len(used) + 2))) if n not in used)
+
+
+def natural_order(name: str) -> tuple[list[tuple[int, str] | str], str]:
+    """A sort key that puts 2 before 10."""
+    parts = re.split("([0-9]+)", name.casefold())
+    return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else p for i, p in enumerate(parts)], name

@@ -1,0 +1,9 @@
+"""How long work tells whoever is waiting where it stands."""
+
+from collections.abc import Callable
+
+Progress = Callable[[str, int, int], None]  # what is being done, steps done, steps in all
+
+
+def silent(doing: str, done: int, total: int) -> None:
+    """Tell nobody."""

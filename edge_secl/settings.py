@@ -1,0 +1,90 @@
+"""The options of one `learn`, and what each method declares about itself."""
+
+import math
+from dataclasses import dataclass
+
+from edge_secl.errors import InputError
+
+
+@dataclass(frozen=True)
+class Method:
+    """What the rest of the product needs to know of a method, without importing it (and torch with it)."""
+
+    module: str  # holds learn(model, task, settings) -> model
+    frozen: bool  # old filters never move, so features can be cached and Gaussian heads stay true
+    trunks: tuple[str, ...]  # the first is the default
+    epochs: int
+    note: str = ""
+
+
+METHODS = {
+    "secl": Method("edge_secl.learning.secl", True, ("resnet18", "resnet50", "cnn", "cnn-small"), 12),
+    "secl-soft": Method(
+        "edge_secl.learning.secl_soft",
+        False,
+        ("cnn", "cnn-small"),
+        20,
+        "secl-soft holds old filters with a finite penalty, so old tasks may move. `edge-secl rollback` undoes this.",
+    ),
+    "sparsegrow": Method(
+        "edge_secl.learning.sparsegrow",
+        False,
+        ("resnet18", "resnet18-scratch", "cnn", "cnn-small"),
+        8,
+        "sparsegrow has one head for all data sets, so old accuracy may move. `edge-secl rollback` undoes this.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None means the store's own value or, for a new store, the default."""
+
+    name: str | None = None
+    trunk: str | None = None
+    size: int | None = None
+    method: str | None = None
+    pixel_max: int | None = None  # the value that is white in a 16-bit image
+    memory_budget: str | int | None = None  # "900MiB", or bytes
+    epochs: int | None = None
+    flip: bool = False
+    seed: int = 0
+    device: str = "auto"
+    head: str = "auto"  # "gaussian" trains no block
+    extend: bool = False
+    replace: bool = False
+    dry_run: bool = False
+    prune: float = 0.4  # the share of trained filters that the importance schedule removes
+    tau: float = 0.7  # Algorithm 2: expand once this share of the capacity is important; above 1, never
+    gamma: float = 0.9  # Eq. 2: the weight of earlier tasks' importance
+    lambda_p: float | None = None  # Eq. 5: sparsity; each method has its own default
+    lambda_s: float = 1000.0  # Eq. 5: stability, for secl-soft
+    lambda_e: float = 1000.0  # Eq. 6: expansion, for secl-soft
+    growth: float = 0.04  # sparsegrow: parameters added a data set, as a share of all
+    batch: int = 32
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in (None, *choices):
+                raise InputError(f"--{name} cannot be {getattr(self, name)!r}. Choose from {', '.join(choices)}.")
+        for name, (low, high) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not low <= value <= high:
+                span = f"{low} or more" if high == math.inf else f"between {low} and {high}"
+                raise InputError(f"--{name.replace('_', '-')} cannot be {value}. Give a value {span}.")
+        if self.extend and self.replace:
+            raise InputError("--extend adds to a task and --replace learns it anew. Give one of the two.")
+
+
+_CHOICES = {"method": tuple(METHODS), "device": ("auto", "cpu", "cuda"), "head": ("auto", "gaussian")}
+_RANGES: dict[str, tuple[float, float]] = {
+    "size": (16, 1024),
+    "pixel_max": (255, 65535),
+    "epochs": (1, 1000),
+    "seed": (0, 2**32 - 1),
+    "batch": (2, 1024),
+    "prune": (0, 0.9),
+    "gamma": (0, 1),
+    "growth": (0, 1),
+    **dict.fromkeys(("tau", "lambda_p", "lambda_s", "lambda_e"), (0, math.inf)),
+}
