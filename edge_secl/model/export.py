@@ -1,0 +1,145 @@
+"""A `Model` as an ONNX graph: the trunk, every task's logits, and which task an image belongs to."""
+
+from collections.abc import Callable
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from edge_secl.model.gaussian import Discriminant
+from edge_secl.model.graph import FORMAT, Graph
+from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, Gaussian, Head, Layer, Model, Task
+
+_FIRST_AXIS = np.array([1], np.int64)
+
+
+def build_graph(model: Model) -> Graph:
+    """Cheap: no weight is read until the graph, or a cut of it, is written."""
+    graph = Graph(metadata=describe(model))
+    image = graph.declare("image", (model.size, model.size, 3), TensorProto.UINT8)
+    planes = graph.add("Transpose", graph.add("Cast", image, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
+    centred = graph.add("Sub", planes, graph.constant(PIXEL_MEAN.reshape(1, 3, 1, 1)))
+    graph.add("Mul", centred, graph.constant(1 / PIXEL_STD.reshape(1, 3, 1, 1)), name=INPUT)
+    for layer in model.layers:
+        _add_layer(graph, layer)
+    if model.pooled:
+        means = [_reduced(graph, name, "mean") for name in model.pooled]
+        graph.add("Sqrt", graph.add("Concat", *means, axis=1), name=POOLED)
+    for name, shape in model.shapes().items():
+        graph.declare(name, shape)
+    for task in model.tasks:
+        if task.output not in graph.outputs:
+            graph.add("Identity", _logits(graph, task), name=task.output)
+            graph.outputs.append(graph.declare(task.output, [len(task.classes)]))
+    if graph.metadata["routes"]:
+        _add_router(graph, model.tasks)
+    return graph
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """The metadata of `model.onnx`: all that a program needs besides the graph."""
+    return {
+        "format": FORMAT,
+        "version": model.version,
+        "size": model.size,
+        "pixel_max": model.pixel_max,
+        "trunk": model.trunk,
+        "method": model.method,
+        "cuts": [*model.cuts, POOLED] if model.pooled else sorted({s for task in model.tasks for s in task.sources}),
+        "routes": bool(model.tasks) and all(task.gaussian for task in model.tasks),
+        "tasks": [
+            {
+                "name": task.name,
+                "classes": list(task.classes),
+                "output": task.output,
+                "novelty": f"{task.output}.novelty" if task.gaussian else None,
+                "threshold": task.threshold if task.gaussian else None,
+            }
+            for task in model.tasks
+        ],
+    }
+
+
+def _add_layer(graph: Graph, layer: Layer) -> None:
+    bias, terms = [graph.constant(layer.bias)], []
+    for link in layer.links:
+        if link.weight is None:
+            terms.append(link.source)
+            continue
+        geometry = {"strides": [link.stride] * 2, "pads": [link.padding] * 4, "kernel_shape": link.weight.shape[2:]}
+        terms.append(graph.add("Conv", link.source, graph.constant(link.weight), *bias, **geometry))  # type: ignore[arg-type]
+        bias = []
+    value = graph.add("Relu", _sum(graph, terms), name=None if layer.pool else layer.name)
+    if layer.pool:
+        kernel, stride, padding = layer.pool
+        graph.add(
+            "MaxPool", value, name=layer.name, kernel_shape=[kernel] * 2, strides=[stride] * 2, pads=[padding] * 4
+        )
+
+
+def _sum(graph: Graph, terms: list[str]) -> str:
+    return reduce(lambda a, b: graph.add("Add", a, b), terms)
+
+
+def _reduced(graph: Graph, source: str, how: str) -> str:
+    if how != "flat":
+        source = graph.add({"mean": "GlobalAveragePool", "max": "GlobalMaxPool"}[how], source)
+    return graph.add("Flatten", source)
+
+
+def _head(graph: Graph, head: Head) -> str:
+    terms = [
+        graph.add("Gemm", _reduced(graph, tap.source, tap.reduce), graph.constant(tap.weight), transB=1)
+        for tap in head.taps
+    ]
+    return graph.add("Mul", _sum(graph, [*terms, graph.constant(head.bias)]), graph.constant(np.float32(head.scale)))
+
+
+def _logits(graph: Graph, task: Task) -> str:
+    """Each later head gives the earlier classes one share together, which the earlier heads divide as before."""
+    logits, known = _head(graph, task.heads[0]), task.heads[0].bias.shape[0]
+    for head in task.heads[1:]:
+        scores, total = _head(graph, head), head.bias.shape[0]
+        old = graph.add("Gather", scores, graph.constant(np.arange(known, dtype=np.int64)), axis=1)
+        new = graph.add("Gather", scores, graph.constant(np.arange(known, total, dtype=np.int64)), axis=1)
+        share = graph.add("ReduceLogSumExp", old, axes=[1])
+        divided = graph.add("Add", graph.add("LogSoftmax", logits, axis=1), share)
+        logits, known = graph.add("Concat", divided, new, axis=1), total
+    return logits
+
+
+def _add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
+    """`task_scores` is each task's log-likelihood; `unknown` is the verdict of the task that scores highest."""
+    prepared = lru_cache(maxsize=1)(Discriminant.of)  # a task's tensors are written one after another
+    scores, novelties = [], []
+    for task in tasks:
+        assert task.gaussian is not None
+        distance = _distance(graph, task.gaussian, prepared)
+        log_det = graph.constant(lambda g=task.gaussian: np.array(prepared(g).log_det, np.float32))
+        scores.append(graph.add("Mul", graph.add("Add", distance, log_det), graph.constant(np.float32(-0.5))))
+        reach = graph.constant(np.float32(task.gaussian.reach))
+        novelties.append(graph.declare(graph.add("Div", distance, reach, name=f"{task.output}.novelty"), [1]))
+    graph.add("Concat", *scores, axis=1, name="task_scores")
+    graph.add("Concat", *novelties, axis=1, name="novelty")
+    excess = graph.add("Sub", "novelty", graph.constant(np.array([task.threshold for task in tasks], np.float32)))
+    routed = graph.add("GatherElements", excess, graph.add("ArgMax", "task_scores", axis=1), axis=1)
+    flat = graph.add("Squeeze", routed, graph.constant(_FIRST_AXIS))
+    graph.add("Greater", flat, graph.constant(np.float32(0)), name="unknown")
+    graph.outputs += [graph.declare(name, [len(tasks)]) for name in ("task_scores", "novelty")]
+    graph.outputs.append(graph.declare("unknown", [], TensorProto.BOOL))
+
+
+def _distance(graph: Graph, gaussian: Gaussian, prepared: Callable[[Gaussian], Discriminant]) -> str:
+    """`Discriminant.distance`, as nodes."""
+
+    def part(name: str) -> str:
+        return graph.constant(lambda: getattr(prepared(gaussian), name))
+
+    z = graph.add("Mul", graph.add("Sub", POOLED, part("centre")), part("gain"))
+    factor = graph.add("Cast", part("factor"), to=TensorProto.FLOAT)
+    projected = graph.add("Gemm", graph.add("Mul", z, part("regain")), factor, transB=1)
+    explained = graph.add("ReduceSumSquare", graph.add("Gemm", projected, part("mix"), transB=1), axes=[1])
+    logits = graph.add("Gemm", z, part("weight"), part("bias"), transB=1, alpha=2.0, beta=2.0)
+    rest = graph.add("Sub", graph.add("ReduceSumSquare", z, axes=[1]), explained)
+    return graph.add("Sub", rest, graph.add("ReduceMax", logits, axes=[1]))

@@ -1,0 +1,108 @@
+"""An ONNX graph that can be cut between any of its values, and written without holding all its weights."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from edge_secl.errors import InputError, StoreError
+
+OPSET, IR_VERSION = 17, 8  # the newest that every JetPack's onnxruntime loads
+METADATA_KEY = "edge_secl"
+FORMAT = 1
+
+
+class Node(NamedTuple):
+    op: str
+    inputs: tuple[str, ...]
+    output: str
+    attributes: dict[str, Any]
+
+
+@dataclass
+class Graph:
+    nodes: list[Node] = field(default_factory=list)
+    tensors: dict[str, Callable[[], np.ndarray]] = field(default_factory=dict)  # called only when written
+    types: dict[str, tuple[int, tuple[int, ...]]] = field(default_factory=dict)  # element type, shape of one image
+    outputs: list[str] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, op: str, *inputs: str, name: str | None = None, **attributes: Any) -> str:
+        """Append a node; returns the name of its value."""
+        self.nodes.append(Node(op, inputs, name or f"{op}:{len(self.nodes)}", attributes))
+        return self.nodes[-1].output
+
+    def constant(self, value: Any) -> str:
+        """An array, a stored tensor, or a function that makes one."""
+        name = f"tensor:{len(self.tensors)}"
+        self.tensors[name] = value if callable(value) else partial(np.asarray, value)
+        return name
+
+    def declare(self, name: str, shape: Sequence[int], element: int = onnx.TensorProto.FLOAT) -> str:
+        """Let a cut begin or end at `name`."""
+        self.types[name] = (element, tuple(shape))
+        return name
+
+    def chunks(self, inputs: Sequence[str], outputs: Sequence[str]) -> Iterator[bytes]:
+        """The part of the graph between `inputs` and `outputs`, as an ONNX file in pieces.
+
+        Serialised messages merge when joined, so each tensor is a message of its own and is in memory alone.
+        """
+        wanted, nodes = set(outputs), []
+        for node in reversed(self.nodes):
+            if node.output in wanted and node.output not in inputs:
+                nodes.append(helper.make_node(node.op, node.inputs, [node.output], **node.attributes))
+                wanted.update(node.inputs)
+        inner = [name for name in self.types if name in wanted and name not in (*inputs, *outputs)]
+        used = [name for name in inputs if name in wanted]
+        skeleton = helper.make_graph(
+            nodes[::-1], METADATA_KEY, self._values(used), self._values(outputs), value_info=self._values(inner)
+        )
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = helper.make_model(skeleton, ir_version=IR_VERSION, opset_imports=opsets, producer_name="edge-secl")
+        helper.set_model_props(model, {METADATA_KEY: json.dumps(self.metadata)})
+        yield model.SerializeToString()
+        for name, values in self.tensors.items():
+            if name in wanted:
+                piece = onnx.ModelProto()
+                piece.graph.initializer.append(numpy_helper.from_array(values(), name))
+                yield piece.SerializeToString()
+
+    def cut(self, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
+        return b"".join(self.chunks(inputs, outputs))
+
+    def _values(self, names: Sequence[str]) -> list[onnx.ValueInfoProto]:
+        return [helper.make_tensor_value_info(n, self.types[n][0], ["N", *self.types[n][1]]) for n in names]
+
+    @classmethod
+    def read(cls, path: Path) -> "Graph":
+        """Open a `model.onnx` that edge-secl wrote."""
+        remedy = "Give the model.onnx from a store, and copy it again if it was cut short."
+        try:
+            model = onnx.load_model_from_string(path.read_bytes())
+            metadata = json.loads({p.key: p.value for p in model.metadata_props}[METADATA_KEY])
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. {remedy}") from error
+        except (DecodeError, KeyError, ValueError) as error:
+            raise InputError(f"{path} is not a whole edge-secl model. {remedy}") from error
+        if metadata["format"] > FORMAT:
+            raise StoreError(f"{path} was written by a newer edge-secl. Upgrade edge-secl to use it.")
+        graph = cls(outputs=[value.name for value in model.graph.output], metadata=metadata)
+        graph.tensors = {t.name: partial(numpy_helper.to_array, t) for t in model.graph.initializer}
+        for node in model.graph.node:
+            attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+            graph.add(node.op_type, *node.input, name=node.output[0], **attributes)
+        for value in (*model.graph.input, *model.graph.value_info, *model.graph.output):
+            kind = value.type.tensor_type
+            graph.declare(value.name, [dim.dim_value for dim in kind.shape.dim[1:]], kind.elem_type)
+        made = {"image", *graph.tensors, *(node.output for node in graph.nodes)}
+        if any(name not in made for node in graph.nodes for name in node.inputs):
+            raise InputError(f"{path} lacks some of its weights. {remedy}")
+        return graph

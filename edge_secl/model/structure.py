@@ -1,0 +1,187 @@
+"""A model: layers of filters with BatchNorm folded in, and the tasks that read them.
+
+Everything here is immutable; a change makes a new `Model` that shares the unchanged tensors.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from edge_secl.names import task_index
+
+INPUT = "input"  # the image once normalised: float, [N, 3, H, W]
+POOLED = "pooled"  # the square root of each filter's mean in `Model.pooled`: [N, D]
+TRUNK = "trunk"  # the block name of the shared layers
+PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
+PIXEL_STD = np.array([0.229, 0.224, 0.225], np.float32) * 255
+
+
+class Tensor(Protocol):
+    """An array, or a stored one that is read on demand. `np.asarray` gives the values."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def __array__(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """A convolution of one source, [out, in, k, k]. With no weight, the source itself (a residual connection)."""
+
+    source: str
+    weight: Tensor | None = None
+    stride: int = 1
+    padding: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """pool(relu(sum of links + bias)). A dense layer is one whose kernel covers its whole source."""
+
+    name: str
+    links: tuple[Link, ...]
+    bias: Tensor
+    pool: tuple[int, int, int] | None = None  # max pooling: kernel, stride, padding
+    block: str = TRUNK
+    level: int | None = None  # the entry of `Model.capacity` that these filters count against
+    extras: Mapping[str, Tensor] = field(default_factory=dict)  # a method's own state; never exported
+
+    @property
+    def filters(self) -> int:
+        return self.bias.shape[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Tap:
+    """A head's weights, [classes, n], on one source reduced to a vector: by "mean", "max" or "flat"."""
+
+    source: str
+    reduce: str
+    weight: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """logits = scale * (sum of taps + bias). The scale is the inverse of the calibrated temperature."""
+
+    taps: tuple[Tap, ...]
+    bias: Tensor
+    scale: float = 1.0
+    extras: Mapping[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """Class means of the pooled features, and their shared covariance as a diagonal and a low-rank factor."""
+
+    counts: Tensor  # [classes]
+    means: Tensor  # [classes, D]
+    variance: Tensor  # [D], within classes
+    factor: Tensor  # [rank, D], fp16; factor.T @ factor approximates the correlation matrix
+    reach: float = 1.0  # the squared distance within which most validation images lay
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The first head covers the classes learned first; each later one shares probability with added classes."""
+
+    name: str
+    output: str  # of the graph; outlives `rename` and `--replace`
+    classes: tuple[str, ...]
+    heads: tuple[Head, ...] = ()
+    block: str | None = None  # the one that it trained, even if it no longer reads it
+    reads: tuple[str, ...] = ()  # earlier tasks' blocks that this one reads
+    gaussian: Gaussian | None = None
+    threshold: float = 1.0  # an image is unknown when its novelty, distance / reach, is above this
+    importance: Mapping[str, Tensor] = field(default_factory=dict)  # Eq. 1 for this task, a vector a layer
+    record: Mapping[str, Any] = field(default_factory=dict)  # what `learn` measured, as JSON
+
+    @property
+    def sources(self) -> set[str]:
+        return {tap.source for head in self.heads for tap in head.taps}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Layers are in an order in which they can be run."""
+
+    trunk: str
+    size: int
+    method: str = "secl"
+    pixel_max: int = 65535
+    fingerprint: str = ""  # SHA-256 of a pretrained trunk's weights file
+    layers: tuple[Layer, ...] = ()
+    tasks: tuple[Task, ...] = ()
+    pooled: tuple[str, ...] = ()  # the trunk layers that Gaussian heads read
+    cuts: tuple[str, ...] = ()  # the trunk layers that blocks and heads may read
+    capacity: tuple[int, ...] = ()
+    version: int = 0
+
+    def layer(self, name: str) -> Layer:
+        return next(layer for layer in self.layers if layer.name == name)
+
+    def task(self, name: str) -> Task:
+        return self.tasks[task_index([task.name for task in self.tasks], name)]
+
+    def with_task(self, task: Task) -> "Model":
+        """Put `task` in the place of the one with its name, or at the end."""
+        if all(old.name != task.name for old in self.tasks):
+            return replace(self, tasks=(*self.tasks, task))
+        return replace(self, tasks=tuple(task if old.name == task.name else old for old in self.tasks))
+
+    def needed(self, names: Iterable[str], given: Iterable[str] = ()) -> list[Layer]:
+        """The layers that must run to get `names` when `given` are known."""
+        wanted, known, found = set(names), set(given), []
+        if POOLED in wanted - known:
+            wanted |= set(self.pooled)
+        for layer in reversed(self.layers):
+            if layer.name in wanted and layer.name not in known:
+                found.append(layer)
+                wanted |= {link.source for link in layer.links}
+        return found[::-1]
+
+    def swept(self) -> "Model":
+        """Without the layers that no task reads. A pretrained trunk always stays."""
+        live = {layer.name for layer in self.needed(s for task in self.tasks for s in task.sources)}
+        kept = tuple(x for x in self.layers if x.name in live or (x.block == TRUNK and self.fingerprint))
+        return replace(self, layers=kept) if kept else replace(self, layers=(), pooled=(), cuts=(), capacity=())
+
+    def shapes(self, pooling: bool = True) -> dict[str, tuple[int, ...]]:
+        """Each layer's [filters, height, width] for one image, after its max pooling or before it."""
+        after: dict[str, tuple[int, ...]] = {INPUT: (3, self.size, self.size)}
+        before = dict(after)
+        for layer in self.layers:
+            link = layer.links[0]
+            side = _side(after[link.source][1], link.weight.shape[2] if link.weight is not None else 1, link)
+            before[layer.name] = (layer.filters, side, side)
+            if layer.pool:
+                side = (side + 2 * layer.pool[2] - layer.pool[0]) // layer.pool[1] + 1
+            after[layer.name] = (layer.filters, side, side)
+        if self.pooled:
+            before[POOLED] = after[POOLED] = (sum(after[name][0] for name in self.pooled),)
+        return after if pooling else before
+
+    def importance(self, layer: str, gamma: float) -> np.ndarray:
+        """Ω of Eq. 2: each task's importance, the older ones weighed down by γ. Filters added later count from 0."""
+        omega = np.zeros(self.layer(layer).filters, np.float32)
+        for task in self.tasks:
+            omega *= gamma
+            if layer in task.importance:
+                latest = np.asarray(task.importance[layer])
+                omega[: len(latest)] += latest
+        return omega
+
+
+def _side(side: int, kernel: int, link: Link) -> int:
+    return (side + 2 * link.padding - kernel) // link.stride + 1
+
+
+def weights(layers: Iterable[Layer]) -> list[Tensor]:
+    """The tensors that running `layers` takes."""
+    return [t for layer in layers for t in (layer.bias, *(link.weight for link in layer.links)) if t is not None]
