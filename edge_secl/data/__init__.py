@@ -1,0 +1,1 @@
+"""From a folder to labelled splits, and from a file to pixels."""

@@ -1,0 +1,75 @@
+"""torch on a device: which precision is safe, a cap on CUDA's allocator, and the spellings of out-of-memory."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+import psutil
+import torch
+
+from edge_secl.device.builds import CONTEXT_BYTES
+from edge_secl.errors import EdgeSeclError
+
+# A Jetson has no NVML, and torch's allocator trips over that on its way to reporting that memory ran out.
+OUT_OF_MEMORY = ("out of memory", "NVML_SUCCESS == r", "ALLOC_FAILED", "can't allocate memory", "bad_alloc")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or any(s in str(error) for s in OUT_OF_MEMORY)
+
+
+def frozen_precision(device: str) -> torch.dtype:
+    """fp16 on a GPU: there are no gradients to underflow, and the cache is fp16 anyway."""
+    return torch.float16 if device == "cuda" else torch.float32
+
+
+def training_precision(device: str) -> torch.dtype:
+    """bf16 where the hardware has it, as Orin does; it has fp32's range, so the loss needs no scaling."""
+    if device == "cuda":
+        native = torch.cuda.get_device_capability()[0] >= 8
+    else:
+        native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return torch.bfloat16 if native else torch.float32
+
+
+def own_random_state(device: str) -> AbstractContextManager[None]:
+    """Leave the generators of a program that calls `learn` as they were."""
+    return torch.random.fork_rng([0] if device == "cuda" else [])
+
+
+def first_kernel() -> None:
+    """`is_available` is also true of a wheel that has no kernels for this GPU, so run one."""
+    try:
+        image = torch.ones(1, 1, 4, 4, device="cuda")
+        torch.nn.functional.conv2d(image, image).item()
+    except (RuntimeError, AssertionError) as error:
+        if is_out_of_memory(error):
+            raise
+        reason = str(error).strip().splitlines()[0]
+        raise EdgeSeclError(
+            f"CUDA does not work here ({reason}). Run `edge-secl doctor`, or pass --device cpu."
+        ) from error
+
+
+@contextmanager
+def capped(device: str, budget: int, note: Callable[[int], None]) -> Iterator[None]:
+    """Keep the CUDA context and allocator within `budget` bytes, and `note` what they took."""
+    if device != "cuda":
+        yield
+        return
+    available, resident = psutil.virtual_memory().available, psutil.Process().memory_info().rss
+    first_kernel()
+    properties = torch.cuda.get_device_properties(0)
+    if properties.is_integrated:  # GPU pages come out of the system's memory, and appear in no process's RSS
+        taken = available - psutil.virtual_memory().available - (psutil.Process().memory_info().rss - resident)
+    else:
+        taken = properties.total_memory - torch.cuda.mem_get_info()[0]
+    context = min(max(taken, 0), CONTEXT_BYTES)  # neither meter tells this process from the others
+    torch.cuda.set_per_process_memory_fraction(min(1.0, max(0, budget - context) / properties.total_memory))
+    torch.cuda.reset_peak_memory_stats()
+    note(context)
+    try:
+        yield
+    finally:
+        note(context + torch.cuda.max_memory_reserved())
+        torch.cuda.empty_cache()
+        torch.cuda.set_per_process_memory_fraction(1.0)

@@ -1,0 +1,126 @@
+"""How much memory there is, and how much this process and its child are using."""
+
+import ctypes
+import gc
+import re
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from edge_secl.errors import InputError
+
+MIB = 1 << 20
+SAFE_SHARE = 0.7  # of the available memory, taken when no budget is given
+RESERVE = 100 * MIB  # training is stopped when the whole system has less than this left
+SAMPLE_SECONDS = 0.01
+_UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def parse_size(text: str | int) -> int:
+    """Bytes from "900MiB", "1.5 GB" or "2g". MB and GB are decimal; a lone letter is binary, as in Docker."""
+    if isinstance(text, int):
+        return text
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt])(ib?|b|)", text.strip().lower())
+    if not found:
+        raise InputError(f"Cannot read {text!r} as an amount of memory. Write a number and a unit: 900MiB or 1.5GiB.")
+    return int(float(found[1]) * (1000 if found[3] == "b" else 1024) ** _UNITS[found[2]])
+
+
+def resident() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def available(root: Path = Path("/")) -> int:
+    """What can be had without swapping, here and within every cgroup that limits this process."""
+    return min([psutil.virtual_memory().available, *_cgroup_headroom(root)])
+
+
+def _cgroup_headroom(root: Path) -> Iterator[int]:
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers not in ("", "memory"):
+                continue
+            limit, usage = ("limit_in_bytes", "usage_in_bytes") if controllers else ("max", "current")
+            for level in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
+                folder = root / "sys/fs/cgroup" / controllers / level
+                with suppress(OSError, ValueError):  # no such level in a container; "max" for no limit
+                    stats = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
+                    reclaimable = int(stats.get("total_inactive_file", stats.get("inactive_file", 0)))
+                    used = int((folder / f"memory.{usage}").read_text()) - reclaimable
+                    yield int((folder / f"memory.{limit}").read_text()) - used
+
+
+def release() -> None:
+    """Hand freed memory back to the system, which glibc does not do by itself."""
+    gc.collect()
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+class Meter:
+    """Samples the memory of this process and its child by phase, and stops a child that nears the budget."""
+
+    MARGIN = 12 * MIB  # about what a child can touch between two samples
+
+    def __init__(self) -> None:
+        self.budget: int | None = None
+        self.phases: list[dict[str, Any]] = []
+        self._child: subprocess.Popen[bytes] | None = None
+        self._device = 0
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+
+    def __enter__(self) -> "Meter":
+        self.begin("plan")
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._thread.join()
+        self._sample()
+
+    @property
+    def peak_mib(self) -> float:
+        return max(phase["peak_mib"] for phase in self.phases)
+
+    def begin(self, name: str) -> None:
+        if self.phases:
+            self._sample()
+            release()
+        self.phases.append({"name": name, "start": time.time(), "seconds": 0.0, "peak_mib": 0.0})
+        self._sample()
+
+    def note_device(self, used: int) -> None:
+        """Memory on the GPU, which RSS does not show."""
+        self._device = used
+        self._sample()
+
+    @contextmanager
+    def guarding(self, child: subprocess.Popen[bytes]) -> Iterator[None]:
+        self._child = child
+        try:
+            yield
+        finally:
+            self._child = None
+
+    def _watch(self) -> None:
+        while not self._stopped.wait(SAMPLE_SECONDS if self._child else 3 * SAMPLE_SECONDS):
+            self._sample()
+
+    def _sample(self) -> None:
+        used, child, phase = resident() + self._device, self._child, self.phases[-1]
+        if child:
+            with suppress(psutil.Error):
+                used += psutil.Process(child.pid).memory_info().rss
+            if (self.budget and used > self.budget - self.MARGIN) or psutil.virtual_memory().available < RESERVE:
+                child.kill()
+        phase["peak_mib"] = max(phase["peak_mib"], round(used / MIB, 1))
+        phase["seconds"] = round(time.time() - phase["start"], 3)

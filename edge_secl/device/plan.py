@@ -1,0 +1,229 @@
+"""Before anything is decoded: the best way to learn a task that fits the budget, and the ways below it."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from math import ceil, prod
+from pathlib import Path
+from typing import Any
+
+from edge_secl.device import builds, costs, memory
+from edge_secl.device.costs import Load
+from edge_secl.device.memory import MIB
+from edge_secl.errors import BudgetError, EdgeSeclError, InputError
+from edge_secl.model import blueprint, capacity
+from edge_secl.model.structure import POOLED, Model, weights
+from edge_secl.settings import METHODS, Settings
+from edge_secl.threads import cores
+
+FEWEST_A_CLASS = 12  # images; with fewer, validation cannot tell whether a block helps
+CNN_EPOCHS = 20
+VIEWS = 2  # cached for each training image under --flip
+DISK_SHARE = 0.8  # of the free space, that caches may take
+KEEP_PHOTOS = "Keep the photos: with more memory, `learn --replace` can give this task a better head."
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What is to be learned, as far as a listing tells."""
+
+    model: Model
+    images: int
+    classes: int
+    decode_bytes: int  # for the largest image
+
+
+@dataclass(frozen=True)
+class Plan:
+    device: str  # torch's name for where training runs
+    frozen_in_torch: bool
+    trains: bool  # a block or a whole network; if not, the Gaussian head answers
+    filters: tuple[int, ...]  # of the block, by level; empty for a whole network
+    batch: int
+    epochs: int
+    threads: int
+    frozen_batch: int
+    views: int
+    budget: int = 0
+    decode_bytes: int = 0  # that each thread may take for one image
+    phases: dict[str, int] = field(default_factory=dict)  # the expected peak of each, in bytes
+    device_bytes: int = 0  # the share of the budget that is the GPU's
+    seconds: float = 0.0
+    disk: int = 0
+    cache_pixels: bool = True
+    sample: int | None = None  # where the disk is short, the images that the block trains on
+    notes: tuple[str, ...] = ()
+
+    @property
+    def peak(self) -> int:
+        return max(self.phases.values())
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "device": self.device,
+            "trains": "block" if self.filters and self.trains else "network" if self.trains else "nothing",
+            "filters": list(self.filters),
+            "batch": self.batch,
+            "epochs": self.epochs,
+            "threads": self.threads,
+            "cached": ["pixels"] * self.cache_pixels + ["features"] * bool(self.views),
+            "budget_mib": round(self.budget / MIB, 1),
+            "peak_mib": ceil(self.peak / MIB),
+            "phases": {name: ceil(peak / MIB) for name, peak in self.phases.items()},
+            "seconds": round(self.seconds, 1),
+            "disk_mib": ceil(self.disk / MIB),
+            "notes": list(self.notes),
+        }
+
+
+def make_plans(work: Workload, settings: Settings, store: Path) -> list[Plan]:
+    """Every plan that fits, best first: the later ones are the steps down if memory runs short all the same."""
+    base = memory.resident() + costs.IMAGE_BYTES * work.images
+    given = settings.memory_budget
+    budget = base + int(memory.SAFE_SHARE * memory.available()) if given is None else memory.parse_size(given)
+    options, notes = _options(work, settings)
+    priced = [_priced(replace(plan, budget=budget), work, base) for plan in options]
+    fitting = [plan for plan in priced if plan.peak <= budget]
+    if not fitting:
+        has = f"the budget is {budget / MIB:.0f} MiB" if given else f"only {budget / MIB:.0f} MiB can be spared"
+        needs = _enough(min(priced, key=lambda plan: plan.peak))
+        on_gpu = " on CUDA" if settings.device == "cuda" else ""
+        raise BudgetError(f"This task needs {needs} MiB{on_gpu}, and {has}. Pass --memory-budget {needs}MiB or more.")
+    free = int(DISK_SHARE * shutil.disk_usage(next(p for p in (store, *store.parents) if p.exists())).free)
+    return [_on_disk(replace(plan, notes=(*notes, *_given_up(plan, priced))), work, free) for plan in fitting]
+
+
+def _enough(plan: Plan) -> int:
+    """A budget in MiB that fits `plan` in the next run too, whose resident size will differ a little."""
+    return ceil((plan.peak / MIB + 3) / 5) * 5
+
+
+def _options(work: Workload, settings: Settings) -> tuple[list[Plan], list[str]]:
+    model, method, notes = work.model, METHODS[work.model.method], []
+    whole = not (method.frozen and model.layers)
+    gpu = None if settings.device == "cpu" else builds.gpu_device()
+    if settings.device == "cuda" and not gpu:
+        raise InputError(
+            "--device cuda needs a GPU and a CUDA build of torch. `edge-secl doctor` says which is missing."
+        )
+    if whole and settings.head == "gaussian":
+        raise InputError(
+            "--head gaussian needs a trunk that is frozen and already learned. Leave it out for this task."
+        )
+    if whole and not builds.torch_build():
+        raise EdgeSeclError(f"Training a {model.trunk} needs torch, which is not installed. Run `pip install torch`.")
+    trains = whole or not (settings.extend or settings.head == "gaussian")
+    if trains and not whole and (reason := _why_no_block(work)):
+        trains, notes = False, [f"No block is trained, because {reason}."]
+
+    epochs = settings.epochs or (CNN_EPOCHS if model.trunk in blueprint.CNNS and method.frozen else method.epochs)
+    views = (VIEWS if settings.flip else 1) * method.frozen
+    best = Plan("cpu", False, trains, (), settings.batch, epochs, cores(), 4, views)
+
+    def trainings(start: Plan) -> Iterator[Plan]:
+        for batch, share in ((1, 1.0), (2, 1.0), (4, 1.0), (4, 0.5))[: 3 if whole else 4] if trains else ():
+            filters = () if whole else capacity.block_filters(model, share)
+            frozen_batch = max(1, start.frozen_batch // batch)
+            yield replace(start, batch=max(2, start.batch // batch), filters=filters, frozen_batch=frozen_batch)
+
+    options: list[Plan] = []
+    if gpu and (trains or settings.device == "cuda"):
+        on_gpu = replace(best, device=gpu, frozen_in_torch=not whole, frozen_batch=64)
+        options += trainings(on_gpu)
+        if settings.device == "cuda" and not whole:
+            options.append(replace(on_gpu, trains=False, frozen_batch=8))
+    if settings.device != "cuda":
+        options += trainings(best)
+        if not whole:
+            options += [replace(best, trains=False), replace(best, trains=False, frozen_batch=1)]
+        options.append(replace(options[-1], threads=1, frozen_batch=1))
+    return options, notes
+
+
+def _why_no_block(work: Workload) -> str | None:
+    if not builds.torch_build():
+        return "torch is not installed"
+    if work.images < FEWEST_A_CLASS * work.classes and work.model.fingerprint:
+        return f"with under {FEWEST_A_CLASS} images a class the Gaussian head is the safer one"
+    if not any(capacity.block_filters(work.model)) and work.model.fingerprint:
+        return "no filter is free, and --tau rules out expansion"
+    return None
+
+
+def _loads(plan: Plan, work: Workload) -> tuple[Model, Load, Load]:
+    """The model as the frozen pass will find it, that pass, and the training."""
+    model = work.model
+    if not model.layers:
+        trunk = blueprint.cnn_trunk(model, work.classes)
+        whole = replace(model, layers=trunk.layers, pooled=tuple(layer.name for layer in trunk.layers))
+        return whole, Load.of(whole, trunk.layers), Load.training(model, trunk)
+    if not METHODS[model.method].frozen:
+        load = Load.of(model, model.layers)
+        return model, load, load
+    block = blueprint.block(model, "planned", plan.filters or capacity.block_filters(model), work.classes)
+    frozen = Load.of(model, model.needed([POOLED, *(block.sources if plan.trains else ())]))
+    return model, frozen, Load.training(model, block)
+
+
+def _priced(plan: Plan, work: Workload, base: int) -> Plan:
+    model, frozen, trained = _loads(plan, work)
+    cuda = plan.device == "cuda"
+    reading = plan.threads * (work.decode_bytes + MIB)
+    phases = {"read": base + reading}
+    after = base + 12 * MIB
+    if not plan.frozen_in_torch:
+        batch = min(plan.frozen_batch, 4)
+        phases["extract"] = base + costs.onnxruntime(frozen, batch, plan.threads)
+    device_bytes = 0
+    if plan.trains or plan.frozen_in_torch:
+        computing = max(
+            costs.training(trained, plan.batch) * plan.trains,
+            costs.frozen_on_gpu(frozen, plan.frozen_batch) * plan.frozen_in_torch,
+        )
+        phases["train"] = after + costs.torch_process(cuda) + costs.held(work.model) + computing
+        device_bytes = cuda * (builds.CONTEXT_BYTES + costs.CUDA_WORKSPACE + computing)
+        device_bytes += cuda * max(0, plan.budget - phases["train"]) // 2
+    fitting = costs.gaussian_fit(model, work.classes) if plan.views else costs.onnxruntime(frozen, 4, 1)
+    phases["fit"] = after + fitting
+    phases["commit"] = after + 16 * MIB + 4 * max(tensor.nbytes for tensor in weights(model.layers))
+
+    pace = costs.GPU_MACS if cuda else costs.CORE_MACS * plan.threads
+    an_image = (costs.DECODE_SECONDS + work.decode_bytes / costs.DECODE_BYTES_A_SECOND) / plan.threads
+    an_image += plan.views * frozen.macs / pace
+    an_image += plan.trains * plan.epochs * 3 * trained.macs / (pace if cuda else costs.TRAINING_MACS * cores())
+    seconds = 1 + costs.TORCH_SECONDS * ("train" in phases) + work.images * an_image
+    allowance = max(work.decode_bytes, (plan.budget - base) // plan.threads - MIB)
+    return replace(plan, phases=phases, device_bytes=device_bytes, seconds=seconds, decode_bytes=allowance)
+
+
+def _given_up(plan: Plan, options: list[Plan]) -> Iterator[str]:
+    best = options[0]
+    if plan.device != best.device:
+        on_gpu = [other for other in options if other.device == best.device]
+        yield f"Learning on the CPU: CUDA needs --memory-budget {min(map(_enough, on_gpu))}MiB."
+    full = next(p for p in options if p.device == plan.device)
+    if full.trains and not plan.trains:
+        yield f"Memory is too short for a block, so the Gaussian head answers; a block needs {_enough(full)} MiB."
+        yield KEEP_PHOTOS
+    elif plan.trains and plan.filters != full.filters:
+        yield f"Memory is short, so the block has half its width; all of it needs {_enough(full)} MiB."
+        yield KEEP_PHOTOS
+    elif plan.trains and plan.batch != full.batch:
+        yield f"Memory is short, so batches have {plan.batch} images; {full.batch} need {_enough(full)} MiB."
+
+
+def _on_disk(plan: Plan, work: Workload, free: int) -> Plan:
+    """Short of disk, first stop caching pixels, then train the block on a balanced sample."""
+    model, _, trained = _loads(plan, work)
+    pixels = work.images * 3 * model.size**2
+    pooled = work.images * plan.views * 2 * prod(model.shapes()[POOLED]) if plan.views else 0
+    an_image = plan.views * 2 * trained.inputs if plan.trains and plan.filters else 0
+    fixed = pooled + costs.held(model) + sum(tensor.nbytes for tensor in weights(model.layers))  # and model.onnx
+    if fixed + pixels + work.images * an_image <= free:
+        return replace(plan, disk=fixed + pixels + work.images * an_image)
+    plan = replace(plan, cache_pixels=False, disk=fixed + work.images * an_image)
+    if plan.disk <= free or not an_image:
+        return replace(plan, notes=(*plan.notes, "The disk is short, so images are decoded again instead of cached."))
+    sample = max(FEWEST_A_CLASS * work.classes, (free - fixed) // an_image)
+    note = f"The disk is short, so the block trains on a balanced sample of about {sample} images."
+    return replace(plan, sample=sample, disk=fixed + sample * an_image, notes=(*plan.notes, note))
