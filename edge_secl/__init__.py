@@ -1,0 +1,51 @@
+"""edge-secl learns image tasks one after another on a small device, and forgets none.
+
+result = edge_secl.learn("photos/beans")
+edge_secl.Predictor("edge-secl-store").predict("leaf.jpg").label
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from edge_secl.errors import BudgetError, EdgeSeclError, ImageError, InputError, StoreError, UnknownTaskError
+
+if TYPE_CHECKING:
+    from edge_secl.editing import forget, merge, rename, rollback, set_threshold
+    from edge_secl.evaluation import evaluate
+    from edge_secl.overview import status
+    from edge_secl.pipeline import learn
+    from edge_secl.serving.predictor import Prediction, Predictor
+
+__all__ = [
+    "BudgetError",
+    "EdgeSeclError",
+    "ImageError",
+    "InputError",
+    "Prediction",
+    "Predictor",
+    "StoreError",
+    "UnknownTaskError",
+    "evaluate",
+    "forget",
+    "learn",
+    "merge",
+    "rename",
+    "rollback",
+    "set_threshold",
+    "status",
+]
+
+# Imported on first use, so that `edge-secl --help` loads neither numpy nor onnxruntime.
+_HOMES = {
+    "learn": "pipeline",
+    "evaluate": "evaluation",
+    "status": "overview",
+    **dict.fromkeys(("Prediction", "Predictor"), "serving.predictor"),
+    **dict.fromkeys(("forget", "merge", "rename", "rollback", "set_threshold"), "editing"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"edge_secl.{_HOMES[name]}"), name)

@@ -1,0 +1,75 @@
+"""`rename`, `threshold`, `rollback`, `forget` and `merge`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import edge_secl
+from edge_secl.cli.options import JsonOption, StoreOption
+from edge_secl.cli.output import print_json, say
+
+TaskArgument = Annotated[str, Argument(metavar="TASK", help="The task's name.")]
+
+
+def _report(result: dict[str, Any], as_json: bool, text: str) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        say(f"{text} The store is at version {result['version']}.")
+
+
+def rename(
+    old: str,
+    new: str,
+    task: Annotated[str | None, Option(metavar="NAME", help="Rename a class of this task.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Rename a task or a class. Output names and class ids stay."""
+    result = edge_secl.rename(old, new, store, task=task)
+    what = f"class {old} of {result['task']}" if result["task"] else f"task {old}"
+    _report(result, as_json, f"Renamed {what} to {new}.")
+
+
+def threshold(
+    task: TaskArgument,
+    value: Annotated[float, Argument(help="1 is what validation chose; more calls fewer images unknown.")],
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Set the novelty above which a task calls an image unknown."""
+    _report(edge_secl.set_threshold(task, value, store), as_json, f"Set the threshold of {task} to {value:g}.")
+
+
+def rollback(
+    version: Annotated[int | None, Argument(help="A version that `status` lists. [default: the one before]")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Go back to an earlier version."""
+    result = edge_secl.rollback(version, store)
+    _report(result, as_json, f"Restored version {result['restored']}: {', '.join(result['tasks']) or 'no task'}.")
+
+
+def forget(task: TaskArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Remove a task from every version. This cannot be undone."""
+    result = edge_secl.forget(task, store)
+    remains = " ".join(
+        f"The {part['part']} that it trained ({part['filters']} filters) stays while {', '.join(part['read_by'])} "
+        f"of version {part['version']} read it."
+        for part in result["remains"]
+    )
+    _report(result, as_json, f"Forgot {task} in every version. {remains or 'None of its parameters remain.'}")
+
+
+def merge(
+    other: Annotated[Path, Argument(metavar="OTHER_STORE", help="A store with the same trunk and size.")],
+    task: Annotated[str, Option(metavar="NAME", help="The task to copy.")],
+    name: Annotated[str | None, Option(help="Its name here. [default: the same]")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Copy a task from another store."""
+    result = edge_secl.merge(other, task, store, name=name)
+    _report(result, as_json, f"Merged {result['task']}, with {result['filters']} filters.")

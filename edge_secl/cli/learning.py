@@ -1,0 +1,167 @@
+"""`learn`, `demo` and `fetch-trunk`."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from edge_secl.cli.options import BudgetOption, JsonOption, StoreOption, TaskDirOption
+from edge_secl.cli.output import complain, percent, print_caveats, print_json, print_table, progress_bars, say
+from edge_secl.errors import InputError
+from edge_secl.settings import Settings
+
+if TYPE_CHECKING:
+    from edge_secl.results import DryRun, Learned
+
+TrunkOption = Annotated[
+    str | None,
+    Option(metavar="NAME|PATH", help="resnet18 (default), resnet50, cnn, cnn-small, or a file from fetch-trunk."),
+]
+
+
+def learn(
+    task_dir: TaskDirOption,
+    name: Annotated[str | None, Option(help="The task's name. [default: its folder's]")] = None,
+    store: StoreOption = None,
+    memory_budget: BudgetOption = None,
+    flip: Annotated[bool, Option("--flip", help="Also learn from mirrored and slightly shifted copies.")] = False,
+    extend: Annotated[bool, Option("--extend", help="Add classes or images to a learned task.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Learn a task anew.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what was found and the plan; change nothing.")] = False,
+    trunk: TrunkOption = None,
+    size: Annotated[int | None, Option(metavar="PX", help="The side of the input. [default: 128; CNNs 32]")] = None,
+    method: Annotated[str | None, Option(help="secl (default), secl-soft or sparsegrow.")] = None,
+    pixel_max: Annotated[int | None, Option(help="White in 16-bit images: 4095 for 12 bits. [default: 65535]")] = None,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = Settings.device,
+    head: Annotated[str, Option(help="auto, or gaussian to train no block.")] = Settings.head,
+    epochs: Annotated[int | None, Option(help="Passes over the images. [default: by method and trunk]")] = None,
+    batch: Annotated[int, Option(help="Images a training step, if the budget allows.")] = Settings.batch,
+    seed: Annotated[int, Option(help="For the validation split and for training.")] = Settings.seed,
+    prune: Annotated[float, Option(help="The share of trained filters to prune.")] = Settings.prune,
+    tau: Annotated[float, Option(help="τ: expand once this share is important; above 1, never.")] = Settings.tau,
+    gamma: Annotated[float, Option(help="γ of Eq. 2: the weight of earlier importance.")] = Settings.gamma,
+    lambda_p: Annotated[float | None, Option(help="λp of Eq. 5: sparsity. [default: by method]")] = None,
+    lambda_s: Annotated[float, Option(help="λs of Eq. 5: stability (secl-soft).")] = Settings.lambda_s,
+    lambda_e: Annotated[float, Option(help="λe of Eq. 6: expansion (secl-soft).")] = Settings.lambda_e,
+    growth: Annotated[float, Option(help="The share of parameters added a data set (sparsegrow).")] = Settings.growth,
+    as_json: JsonOption = False,
+) -> None:
+    """Learn a folder of images as a task, and rewrite model.onnx.
+
+    --trunk, --size, --method and --pixel-max belong to the store: its first task sets them.
+    """
+    options = {key: value for key, value in locals().items() if key in Settings.__dataclass_fields__}
+    from edge_secl import pipeline
+    from edge_secl.results import DryRun
+
+    try:
+        with progress_bars() as progress:
+            result = pipeline.learn(task_dir, store, progress=progress, **options)
+    except KeyboardInterrupt:
+        complain("Interrupted", "nothing is lost. `edge-secl status` shows the store; run this again to go on.")
+        raise Exit(130) from None
+    if as_json:
+        print_json(asdict(result))
+    elif isinstance(result, DryRun):
+        _print_dry_run(result)
+    else:
+        print_learned(result)
+        where = ["--store", str(store)] if store else []
+        say("Next: " + shlex.join(["edge-secl", "predict", "PHOTO", "--task", result.task, *where]))
+        say("      " + shlex.join(["edge-secl", "eval", "--task-dir", str(task_dir), "--name", result.task, *where]))
+    print_caveats(result.warnings, result.skip_reasons, *([None] if dry_run and not as_json else []))
+
+
+def print_learned(result: "Learned") -> None:
+    shown = ", ".join(result.classes[:12]) + (", ..." if len(result.classes) > 12 else "")
+    say(f"Learned {result.task} from {sum(result.images.values())} images: {shown}")
+    say(
+        f"  Accuracy  {percent(result.validation_accuracy)} on {result.images['val']} validation images "
+        f"({percent(result.balanced_accuracy)} balanced)"
+    )
+    trained, kept = result.filters["trained"], result.filters["kept"]
+    if not trained:
+        filters = "none trained" + ("; the Gaussian head answers" if result.head == "gaussian" else "")
+    elif result.head == "gaussian":
+        filters = f"{trained} trained, but the Gaussian head was clearly better, and answers"
+    else:
+        filters = f"{trained} trained, {trained - kept} pruned, {kept} kept" + "; capacity expanded" * result.expanded
+    say(f"  Filters   {filters}")
+    energy = f", {result.energy_joules:.0f} J" if result.energy_joules else ""
+    memory = f"{result.peak_mib:.0f} of {result.plan['budget_mib']:.0f} MiB"
+    say(f"  Cost      {result.seconds:.1f} s on {result.plan['device']}, {memory}{energy}")
+    say(f"  Model     {result.store}/model.onnx, version {result.version}")
+
+
+def _print_dry_run(result: "DryRun") -> None:
+    say(f"Task {result.task}, read as: {result.layout}\n")
+    splits = ("train", "val", "test")
+    print_table(("Class", *splits), ((name, *(row[s] for s in splits)) for name, row in result.counts.items()))
+    if result.duplicates:
+        say(f"\n{len(result.duplicates)} sets of duplicates or near-duplicates:")
+        for group in result.duplicates[:10]:
+            say("  " + ", ".join(group[:4]) + (f" and {len(group) - 4} more" if len(group) > 4 else ""))
+    plan = result.plan
+    work = {
+        "block": f"train a block of {' + '.join(map(str, plan['filters']))} filters",
+        "network": "train the whole network",
+        "nothing": "fit the Gaussian head",
+    }[plan["trains"]]
+    steps = f", {plan['epochs']} epochs in batches of {plan['batch']}" * (plan["trains"] != "nothing")
+    say(f"\nPlan: {work} on {plan['device']}{steps}")
+    say(f"  Memory  at most {plan['peak_mib']} of {plan['budget_mib']:.0f} MiB")
+    say(f"  Time    about {plan['seconds']:.0f} s with {plan['threads']} desktop-class cores")
+    say(f"  Disk    {plan['disk_mib']} MiB while learning; cached: {', '.join(plan['cached']) or 'nothing'}")
+    say("Nothing was changed.")
+
+
+def demo(
+    folder: Annotated[Path | None, Option("--keep", metavar="DIR", help="Keep the images and the store here.")] = None,
+    trunk: TrunkOption = None,
+    images: Annotated[int, Option(min=4, help="Training images a class.")] = 60,
+    as_json: JsonOption = False,
+) -> None:
+    """Learn a few tasks of synthetic parts in turn, and show that the first is not forgotten."""
+    from edge_secl.demo import run_demo
+
+    steps = []
+    for step in run_demo(folder, trunk, images, progress_bars):
+        steps.append(step)
+        if not as_json:
+            print_learned(step.learned)
+            say()
+    names = [step.learned.task for step in steps]
+    unchanged = all(step.first_unchanged for step in steps)
+    if as_json:
+        print_json({"tasks": names, "accuracy": [step.accuracy for step in steps], "first_unchanged": unchanged})
+    else:
+        say("Accuracy on test images, with each task's training images deleted once it was learned:\n")
+        rows = ((name, *map(percent, step.accuracy)) for name, step in zip(names, steps, strict=True))
+        print_table(("After learning", *names), rows)
+        say(f"\nThe probabilities for {names[0]} " + ("are unchanged, bit for bit." if unchanged else "have changed."))
+        say("Next, on photos of your own: edge-secl learn --task-dir DIR")
+    raise Exit(0 if unchanged else 1)
+
+
+def fetch_trunk(
+    file: Annotated[Path, Argument(help="Where to save the weights, such as resnet18.safetensors.")],
+    trunk: Annotated[str, Option(help="resnet18 or resnet50.")] = "resnet18",
+    as_json: JsonOption = False,
+) -> None:
+    """Save a pretrained trunk, to carry to a device with no network."""
+    from edge_secl.model.trunks import download, file_digest
+    from edge_secl.store.files import write_whole
+
+    source = download(trunk)
+    try:
+        if file.exists() and file_digest(file) != file_digest(source):
+            raise InputError(f"{file} exists and holds something else. Give another name, or remove it.")
+        write_whole(file, [source.read_bytes()])
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}. Give a file name in a writable folder.") from error
+    if as_json:
+        print_json({"trunk": trunk, "path": str(file)})
+    else:
+        say(f"Saved {trunk}. On the device: edge-secl learn --task-dir DIR --trunk {shlex.quote(str(file))}")

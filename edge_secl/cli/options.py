@@ -1,0 +1,23 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+StoreOption = Annotated[
+    Path | None,
+    Option("--store", metavar="DIR", help="The store. [default: $EDGE_SECL_STORE, else ./edge-secl-store]"),
+]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+ModelOption = Annotated[Path | None, Option("--model", metavar="FILE", help="A lone model.onnx, instead of a store.")]
+TaskOption = Annotated[str | None, Option("--task", metavar="NAME", help="The task. Without it, the model picks one.")]
+TaskDirOption = Annotated[Path, Option("--task-dir", metavar="DIR", help="The labelled images: a folder or a .zip.")]
+BudgetOption = Annotated[
+    str | None,
+    Option(
+        "--memory-budget",
+        metavar="SIZE",
+        help="A bound on all memory used, such as 900MiB. [default: 70% of what is free]",
+    ),
+]

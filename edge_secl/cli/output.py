@@ -1,0 +1,84 @@
+"""Results to standard output, all else to standard error. Users' names are printed as text, never as markup."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from edge_secl.progress import Progress
+
+LISTED = 10  # skipped files that are named in plain output
+
+
+def plain(text: object) -> str:
+    """Control characters in a file's name would act on the terminal."""
+    return re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def say(text: str = "") -> None:
+    print(plain(text))
+
+
+def complain(kind: str, text: str) -> None:
+    print(f"{kind}: {plain(text)}", file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def print_caveats(warnings: Iterable[str], skipped: Mapping[str, str], most: int | None = LISTED) -> None:
+    for path, reason in list(skipped.items())[:most]:
+        complain("Skipped", f"{path}: {reason}")
+    if most and len(skipped) > most:
+        complain("Skipped", f"{len(skipped) - most} more files; --json lists them all.")
+    for warning in warnings:
+        complain("Warning", warning)
+
+
+def percent(share: float | None) -> str:
+    return "not measured" if share is None else f"{share:.1%}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
+    """The first `left` columns are text, and the others numbers."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for i, title in enumerate(header):
+        table.add_column(Text(plain(title)), justify="left" if i < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """A bar with the time left on a terminal; in a log, a line as each step begins."""
+    bars: dict[str, Any] = {}
+    if not sys.stderr.isatty():
+
+        def log(doing: str, done: int, total: int) -> None:
+            if doing not in bars:
+                bars[doing] = print(f"{doing} ...", file=sys.stderr, flush=True)
+
+        yield log
+        return
+
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = (rich.TextColumn("{task.description}"), rich.BarColumn(), rich.TaskProgressColumn())
+    with rich.Progress(*columns, rich.TimeRemainingColumn(), console=Console(stderr=True), transient=True) as display:
+
+        def show(doing: str, done: int, total: int) -> None:
+            if doing not in bars:
+                bars[doing] = display.add_task(doing)
+            display.update(bars[doing], completed=done, total=total)
+
+        yield show

@@ -1,0 +1,136 @@
+"""`predict`, `eval` and `status`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import edge_secl
+from edge_secl.cli.options import JsonOption, ModelOption, StoreOption, TaskDirOption, TaskOption
+from edge_secl.cli.output import complain, percent, print_caveats, print_json, print_table, progress_bars, say
+
+WIDEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed instead
+
+
+def repaired(store: Path | None, model: Path | None = None) -> Path:
+    """What a command that only reads should open. A store's `model.onnx` is first brought up to date."""
+    from edge_secl.store import Store
+
+    if model:
+        if not model.is_file():
+            raise edge_secl.InputError(f"There is no file {model}. Give --model a model.onnx, or use --store.")
+        return model
+    target = Store(store)
+    target.repair()
+    return target.path
+
+
+def predict(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")],
+    task: TaskOption = None,
+    store: StoreOption = None,
+    model: ModelOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Label images. Exits with 2 if any could not be read."""
+    from edge_secl.data.listing import list_images
+
+    # One core an image, always: the answer for an image must not depend on how many others are asked for.
+    predictor, failed = edge_secl.Predictor(repaired(store, model), threads=1), False
+    for source, answer in predictor.predict_each(list_images(paths), task):
+        if isinstance(answer, edge_secl.ImageError):
+            failed = True
+            if as_json:
+                print_json({"path": str(source), "error": str(answer)})
+            complain("Error", f"{source}: {answer}")
+        elif as_json:
+            print_json({"path": str(source), **asdict(answer)})
+        else:
+            notes = [percent(answer.confidence), *([f"task {answer.task}"] if answer.task and not task else [])]
+            label = f"unknown; nearest is {answer.label}" if answer.unknown else answer.label
+            say(f"{source}: {label} ({', '.join(notes)})")
+    raise Exit(2 if failed else 0)
+
+
+def evaluate(
+    task_dir: TaskDirOption,
+    name: Annotated[str | None, Option(help="The task to score. [default: the folder's name]")] = None,
+    route: Annotated[bool, Option("--route", help="Give the model no task, and report where images went.")] = False,
+    store: StoreOption = None,
+    model: ModelOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a labelled folder: its test split, else val, else everything."""
+    with progress_bars() as progress:
+        result = edge_secl.evaluate(task_dir, repaired(store, model), name=name, route=route, progress=progress)
+    if as_json:
+        print_json(result)
+    else:
+        _print_scores(result)
+    print_caveats(result["warnings"], result["skip_reasons"])
+
+
+def _print_scores(result: dict[str, Any]) -> None:
+    say(f"{result['task'] or 'No task given'}: {result['images']} images ({result['split']})")
+    say(f"  Accuracy  {percent(result['accuracy'])} ({percent(result['balanced_accuracy'])} balanced)")
+    if result["unknown_rate"] is not None:
+        say(f"  Unknown   {percent(result['unknown_rate'])}")
+    if result.get("routed"):
+        say(
+            "  Routed    " + ", ".join(f"{percent(n / result['images'])} to {to}" for to, n in result["routed"].items())
+        )
+    confusion, classes = result["confusion"], list(result["per_class"])
+    columns = classes if len(classes) <= WIDEST_MATRIX else []
+    say()
+    print_table(
+        ("Class", "Images", "Accuracy", *(f"as {name}" for name in columns)),
+        (
+            (name, row["images"], percent(row["accuracy"]), *(confusion.get(name, {}).get(c, ".") for c in columns))
+            for name, row in result["per_class"].items()
+        ),
+    )
+    mistakes = [(name, guess, n) for name, row in confusion.items() for guess, n in row.items() if guess != name]
+    if mistakes and not columns:
+        say()
+        print_table(("Class", "Taken for", "Images"), sorted(mistakes, key=lambda row: -row[2])[:10], left=2)
+
+
+def status(store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Show the tasks, the filters important and free, sizes and versions. Exits with 1 if a file is damaged."""
+    found = edge_secl.status(store)
+    if as_json:
+        print_json(found)
+    else:
+        _print_status(found)
+    for damage in found["damaged"]:
+        complain("Damaged", f"{damage['path']} ({damage['part']}). Restore it from a copy, or `forget` that task.")
+    raise Exit(1 if found["damaged"] else 0)
+
+
+def _print_status(found: dict[str, Any]) -> None:
+    def megabytes(size: int | None) -> str:
+        return "missing" if size is None else f"{size / 1e6:.1f} MB"
+
+    say(f"{found['store']}: version {found['version']}, {found['method']} on {found['trunk']} at {found['size']} px")
+    say(f"Store {megabytes(found['store_bytes'])}, model.onnx {megabytes(found['onnx_bytes'])}\n")
+    print_table(
+        ("Task", "Head", "Classes", "Validation", "Filters kept", "Size"),
+        (
+            (
+                task["name"],
+                task["head"],
+                len(task["classes"]),
+                percent(task["validation"]["accuracy"]),
+                f"{sum(task['kept'])} of {sum(task['trained'])}",
+                megabytes(task["bytes"]),
+            )
+            for task in found["tasks"]
+        ),
+        left=2,
+    )
+    say()
+    rows = ((x["level"] + 1, x["important"], x["free"], x["capacity"]) for x in found["layers"])
+    print_table(("Layer", "Important", "Free", "Capacity"), rows)
+    say()
+    print_table(("Version", "Time", "Change"), ((v["version"], v["time"], v["action"]) for v in found["versions"]), 3)

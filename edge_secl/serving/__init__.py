@@ -1,0 +1,1 @@
+"""Answers from a model: in a program, and over HTTP. Never imports torch."""

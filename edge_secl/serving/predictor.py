@@ -1,0 +1,155 @@
+"""Labels for images, from one version of a model.
+
+onnxruntime runs a whole graph even when one output is asked for. So the graph is cut: the trunk is one session, held
+once, and each task a small one of its own, built when it is first asked for.
+"""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from edge_secl.data.pixels import ImageLike, load_pixels
+from edge_secl.errors import ImageError, InputError
+from edge_secl.model.calibration import log_softmax
+from edge_secl.model.export import build_graph
+from edge_secl.model.graph import Graph
+from edge_secl.model.session import CPU, Session
+from edge_secl.names import task_index
+from edge_secl.store import Store
+from edge_secl.threads import cores, in_parallel
+
+Picture = TypeVar("Picture", bound=ImageLike)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The fields are the keys of `predict --json`, after `path`."""
+
+    task: str | None  # None when one head answers for several data sets
+    label: str
+    confidence: float
+    unknown: bool | None  # None for a method without Gaussian heads
+    probabilities: dict[str, float]
+    class_id: int
+    novelty: float | None  # unknown is novelty > the task's threshold
+    version: int
+
+
+class Predictor:
+    """Holds the version that a store or a `model.onnx` had when it was opened. Threads may share it."""
+
+    def __init__(
+        self,
+        store_or_onnx: str | os.PathLike[str] | None = None,
+        *,
+        threads: int | None = None,
+        providers: Sequence[Any] = CPU,
+    ) -> None:
+        """`threads` is the number of cores that one call may use."""
+        store = Store(store_or_onnx)
+        if store.path.is_file() or (store.path.suffix == ".onnx" and not store.path.is_dir()):
+            self.graph = Graph.read(Path(store.path))
+        else:
+            self.graph = build_graph(store.load())
+        self.metadata = self.graph.metadata
+        self.version: int = self.metadata["version"]
+        self.size: int = self.metadata["size"]
+        self.tasks: dict[str, list[str]] = {task["name"]: task["classes"] for task in self.metadata["tasks"]}
+        self._threads, self._providers = threads or cores(), providers
+        self._sessions: dict[tuple[str, ...], Session] = {}
+        self._lock = threading.Lock()
+
+    def predict(self, image: ImageLike, task: str | None = None) -> Prediction:
+        """`image` is a path, a file's bytes, a PIL image or an RGB uint8 array. Without `task`, the model picks it."""
+        return self.predict_pixels(self.pixels(image)[None], task)[0]
+
+    def predict_each(
+        self, images: Iterable[Picture], task: str | None = None
+    ) -> Iterator[tuple[Picture, Prediction | ImageError]]:
+        """Many images in order, side by side; one that cannot be read gets its error instead of an answer."""
+
+        def answer(image: Picture) -> tuple[Picture, Prediction | ImageError]:
+            try:
+                return image, self.predict(image, task)
+            except ImageError as error:
+                return image, error
+
+        self._chosen(task)
+        return in_parallel(answer, images, max(1, cores() // self._threads))
+
+    def pixels(self, image: ImageLike, **limits: int) -> np.ndarray:
+        return load_pixels(image, self.size, self.metadata["pixel_max"], **limits)
+
+    def predict_pixels(self, pixels: np.ndarray, task: str | None = None) -> list[Prediction]:
+        """One answer for each image of uint8 [N, size, size, 3]."""
+        chosen = self._chosen(task)
+        shared = self.trunk({"image": pixels})
+        if chosen is not None:
+            named = task is not None or len(self.tasks) == 1
+            return self._answers(chosen, shared, named)
+        routed = self.session("task_scores")(shared)["task_scores"].argmax(1)
+        rows = ({name: value[i : i + 1] for name, value in shared.items()} for i in range(len(pixels)))
+        return [self._answers(index, row, True)[0] for index, row in zip(routed, rows, strict=True)]
+
+    @property
+    def trunk(self) -> Session:
+        """From `image` to the cut points."""
+        return self._session(("image",), tuple(self.metadata["cuts"]), self._threads)
+
+    def session(self, *outputs: str) -> Session:
+        """From the cut points to `outputs`."""
+        return self._session(tuple(self.metadata["cuts"]), outputs, 1)
+
+    def warm(self) -> "Predictor":
+        """Build every session now. That checks every tensor, and frees this object from the store's later changes."""
+        if self.tasks:
+            for task in (*self.tasks, *([None] if self.metadata["routes"] else [])):
+                self.predict_pixels(np.zeros((1, self.size, self.size, 3), np.uint8), task)
+        return self
+
+    def _session(self, inputs: tuple[str, ...], outputs: tuple[str, ...], threads: int) -> Session:
+        if outputs not in self._sessions:
+            with self._lock:
+                if outputs not in self._sessions:
+                    self._sessions[outputs] = Session(self.graph.cut(inputs, outputs), threads, self._providers)
+        return self._sessions[outputs]
+
+    def _chosen(self, task: str | None) -> int | None:
+        """The index of the task that answers, or None when each image must be routed."""
+        if task is not None:
+            return task_index(list(self.tasks), task)
+        if not self.tasks:
+            raise InputError("The model has no task. Learn one with `edge-secl learn --task-dir DIR`.")
+        if len({entry["output"] for entry in self.metadata["tasks"]}) == 1:
+            return len(self.tasks) - 1
+        if not self.metadata["routes"]:
+            raise InputError(
+                f"A {self.metadata['method']} model cannot pick the task itself. Give --task: {', '.join(self.tasks)}."
+            )
+        return None
+
+    def _answers(self, index: int, shared: dict[str, np.ndarray], named: bool) -> list[Prediction]:
+        entry = self.metadata["tasks"][index]
+        found = self.session(*filter(None, (entry["output"], entry["novelty"])))(shared)
+        answers = []
+        for i, probabilities in enumerate(np.exp(log_softmax(found[entry["output"]].astype(np.float64)))):
+            best = int(probabilities.argmax())
+            novelty = float(found[entry["novelty"]][i, 0]) if entry["novelty"] else None
+            answers.append(
+                Prediction(
+                    task=entry["name"] if named else None,
+                    label=entry["classes"][best],
+                    confidence=float(probabilities[best]),
+                    unknown=None if novelty is None else novelty > entry["threshold"],
+                    probabilities=dict(zip(entry["classes"], probabilities.tolist(), strict=True)),
+                    class_id=best,
+                    novelty=novelty,
+                    version=self.version,
+                )
+            )
+        return answers
