@@ -1,0 +1,63 @@
+"""Tests learn synthetic parts on a narrow, untrained ResNet, so they need no download and take a moment each."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch  # loaded here, so that `learn` trains in this process and pays for the import once
+from hypothesis import settings
+from safetensors.numpy import save_file
+
+import edge_secl
+from edge_secl import parts
+from edge_secl.model.resnet import random_resnet18
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+os.environ.pop("EDGE_SECL_STORE", None)
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def trunk(tmp_path_factory):
+    path = tmp_path_factory.mktemp("trunk") / "narrow.safetensors"
+    save_file(random_resnet18(np.random.default_rng(0), width=8), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tasks(tmp_path_factory):
+    """Task name → folder with train/ (24 images a class) and test/ (8). Read only."""
+    root = tmp_path_factory.mktemp("tasks")
+    return {name: parts.write_task(root / name, name, 24, 8) for name in parts.TASKS}
+
+
+@pytest.fixture(scope="session")
+def learn(trunk):
+    """`edge_secl.learn` with small settings."""
+
+    def run(folder, store, **options):
+        return edge_secl.learn(folder, store, **{"trunk": trunk, "size": 48, "device": "cpu", "batch": 8} | options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def learned(tmp_path_factory, tasks, learn):
+    """A store with `lamps` (amber, green, red), then `fasteners` (bolt, nut, washer). Read only."""
+    path = tmp_path_factory.mktemp("learned") / "store"
+    for name in ("lamps", "fasteners"):
+        assert learn(tasks[name], path).head == "block"
+    return path
+
+
+@pytest.fixture
+def store(learned, tmp_path):
+    """A copy of `learned` to change."""
+    return shutil.copytree(learned, tmp_path / "store")

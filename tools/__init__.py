@@ -1,0 +1,1 @@
+"""Benchmarks and experiments. Not part of the installed package."""
