@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from edge_secl.cli import device, editing, learning, using
+from edge_secl.cli import bridge, device, editing, learning, serving, using
 from edge_secl.cli.output import complain
 from edge_secl.errors import EdgeSeclError
 
@@ -21,6 +21,8 @@ app.command()(learning.learn)
 app.command()(using.predict)
 app.command("eval")(using.evaluate)
 app.command()(using.status)
+for command in (*serving.COMMANDS, *bridge.COMMANDS):
+    app.command()(command)
 app.command()(editing.rename)
 app.command()(editing.threshold)
 app.command()(editing.rollback)

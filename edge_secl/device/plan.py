@@ -17,8 +17,6 @@ from edge_secl.settings import METHODS, Settings
 from edge_secl.threads import cores
 
 FEWEST_A_CLASS = 12  # images; with fewer, validation cannot tell whether a block helps
-CNN_EPOCHS = 20
-VIEWS = 2  # cached for each training image under --flip
 DISK_SHARE = 0.8  # of the free space, that caches may take
 KEEP_PHOTOS = "Keep the photos: with more memory, `learn --replace` can give this task a better head."
 
@@ -116,8 +114,10 @@ def _options(work: Workload, settings: Settings) -> tuple[list[Plan], list[str]]
     if trains and not whole and (reason := _why_no_block(work)):
         trains, notes = False, [f"No block is trained, because {reason}."]
 
-    epochs = settings.epochs or (CNN_EPOCHS if model.trunk in blueprint.CNNS and method.frozen else method.epochs)
-    views = (VIEWS if settings.flip else 1) * method.frozen
+    epochs = settings.epochs or (
+        blueprint.CNN_EPOCHS if model.trunk in blueprint.CNNS and method.frozen else method.epochs
+    )
+    views = (blueprint.views(model) if settings.flip else 1) * method.frozen
     best = Plan("cpu", False, trains, (), settings.batch, epochs, cores(), 4, views)
 
     def trainings(start: Plan) -> Iterator[Plan]:

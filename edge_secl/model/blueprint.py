@@ -34,6 +34,7 @@ CNNS = {
     "cnn-small": (Level(32, 4, pool=True), Level(32, 8, pool=True), Level(64, 16, dense=True)),
 }
 RESNET_WIDTHS = (48, 64, 64)  # on stages 2, 3 and 4
+CNN_EPOCHS = 20
 CNN_READS = 2  # earlier blocks that a CNN's block reads; reading all would make the cost of a stream quadratic
 
 
@@ -54,6 +55,11 @@ class Blueprint:
 def widths(model: Model) -> tuple[int, ...]:
     """The filters a layer that a task trains when enough are free."""
     return tuple(level.width for level in CNNS[model.trunk]) if model.trunk in CNNS else RESNET_WIDTHS
+
+
+def views(model: Model) -> int:
+    """The copies of each training image, itself included, whose features are cached under --flip."""
+    return 2
 
 
 def blank(*shape: int) -> np.ndarray:

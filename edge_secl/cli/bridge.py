@@ -1,0 +1,5 @@
+"""Commands for the bridge."""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., None], ...] = ()
