@@ -1,6 +1,7 @@
 """An ONNX graph that can be cut between any of its values, and written without holding all its weights."""
 
 import json
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +16,7 @@ from onnx import helper, numpy_helper
 from edge_secl.errors import InputError, StoreError
 
 OPSET, IR_VERSION = 17, 8  # the newest that every JetPack's onnxruntime loads
-METADATA_KEY = "edge_secl"
+METADATA_KEY, CHECKSUM_KEY = "edge_secl", "edge_secl_crc32"
 FORMAT = 1
 
 
@@ -69,11 +70,16 @@ class Graph:
         model = helper.make_model(skeleton, ir_version=IR_VERSION, opset_imports=opsets, producer_name="edge-secl")
         helper.set_model_props(model, {METADATA_KEY: json.dumps(self.metadata)})
         yield model.SerializeToString()
+        checksum = _checksum(model)
         for name, values in self.tensors.items():
             if name in wanted:
                 piece = onnx.ModelProto()
                 piece.graph.initializer.append(numpy_helper.from_array(values(), name))
+                checksum = _checksum(piece, checksum)
                 yield piece.SerializeToString()
+        seal = onnx.ModelProto()
+        helper.set_model_props(seal, {CHECKSUM_KEY: str(checksum)})
+        yield seal.SerializeToString()
 
     def cut(self, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
         return b"".join(self.chunks(inputs, outputs))
@@ -87,7 +93,10 @@ class Graph:
         remedy = "Give the model.onnx from a store, and copy it again if it was cut short."
         try:
             model = onnx.load_model_from_string(path.read_bytes())
-            metadata = json.loads({p.key: p.value for p in model.metadata_props}[METADATA_KEY])
+            notes = {p.key: p.value for p in model.metadata_props}
+            metadata = json.loads(notes[METADATA_KEY])
+            if CHECKSUM_KEY in notes and int(notes[CHECKSUM_KEY]) != _checksum(model):
+                raise InputError(f"{path} is damaged: its content does not match its checksum. {remedy}")
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. {remedy}") from error
         except (DecodeError, KeyError, ValueError) as error:
@@ -106,3 +115,12 @@ class Graph:
         if any(name not in made for node in graph.nodes for name in node.inputs):
             raise InputError(f"{path} lacks some of its weights. {remedy}")
         return graph
+
+
+def _checksum(model: onnx.ModelProto, running: int = 0) -> int:
+    """Of the content, not the file: a flipped bit in a weight still parses, and saving again reorders the bytes."""
+    graph = model.graph
+    described = (note for note in model.metadata_props if note.key == METADATA_KEY)
+    for part in (*described, *graph.node, *graph.input, *graph.value_info, *graph.output, *graph.initializer):
+        running = zlib.crc32(part.SerializeToString(), running)
+    return running
