@@ -1,0 +1,110 @@
+"""Open an image without decoding it, and tell from its header what decoding will take."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import IO
+
+from PIL import Image, ImageFile
+
+from edge_secl.errors import ImageError
+
+# Not all that Pillow reads: some of its other formats start outside programs.
+COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")
+RARE_FORMATS = ("WEBP", "TIFF", "HEIF", "AVIF")
+SUFFIXES = frozenset(
+    {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "bmp", "gif", "ppm", "pgm", "pbm", "pnm"}
+    | {"webp", "tif", "tiff", "heic", "heif", "hif", "avif"}
+)
+OVERSAMPLING = 4  # a JPEG is decoded at reduced scale only while its sides stay this many times the input's
+DECODER_BYTES = 1 << 20
+# Bytes a pixel that a library holds beside Pillow's copy of the picture.
+_LIBRARY_BYTES = {"WEBP": 16, "HEIF": 10, "AVIF": 12}
+
+# A broken EXIF block on a good photo is nothing that the user must act on.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
+
+
+def open_image(file: IO[bytes], size: int) -> tuple[ImageFile.ImageFile, tuple[int, int]]:
+    """The image, set to decode at the least scale that `size` allows, and its full width and height.
+
+    This asks Pillow's plugins in turn, as `Image.open` does. That function refuses a panorama unless its limit on
+    pixels is lifted for the whole process, which is not ours to do.
+    """
+    start = file.read(16)
+    if not start:
+        raise ImageError("The file is empty. Copy it again.")
+    for name in _formats():
+        plugin, accepts = Image.OPEN[name]
+        if accepts and accepts(start) is True:
+            file.seek(0)
+            image = plugin(file, "")
+            full = image.size
+            if name == "JPEG" and min(full) >= 2 * OVERSAMPLING * size:
+                image.draft(None, (OVERSAMPLING * size, OVERSAMPLING * size))
+            return image, full
+    remedy = "Save it as JPEG or PNG."
+    if "HEIF" not in _rare_formats():
+        remedy = "For HEIC photos run `pip install pillow-heif`; save anything else as JPEG or PNG."
+    raise ImageError(f"Not an image in a format that can be read. {remedy}")
+
+
+def _formats() -> Iterator[str]:
+    Image.preinit()
+    yield from COMMON_FORMATS
+    yield from _rare_formats()
+
+
+@cache
+def _rare_formats() -> list[str]:
+    with suppress(ImportError):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    Image.init()
+    return [name for name in RARE_FORMATS if name in Image.OPEN]
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Grey with more than 8 bits."""
+    return image.mode.startswith("I")
+
+
+def packing(image: Image.Image) -> str:
+    """How the file holds a pixel, in Pillow's words. Loading forgets it."""
+    tiles = getattr(image, "tile", None)
+    return str(tiles[0][3]) if tiles else ""
+
+
+def is_deep_colour(packed: str) -> bool:
+    return any(bits in packed for bits in (";16B", ";16L", ";16N")) and "I;16" not in packed
+
+
+def turns_first(image: Image.Image, size: int) -> bool:
+    """Turning before the resize gives every orientation the same pixels; a large picture is spared the copy."""
+    return image.width * image.height <= (2 * OVERSAMPLING * size) ** 2
+
+
+def decoding_bytes(image: Image.Image, full: tuple[int, int], size: int) -> int:
+    """An upper bound on the memory that `pixels.load_pixels` takes for an image that `open_image` gave."""
+    stored = 2 if image.mode.startswith("I;16") else 1 if image.mode in ("1", "L", "P") else 4
+    if is_deep(image):
+        copies = 2 * stored + 3
+    elif image.has_transparency_data:
+        copies = 4 if image.mode == "RGBA" else 8
+    else:
+        copies = 0 if image.mode in ("L", "RGB") else 4
+    copies += 4 * is_deep_colour(packing(image))
+    library = _LIBRARY_BYTES.get(image.format or "", 0)
+    if image.format == "TIFF":  # one strip may hold the whole picture, packed and unpacked; and Pillow turns a TIFF
+        tags = image.tag_v2  # type: ignore[attr-defined]
+        bits = max(tags.get(258, (8,))) * len(image.getbands())
+        compressed = image.info.get("compression") != "raw"
+        library = compressed * (3 * bits // 8 + 1) + stored * (tags.get(274, 1) != 1)
+    total = (stored + copies + library + 4 * turns_first(image, size)) * image.width * image.height
+    if image.format in ("JPEG", "MPO") and image.info.get("progressive"):  # all coefficients, whatever the scale
+        blocks = [across * down for _, across, down, _ in image.layer]  # type: ignore[attr-defined]
+        total += 2 * full[0] * full[1] * sum(blocks) // max(blocks)
+    # The resize holds a half-done picture and its weights; a decoder, some rows.
+    return total + (4 * size + 64) * sum(image.size) + 16 * size * size + DECODER_BYTES
