@@ -28,6 +28,10 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().cpu().contiguous().numpy()
 
 
+def _joined(parts: list[torch.Tensor]) -> torch.Tensor:
+    return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+
 class Filters(nn.Module):
     """One layer. A pruned filter's output is zero, so cutting it out later changes nothing."""
 
@@ -43,9 +47,14 @@ class Filters(nn.Module):
         self.register_buffer("alive", torch.ones(layer.filters, dtype=torch.bool))
 
     def forward(self, values: dict[str, torch.Tensor]) -> torch.Tensor:
+        # One wide convolution is faster than several narrow ones. Frozen sources stay apart, to get no gradient.
+        alike: dict[tuple[bool, int, int], list[tuple[torch.Tensor, torch.Tensor]]] = {}
+        for link, weight in zip(self.layer.links, self.weights, strict=True):
+            source = values[link.source]
+            alike.setdefault((source.requires_grad, link.stride, link.padding), []).append((source, weight))
         total, *others = (
-            F.conv2d(values[link.source], weight, None, link.stride, link.padding)
-            for link, weight in zip(self.layer.links, self.weights, strict=True)
+            F.conv2d(_joined([x for x, _ in pairs]), _joined([w for _, w in pairs]), None, stride, padding)
+            for (_, stride, padding), pairs in alike.items()
         )
         norm = self.norm
         gain, shift = norm.weight * self.alive, norm.bias * self.alive
