@@ -1,0 +1,37 @@
+"""A task folder as arrays in memory, split as `learn` splits it, so that every method sees the same images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edge_secl.data.listing import list_task
+from edge_secl.data.pixels import load_pixels
+from edge_secl.data.survey import survey
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: np.ndarray  # uint8 [N, H, W, 3]
+    labels: np.ndarray
+    classes: tuple[str, ...]  # that `labels` index
+
+    def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {"image": self.pixels[rows]}
+
+
+def load_task(folder: Path, size: int, seed: int = 0, test: bool = True) -> tuple[Images, Images]:
+    """The training images, and those to score on: the test split, or else what `learn` holds out for validation."""
+    listing, kept = list_task(folder), dict[int, np.ndarray]()
+    found = survey(listing, size, 65535, seed=seed, keep=kept.__setitem__)
+    train, val = (
+        Images(np.stack([kept[i] for i in rows]), found.labels[rows], found.classes)
+        for rows in (found.train, found.val)
+    )
+    if not test:
+        return train, val
+    samples = [sample for sample in listing.samples if sample.split == "test"]
+    if not samples:
+        raise SystemExit(f"{folder} has no test split to measure on.")
+    labels = np.array([found.classes.index(sample.label) for sample in samples])
+    return train, Images(np.stack([load_pixels(sample.source, size) for sample in samples]), labels, found.classes)
