@@ -23,7 +23,7 @@ def extend(model: Model, task: Task, features: Features, images: Survey, pixels:
     only_added = len(added) == len(images.classes)
 
     fitted = heads.fit(features, features.all_views(images.train), labels, len(classes), task.gaussian)
-    distances = heads.judge(fitted, features, images.val)[1]
+    strangeness = heads.judge(fitted, features, images.val)[1]
     scale = task.record["gaussian_scale"]  # calibrated when all the old classes had validation images
     earlier = task.heads if only_added else ()
     trial = replace(task, classes=classes, heads=(*earlier, Discriminant.of(fitted).head(scale)))
@@ -32,8 +32,8 @@ def extend(model: Model, task: Task, features: Features, images: Survey, pixels:
 
     if images.split_here:
         fitted = heads.fit(features, images.val, labels, len(classes), fitted)
-    # The old images' distances are gone, so the reach can only be widened to hold the new ones too.
-    fitted = replace(fitted, reach=max(task.gaussian.reach, calibration.fit_reach(distances)))
+    # The old images' figures are gone, so the reach can only be widened to hold the new ones too.
+    fitted = replace(fitted, reach=max(task.gaussian.reach, calibration.fit_reach(strangeness)))
     task = replace(trial, heads=(*earlier, Discriminant.of(fitted).head(scale)), gaussian=fitted, record=record)
     if only_added:
         change = f"Added {', '.join(added)}. Among the old classes, the order is unchanged for every image."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -96,7 +96,7 @@ def batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
 
 def frozen_in_onnxruntime(model: Model, maps: Sequence[str]) -> Frozen:
     """On one thread: several calls side by side keep the cores busier than one call spread over them."""
-    graph, packed = build_graph(model), {POOLED: POOLED}
+    graph, packed = build_graph(replace(model, tasks=())), {POOLED: POOLED}
     for name in maps:
         filters, height, width = graph.types[name][1]
         half = graph.add("Cast", graph.add("Transpose", name, perm=[0, 2, 3, 1]), to=TensorProto.FLOAT16)
@@ -107,7 +107,8 @@ def frozen_in_onnxruntime(model: Model, maps: Sequence[str]) -> Frozen:
 
 def task_logits(model: Model, name: str, source: Rows, rows: np.ndarray, batch: int) -> np.ndarray:
     """A task's logits from pixels or from cached maps, by the graph that will serve it."""
-    session = Session(build_graph(model).cut(list(source.read(rows[:1])), [model.task(name).output]))
+    graph = build_graph(replace(model, tasks=(model.task(name),)))
+    session = Session(graph.cut(list(source.read(rows[:1])), graph.outputs[:1]))
     found: list[np.ndarray] = []
     for chosen in batches(rows, batch):
         values = {

@@ -21,7 +21,7 @@ def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Feature
     """
     truth, classes = images.labels[images.val], len(task.classes)
     fitted = fit(features, features.all_views(images.train), images.labels, classes)
-    logits, distances = judge(fitted, features, images.val)
+    logits, strangeness = judge(fitted, features, images.val)
     alone, gaussian_scale = logits.argmax(1) == truth, fit_scale(logits, truth)
     share, block_share = 1 / spread(logits), 0.0
     if block_logits is not None:
@@ -50,7 +50,7 @@ def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Feature
     return replace(
         task,
         heads=(replace(calibration.blend(*parts), scale=fit_scale(logits, truth)),),
-        gaussian=replace(fitted, reach=calibration.fit_reach(distances)),
+        gaussian=replace(fitted, reach=calibration.fit_reach(strangeness)),
         record={**task.record, **record},
     )
 
@@ -74,10 +74,12 @@ def fit(
 
 
 def judge(fitted: Gaussian, features: Features, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The Gaussian head's logits for `rows`, and their distances to the nearest class."""
+    """The Gaussian head's logits for `rows`, and their strangeness."""
     ready = Discriminant.of(fitted)
-    logits, distances = zip(*((ready.logits(x), ready.distance(x)) for _, x in _chunks(features, rows)), strict=True)
-    return np.concatenate(logits), np.concatenate(distances)
+    logits, strangeness = zip(
+        *((ready.logits(x), ready.strangeness(x)) for _, x in _chunks(features, rows)), strict=True
+    )
+    return np.concatenate(logits), np.concatenate(strangeness)
 
 
 def _chunks(features: Features, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from edge_secl.model.structure import Head, Tap
 
-KNOWN_SHARE = 0.96  # of images like the validation ones, the share that is not called unknown
+KNOWN_SHARE = 0.94  # of images like the validation ones, the share that is not called unknown
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -36,10 +36,10 @@ def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(candidates[np.argmin(losses)])
 
 
-def fit_reach(distances: np.ndarray) -> float:
+def fit_reach(strangeness: np.ndarray) -> float:
     """The conformal quantile: a new image of the same kind falls within it with a chance of `KNOWN_SHARE`."""
-    rank = math.ceil(KNOWN_SHARE * (len(distances) + 1))
-    return max(float(np.sort(distances)[min(rank, len(distances)) - 1]), 1.0)
+    rank = math.ceil(KNOWN_SHARE * (len(strangeness) + 1))
+    return max(float(np.sort(strangeness)[min(rank, len(strangeness)) - 1]), 1e-3)
 
 
 def blend(*parts: tuple[Head, float]) -> Head:

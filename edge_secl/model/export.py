@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from edge_secl.model.gaussian import Discriminant
+from edge_secl.model.gaussian import LEAST_ENERGY, Discriminant
 from edge_secl.model.graph import FORMAT, Graph
-from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, Gaussian, Head, Layer, Model, Task
+from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, TRUNK, Gaussian, Head, Layer, Model, Task
 
 _FIRST_AXIS = np.array([1], np.int64)
 
@@ -46,7 +46,7 @@ def describe(model: Model) -> dict[str, Any]:
         "pixel_max": model.pixel_max,
         "trunk": model.trunk,
         "method": model.method,
-        "cuts": [*model.cuts, POOLED] if model.pooled else sorted({s for task in model.tasks for s in task.sources}),
+        "cuts": _cuts(model),
         "routes": bool(model.tasks) and all(task.gaussian for task in model.tasks),
         "tasks": [
             {
@@ -59,6 +59,14 @@ def describe(model: Model) -> dict[str, Any]:
             for task in model.tasks
         ],
     }
+
+
+def _cuts(model: Model) -> list[str]:
+    """Where the shared part ends. For a frozen trunk it is the same whatever the tasks, and so are its roundings."""
+    if not model.pooled:
+        return sorted({source for task in model.tasks for source in task.sources})
+    on_image = any(link.source == INPUT for layer in model.layers if layer.block != TRUNK for link in layer.links)
+    return [INPUT] * on_image + [*model.cuts, POOLED]
 
 
 def _add_layer(graph: Graph, layer: Layer) -> None:
@@ -113,12 +121,13 @@ def _add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
     """`task_scores` is each task's log-likelihood; `unknown` is the verdict of the task that scores highest."""
     prepared = lru_cache(maxsize=1)(Discriminant.of)  # a task's tensors are written one after another
     scores, novelties = [], []
+    energy = graph.add("Add", graph.add("ReduceSumSquare", POOLED, axes=[1]), graph.constant(np.float32(LEAST_ENERGY)))
     for task in tasks:
         assert task.gaussian is not None
         distance = _distance(graph, task.gaussian, prepared)
         log_det = graph.constant(lambda g=task.gaussian: np.array(prepared(g).log_det, np.float32))
         scores.append(graph.add("Mul", graph.add("Add", distance, log_det), graph.constant(np.float32(-0.5))))
-        reach = graph.constant(np.float32(task.gaussian.reach))
+        reach = graph.add("Mul", energy, graph.constant(np.float32(task.gaussian.reach)))
         novelties.append(graph.declare(graph.add("Div", distance, reach, name=f"{task.output}.novelty"), [1]))
     graph.add("Concat", *scores, axis=1, name="task_scores")
     graph.add("Concat", *novelties, axis=1, name="novelty")

@@ -13,7 +13,8 @@ from edge_secl.model.structure import POOLED, Gaussian, Head, Tap
 
 RANK = 192
 SHRINKAGE = 0.5  # of the correlations, toward zero
-VARIANCE_FLOOR = 0.01  # of the mean variance: a filter that never fired in training may fire later
+VARIANCE_FLOOR = 0.1  # of the mean variance: a filter that never fired in training may fire later
+LEAST_ENERGY = 1e-6
 CHUNK = 320  # images taken in at a time; the cost of a step is cubic in CHUNK + RANK
 
 
@@ -101,6 +102,10 @@ class Discriminant:
         z = (features - self.centre) * self.gain
         explained = (z * self.regain) @ self.factor.astype(np.float32).T @ self.mix.T
         return np.square(z).sum(1) - np.square(explained).sum(1) - 2 * self.logits(features).max(1)
+
+    def strangeness(self, features: np.ndarray) -> np.ndarray:
+        """The distance relative to the features' own energy: a plain image excites few filters, so is near anything."""
+        return self.distance(features) / (np.square(features, dtype=np.float32).sum(1) + LEAST_ENERGY)
 
     def head(self, scale: float = 1.0) -> Head:
         """The same logits as a linear head, which no later update of the Gaussian changes."""

@@ -84,7 +84,7 @@ class Gaussian:
     means: Tensor  # [classes, D]
     variance: Tensor  # [D], within classes
     factor: Tensor  # [rank, D], fp16; factor.T @ factor approximates the correlation matrix
-    reach: float = 1.0  # the squared distance within which most validation images lay
+    reach: float = 1.0  # the strangeness within which most validation images lay
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ class Task:
     block: str | None = None  # the one that it trained, even if it no longer reads it
     reads: tuple[str, ...] = ()  # earlier tasks' blocks that this one reads
     gaussian: Gaussian | None = None
-    threshold: float = 1.0  # an image is unknown when its novelty, distance / reach, is above this
+    threshold: float = 1.0  # an image is unknown when its novelty, strangeness / reach, is above this
     importance: Mapping[str, Tensor] = field(default_factory=dict)  # Eq. 1 for this task, a vector a layer
     record: Mapping[str, Any] = field(default_factory=dict)  # what `learn` measured, as JSON
 
