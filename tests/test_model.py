@@ -27,8 +27,8 @@ def test_the_exported_file_is_valid_and_agrees_with_torch(learned, tasks):
         values = Interpreter(model, list(task.sources))(images)
         logits, novelty = session.run([task.output, "novelty"], {"image": images})
         np.testing.assert_allclose(logits, head_logits(task.heads[0], values), atol=5e-3, rtol=1e-3)
-        distance = Discriminant.of(task.gaussian).distance(values[POOLED].numpy())
-        np.testing.assert_allclose(novelty[:, model.tasks.index(task)], distance / task.gaussian.reach, rtol=2e-3)
+        strange = Discriminant.of(task.gaussian).strangeness(values[POOLED].numpy())
+        np.testing.assert_allclose(novelty[:, model.tasks.index(task)], strange / task.gaussian.reach, rtol=2e-3)
 
 
 def test_a_folded_resnet_computes_what_the_batch_norm_one_does():
