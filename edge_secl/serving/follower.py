@@ -2,10 +2,11 @@
 
 import logging
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from edge_secl.errors import EdgeSeclError
+from edge_secl.device.memory import release
 from edge_secl.serving.predictor import Predictor
 
 POLL_SECONDS = 0.2
@@ -17,11 +18,15 @@ class Follower:
 
     def __init__(self, path: Path, **options: Any) -> None:
         """`options` are `Predictor`'s."""
-        self._path, self._options = path, options
-        self._seen = self._stamp()
+        self._path, self._options = Path(path), options
+        self._watched = self._path / "store.json" if self._path.is_dir() else self._path
+        self._seen = _stamps(self._watched)
         self.current = Predictor(path, **options).warm()
+        self.problem: str | None = None  # why what is on disk now was not taken up
+        self.reloads = self.refusals = 0
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
+        release()
 
     def __enter__(self) -> "Follower":
         self._thread.start()
@@ -31,18 +36,37 @@ class Follower:
         self._stopped.set()
         self._thread.join()
 
-    def _stamp(self) -> tuple[int, int, int] | None:
-        try:
-            found = (self._path / "store.json" if self._path.is_dir() else self._path).stat()
-        except OSError:
-            return None
-        return found.st_ino, found.st_mtime_ns, found.st_size
-
     def _follow(self) -> None:
+        tensors = None
         while not self._stopped.wait(POLL_SECONDS):
-            if (stamp := self._stamp()) != self._seen:
-                self._seen = stamp
-                try:
-                    self.current = Predictor(self._path, **self._options).warm()
-                except EdgeSeclError as error:
-                    log.warning("Still on version %d: %s", self.current.version, error)
+            if (seen := _stamps(self._watched)) != self._seen or (self.problem and self._tensors() != tensors):
+                self._seen, tensors = seen, self._tensors()
+                self._reload()
+                release()
+
+    def _tensors(self) -> set[tuple[int, ...]]:
+        """A refused version may become whole with no new commit: a file is restored, or a copy finishes."""
+        with suppress(OSError):
+            return _stamps(*self._path.glob("tensors/*"))
+        return set()
+
+    def _reload(self) -> None:
+        try:
+            self.current = Predictor(self._path, **self._options).warm(self.current)
+        except Exception as error:  # onnxruntime's errors share no narrower base, and none may end the following
+            self.problem = str(error)
+            self.refusals += 1
+            log.warning("Still on version %d: %s", self.current.version, error)
+        else:
+            self.problem = None
+            self.reloads += 1
+            log.info("Now on version %d: %s", self.current.version, ", ".join(self.current.tasks) or "no task")
+
+
+def _stamps(*paths: Path) -> set[tuple[int, ...]]:
+    stamps: set[tuple[int, ...]] = set()
+    for path in paths:
+        with suppress(OSError):
+            found = path.stat()
+            stamps.add((found.st_ino, found.st_mtime_ns, found.st_ctime_ns, found.st_size))
+    return stamps

@@ -4,6 +4,7 @@ onnxruntime runs a whole graph even when one output is asked for. So the graph i
 once, and each task a small one of its own, built when it is first asked for.
 """
 
+import hashlib
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,6 +25,7 @@ from edge_secl.store import Store
 from edge_secl.threads import cores, in_parallel
 
 Picture = TypeVar("Picture", bound=ImageLike)
+ROUTER = ("task_scores", "novelty", "unknown")  # the outputs that depend on every task
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,10 @@ class Predictor:
         threads: int | None = None,
         providers: Sequence[Any] = CPU,
     ) -> None:
-        """`threads` is the number of cores that one call may use."""
+        """`threads` is the number of cores that one call may use, and `providers` is where the trunk runs.
+
+        A task's own part is a few percent of the work, so it stays on the CPU: a new task never waits for an engine.
+        """
         store = Store(store_or_onnx)
         if store.path.is_file() or (store.path.suffix == ".onnx" and not store.path.is_dir()):
             self.graph = Graph.read(Path(store.path))
@@ -62,6 +67,7 @@ class Predictor:
         self.tasks: dict[str, list[str]] = {task["name"]: task["classes"] for task in self.metadata["tasks"]}
         self._threads, self._providers = threads or cores(), providers
         self._sessions: dict[tuple[str, ...], Session] = {}
+        self._by_content: dict[bytes, Session] = {}
         self._lock = threading.Lock()
 
     def predict(self, image: ImageLike, task: str | None = None) -> Prediction:
@@ -92,32 +98,54 @@ class Predictor:
         if chosen is not None:
             named = task is not None or len(self.tasks) == 1
             return self._answers(chosen, shared, named)
-        routed = self.session("task_scores")(shared)["task_scores"].argmax(1)
+        routed = self.session(*ROUTER)(shared)["task_scores"].argmax(1)
         rows = ({name: value[i : i + 1] for name, value in shared.items()} for i in range(len(pixels)))
         return [self._answers(index, row, True)[0] for index, row in zip(routed, rows, strict=True)]
+
+    def run(self, pixels: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
+        """Outputs of `model.onnx` by name, at the cost of the trunk and those alone."""
+        shared, found = self.trunk({"image": pixels}), {}
+        for part in self._parts():
+            if not set(part).isdisjoint(outputs):
+                found.update(self.session(*part)(shared))
+        return {name: found[name] for name in outputs}
 
     @property
     def trunk(self) -> Session:
         """From `image` to the cut points."""
-        return self._session(("image",), tuple(self.metadata["cuts"]), self._threads)
+        return self.session(*self.metadata["cuts"])
 
     def session(self, *outputs: str) -> Session:
         """From the cut points to `outputs`."""
-        return self._session(tuple(self.metadata["cuts"]), outputs, 1)
-
-    def warm(self) -> "Predictor":
-        """Build every session now. That checks every tensor, and frees this object from the store's later changes."""
-        if self.tasks:
-            for task in (*self.tasks, *([None] if self.metadata["routes"] else [])):
-                self.predict_pixels(np.zeros((1, self.size, self.size, 3), np.uint8), task)
-        return self
-
-    def _session(self, inputs: tuple[str, ...], outputs: tuple[str, ...], threads: int) -> Session:
         if outputs not in self._sessions:
             with self._lock:
                 if outputs not in self._sessions:
-                    self._sessions[outputs] = Session(self.graph.cut(inputs, outputs), threads, self._providers)
+                    inputs = self._inputs(outputs)
+                    where = (self._threads, self._providers) if inputs == ["image"] else (1, CPU)
+                    self._sessions[outputs] = Session(self.graph.cut(inputs, outputs), *where)
         return self._sessions[outputs]
+
+    def warm(self, earlier: "Predictor | None" = None) -> "Predictor":
+        """Build every session now. That checks every tensor, and frees this object from the store's later changes.
+
+        Parts that are the same in `earlier`, which was warmed with the same options, share its sessions.
+        """
+        if self.tasks:
+            digests = _digests(self.graph)
+            for outputs in (tuple(self.metadata["cuts"]), *self._parts()):
+                content = b"".join(digests[name] for name in (*self._inputs(outputs), *outputs))
+                if earlier and content in earlier._by_content:
+                    self._sessions.setdefault(outputs, earlier._by_content[content])
+                self._by_content[content] = self.session(*outputs)
+            self.run(np.zeros((1, self.size, self.size, 3), np.uint8), self.graph.outputs)
+        return self
+
+    def _inputs(self, outputs: tuple[str, ...]) -> list[str]:
+        return ["image"] if list(outputs) == self.metadata["cuts"] else self.metadata["cuts"]
+
+    def _parts(self) -> list[tuple[str, ...]]:
+        """The outputs of each session after the trunk."""
+        return [*dict.fromkeys(map(_outputs, self.metadata["tasks"])), *([ROUTER] if self.metadata["routes"] else [])]
 
     def _chosen(self, task: str | None) -> int | None:
         """The index of the task that answers, or None when each image must be routed."""
@@ -135,7 +163,7 @@ class Predictor:
 
     def _answers(self, index: int, shared: dict[str, np.ndarray], named: bool) -> list[Prediction]:
         entry = self.metadata["tasks"][index]
-        found = self.session(*filter(None, (entry["output"], entry["novelty"])))(shared)
+        found = self.session(*_outputs(entry))(shared)
         answers = []
         for i, probabilities in enumerate(np.exp(log_softmax(found[entry["output"]].astype(np.float64)))):
             best = int(probabilities.argmax())
@@ -153,3 +181,22 @@ class Predictor:
                 )
             )
         return answers
+
+
+def _outputs(entry: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(filter(None, (entry["output"], entry["novelty"])))
+
+
+def _digests(graph: Graph) -> dict[str, bytes]:
+    """A hash of all that each value is computed from. Inner names, which shift as tasks come and go, are left out."""
+    digests = {"image": repr(graph.types["image"]).encode()}
+    for name, read in graph.tensors.items():
+        values = np.ascontiguousarray(read())
+        digest = hashlib.sha256(f"{values.dtype}{values.shape}".encode())
+        digest.update(values.data)
+        digests[name] = digest.digest()
+    for node in graph.nodes:
+        public = node.output if node.output in graph.types else None
+        recipe = (node.op, node.attributes, public, [digests[name] for name in node.inputs])
+        digests[node.output] = hashlib.sha256(repr(recipe).encode()).digest()
+    return digests
