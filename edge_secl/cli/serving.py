@@ -1,5 +1,115 @@
-"""Commands for the service."""
+"""`serve`, `export` and `report`."""
 
+import logging
 from collections.abc import Callable
+from enum import Enum
+from pathlib import Path
+from typing import Annotated, Any
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+from typer import Option
+
+from edge_secl.cli.options import JsonOption, ModelOption, StoreOption
+from edge_secl.cli.output import plain, print_json, say
+from edge_secl.cli.using import repaired
+from edge_secl.serving.limits import MIB, Limits
+
+
+class Provider(str, Enum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+    tensorrt = "tensorrt"
+
+
+def serve(
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. Any but loopback needs a token, or --no-token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8000,
+    store: StoreOption = None,
+    model: ModelOption = None,
+    token: Annotated[
+        str | None, Option(envvar="EDGE_SECL_TOKEN", metavar="TEXT", help="Callers send it as a bearer token.")
+    ] = None,
+    no_token: Annotated[bool, Option("--no-token", help="Let anyone who can reach --host ask.")] = False,
+    provider: Annotated[Provider, Option(help="auto is CUDA if it works, else the CPU.")] = Provider.auto,
+    threads: Annotated[int | None, Option(min=1, metavar="N", help="Cores to infer on. [default: all]")] = None,
+    max_batch: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Waiting images run together. [default: 1 on a CPU, measured on a GPU]"),
+    ] = None,
+    max_body: Annotated[str, Option(metavar="SIZE", help="The largest request.")] = f"{Limits.body // MIB}MiB",
+    max_pixels: Annotated[int, Option(min=1, metavar="N", help="The largest image.")] = Limits.pixels,
+    max_queue: Annotated[int, Option(min=1, metavar="N", help="Requests running or waiting.")] = Limits.queue,
+    as_json: JsonOption = False,
+) -> None:
+    """Answer over HTTP, and take up each new version as it is learned."""
+    from edge_secl.device.memory import parse_size
+    from edge_secl.serving import server
+
+    def announce(started: dict[str, Any]) -> None:
+        if as_json:
+            print_json(started)
+        else:
+            tasks = f"{', '.join(started['tasks'])} on {started['provider']}" if started["tasks"] else "no task yet"
+            print(plain(f"Serving version {started['version']} at {started['url']}: {tasks}"), flush=True)
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("edge_secl").setLevel(logging.INFO)
+    server.serve(
+        repaired(store, model),
+        announce,
+        host=host,
+        port=port,
+        token=token,
+        waived=no_token,
+        provider=provider.value,
+        threads=threads,
+        batch=max_batch,
+        limits=Limits(parse_size(max_body), max_pixels, max_queue),
+    )
+
+
+def export(
+    task: Annotated[str | None, Option(metavar="NAME", help="The task to cut out.")] = None,
+    triton: Annotated[bool, Option("--triton", help="Write a Triton model repository, of --task or of all.")] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="PATH", help="[default: TASK.onnx, or model_repository]")
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write one task's ONNX graph, or a Triton model repository."""
+    from edge_secl.serving import exporting
+    from edge_secl.store import Store
+
+    result = exporting.export(Store(repaired(store)), task, output, triton)
+    if as_json:
+        print_json(result)
+    else:
+        tasks = ", ".join(result["tasks"])
+        say(f"Wrote {result['file']} ({result['bytes'] / 1e6:.1f} MB): {tasks}, from version {result['version']}.")
+
+
+def report(
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write it.")] = Path(
+        "edge-secl-report.html"
+    ),
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write one HTML file with each task's accuracy, filters, memory and time."""
+    from edge_secl.overview import status
+    from edge_secl.report import render
+    from edge_secl.serving.exporting import write_outside
+    from edge_secl.store import Store
+
+    found = status(store)
+    write_outside(Store(store), output, [render(found).encode()])
+    if as_json:
+        print_json({"path": str(output), "version": found["version"]})
+    else:
+        say(f"Wrote {output}, on version {found['version']}.")
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (serve, export, report)

@@ -1,0 +1,45 @@
+"""`report`: what `status` finds, as one HTML file that loads nothing and runs no script."""
+
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+WIDEST_MATRIX = 20  # classes; with more, the commonest mistakes are listed instead
+LISTED_MISTAKES = 15
+
+
+def render(status: dict[str, Any]) -> str:
+    tasks = [task | {"levels": _levels(task), "mistakes": _mistakes(task)} for task in status["tasks"]]
+    layers = [
+        layer
+        | {key: sum(t["levels"].get(layer["level"], {}).get(key, 0) for t in tasks) for key in ("pruned", "added")}
+        for layer in status["layers"]
+    ]
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["percent"] = lambda share: "no images" if share is None else f"{share:.1%}"
+    return environment.get_template("report.html").render(
+        status,
+        name=Path(status["store"]).name,
+        tasks=tasks,
+        layers=layers,
+        accuracy=mean(task["validation"]["accuracy"] for task in tasks) if tasks else None,
+        widest_matrix=WIDEST_MATRIX,
+    )
+
+
+def _levels(task: dict[str, Any]) -> dict[int, dict[str, int]]:
+    counts = zip(task["trained"], task["kept"], task["added"], strict=False)
+    return {
+        level: {"kept": kept, "pruned": max(0, trained - kept), "added": added}
+        for level, (trained, kept, added) in enumerate(counts)
+    }
+
+
+def _mistakes(task: dict[str, Any]) -> list[tuple[str, str, int]]:
+    rows = task["validation"]["confusion"].items()
+    found = [(name, guess, count) for name, row in rows for guess, count in row.items() if guess != name]
+    return sorted(found, key=lambda mistake: -mistake[2])[:LISTED_MISTAKES]

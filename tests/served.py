@@ -1,0 +1,61 @@
+"""A real service on a free loopback port."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from contextlib import closing, contextmanager
+
+import httpx
+import uvicorn
+from support import ROOT
+
+from edge_secl.serving.follower import Follower
+from edge_secl.serving.limits import Limits
+from edge_secl.serving.routes import Service, build_app
+from edge_secl.serving.server import listen
+from edge_secl.serving.workers import Workers
+
+
+@contextmanager
+def served(path, token=None, batch=1, **limits):
+    """In this process, which starts at once and lets a test reach inside: yields a client and the service."""
+    bounds = Limits(**limits)
+    with listen("127.0.0.1", 0) as listener, Follower(path, threads=1) as follower:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with closing(Workers(1, batch, bounds)) as workers:
+            service = Service(follower, workers, bounds)
+            server = uvicorn.Server(uvicorn.Config(build_app(service, token), log_config=None, ws="none"))
+            thread = threading.Thread(target=server.run, args=([listener],))
+            thread.start()
+            try:
+                with _client(url) as client:
+                    yield client, service
+            finally:
+                server.should_exit = True
+                thread.join()
+
+
+@contextmanager
+def served_by_command(*words, **options):
+    """Through `edge-secl serve`: yields a client and the process."""
+    command = [sys.executable, "-m", "edge_secl", "serve", "--port", "0", "--json", *map(str, words)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT, **options) as process:
+        try:
+            with _client(json.loads(process.stdout.readline())["url"]) as client:
+                yield client, process
+        finally:
+            process.kill()
+
+
+def _client(url):
+    return httpx.Client(base_url=url, trust_env=False, verify=False, timeout=30)  # plain HTTP: skip loading roots
+
+
+def until(condition):
+    for _ in range(1500):
+        if condition():
+            return
+        time.sleep(0.02)
+    raise AssertionError("it did not happen within 30 s")
