@@ -16,7 +16,9 @@ def checked_name(name: str) -> str:
     """A name that the user gives to a task or a class."""
     name = normal_name(name)
     if not 0 < len(name) <= 255 or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
-        raise InputError(f"{name!r} cannot be a name. Use 1 to 255 characters of text, with no control characters.")
+        raise InputError(
+            f"{name[:80]!r} cannot be a name. Use 1 to 255 characters of text, with no control characters."
+        )
     return name
 
 
@@ -39,3 +41,9 @@ def natural_order(name: str) -> tuple[list[tuple[int, str] | str], str]:
     """A sort key that puts 2 before 10."""
     parts = re.split("([0-9]+)", name.casefold())
     return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else p for i, p in enumerate(parts)], name
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """The first few, for a message."""
+    listed = list(names)
+    return ", ".join(map(repr, listed[:most])) + (f" and {len(listed) - most} more" if len(listed) > most else "")

@@ -9,6 +9,7 @@ import zlib
 import numpy as np
 import png
 import pytest
+from folders import encoded
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
@@ -27,11 +28,6 @@ def scene(width=90, height=60):
     return Image.fromarray(coarse).resize((width, height), Image.BICUBIC)
 
 
-def saved(image, kind="PNG", **options):
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
-
-
 def documented(image, size=32):
     return np.asarray(image.convert("RGB").resize((size, size), Image.BILINEAR))
 
@@ -43,12 +39,12 @@ def gap(a, b):
 def oriented(image, orientation, kind):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    return saved(image.transpose(Image.Transpose[UNDO[orientation]]) if orientation > 1 else image, kind, exif=exif)
+    return encoded(image.transpose(Image.Transpose[UNDO[orientation]]) if orientation > 1 else image, kind, exif=exif)
 
 
 @given(st.integers(1, 255), st.integers(1, 700), st.sampled_from(["JPEG", "PNG"]), st.sampled_from(["RGB", "L"]))
 def test_an_ordinary_picture_is_exactly_the_documented_line(width, height, kind, mode):
-    data = saved(scene(width, height).convert(mode), kind)
+    data = encoded(scene(width, height).convert(mode), kind)
     assert np.array_equal(load_pixels(data, 32), documented(Image.open(io.BytesIO(data))))
 
 
@@ -61,7 +57,7 @@ def test_a_path_bytes_an_image_and_an_array_give_the_same_pixels(tmp_path):
 @pytest.mark.parametrize("kind", ["BMP", "TIFF", "PPM", "WEBP", "MPO", "JPEG"])
 def test_formats(kind):
     options = {"MPO": {"save_all": True, "append_images": [scene().rotate(180)]}, "WEBP": {"lossless": True}}
-    data = saved(scene(), kind, **options.get(kind, {}))
+    data = encoded(scene(), kind, **options.get(kind, {}))
     assert gap(load_pixels(data, 32), documented(scene())) <= (25 if kind in ("MPO", "JPEG") else 0)
 
 
@@ -89,12 +85,13 @@ def test_all_orientations_predict_alike(learned, tasks):
     assert all(answer == answers[0] for answer in answers)
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 def test_broken_exif_does_not_lose_the_photo_or_its_orientation():
-    plain = load_pixels(saved(scene(), "JPEG"), 32)
+    plain = load_pixels(encoded(scene(), "JPEG"), 32)
     for junk in (b"Exif\0\0not a TIFF header", b"Exif\0\0II*\0\xff\xff\xff\x7f", b"Exif\0\0II*\0\x08\0\0\0\x09\0"):
-        assert np.array_equal(load_pixels(saved(scene(), "JPEG", exif=junk), 32), plain)
+        assert np.array_equal(load_pixels(encoded(scene(), "JPEG", exif=junk), 32), plain)
     tags = struct.pack("<HHHIIHHI4sI", 2, 0x0112, 3, 1, 3, 0x011A, 2, 4, b"abc\0", 0)  # text where a ratio belongs
-    data = saved(scene().rotate(180), exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+    data = encoded(scene().rotate(180), exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
     with pytest.raises((TypeError, ValueError, struct.error)):
         ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     assert np.array_equal(load_pixels(data, 32), documented(scene()))
@@ -103,7 +100,7 @@ def test_broken_exif_does_not_lose_the_photo_or_its_orientation():
 @pytest.mark.parametrize(("kind", "order"), [("PNG", "<u2"), ("TIFF", "<u2"), ("TIFF", ">u2"), ("TIFF", "<i4")])
 def test_sixteen_bits_are_scaled_by_the_range_given_and_never_by_the_image(kind, order):
     grey = np.asarray(scene(32, 32).convert("L")).astype(int) // 2
-    full, twelve = (saved(Image.fromarray(np.rint(grey * top / 255).astype(order)), kind) for top in (65535, 4095))
+    full, twelve = (encoded(Image.fromarray(np.rint(grey * top / 255).astype(order)), kind) for top in (65535, 4095))
     assert np.array_equal(load_pixels(full, 32)[..., 1], grey)
     assert np.array_equal(load_pixels(twelve, 32, 4095)[..., 1], grey)
     assert load_pixels(twelve, 32).max() <= 8
@@ -116,13 +113,13 @@ def test_twelve_bit_colour_follows_the_range_too():
 
 def test_palette_cmyk_and_alpha_become_rgb_before_the_resize():
     for mode, kind in (("P", "PNG"), ("P", "GIF"), ("1", "PNG"), ("CMYK", "TIFF")):
-        assert np.array_equal(load_pixels(saved(scene().convert(mode), kind), 32), documented(scene().convert(mode)))
-    assert gap(load_pixels(saved(scene().convert("CMYK"), "JPEG"), 32), documented(scene())) < 25
+        assert np.array_equal(load_pixels(encoded(scene().convert(mode), kind), 32), documented(scene().convert(mode)))
+    assert gap(load_pixels(encoded(scene().convert("CMYK"), "JPEG"), 32), documented(scene())) < 25
     for mode in ("RGBA", "LA"):
         for hidden in ("black", "red"):
             clear = Image.new(mode, (9, 9), hidden)
             clear.putalpha(0)
-            assert (load_pixels(saved(clear), 4) == 255).all()
+            assert (load_pixels(encoded(clear), 4) == 255).all()
 
 
 @needs_data
@@ -142,14 +139,14 @@ def test_all_of_pngsuite_agrees_with_another_decoder():
 def test_the_whole_of_a_long_picture_is_kept_unflipped_and_in_colour():
     strip = Image.new("RGB", (120, 640))
     strip.paste((255, 0, 0), (0, 600, 60, 640))
-    pixels = load_pixels(saved(strip), 32)
+    pixels = load_pixels(encoded(strip), 32)
     assert pixels[-1, 0].tolist() == [255, 0, 0]
     assert not pixels[:28].any() and not pixels[:, 18:].any()
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP", "TIFF"])
 def test_a_truncated_file_is_an_error(kind):
-    data = saved(scene(200, 200), kind)
+    data = encoded(scene(200, 200), kind)
     with pytest.raises(ImageError, match="Copy it again"):
         load_pixels(data[: len(data) * 2 // 3], 32)
 
@@ -164,7 +161,7 @@ def test_other_faults_are_named(tmp_path):
 
 @given(st.sampled_from(["JPEG", "PNG", "WEBP", "BMP", "GIF"]), st.integers(0, 200), st.binary(min_size=1, max_size=4))
 def test_damaged_bytes_give_pixels_or_an_image_error(kind, place, damage):
-    data = saved(scene(), kind)
+    data = encoded(scene(), kind)
     try:
         shape = load_pixels(data[:place] + damage + data[place + len(damage) :], 8, memory=20 << 20).shape
     except ImageError:
@@ -173,7 +170,7 @@ def test_damaged_bytes_give_pixels_or_an_image_error(kind, place, damage):
 
 
 def claiming(width, height):
-    data = saved(scene())
+    data = encoded(scene())
     header = b"IHDR" + struct.pack(">II", width, height) + data[24:29]
     return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
 
@@ -186,7 +183,7 @@ def test_too_large_is_told_from_the_header_and_is_not_corrupt():
 
 
 def test_a_jpeg_panorama_is_decoded_at_reduced_scale():
-    data = bytearray(saved(Image.new("L", (8, 8), 128), "JPEG"))
+    data = bytearray(encoded(Image.new("L", (8, 8), 128), "JPEG"))
     frame, scan = data.index(b"\xff\xc0"), data.index(b"\xff\xda")
     data[frame + 5 : frame + 9] = struct.pack(">HH", 12000, 25000)
     data[scan + 10 : -2] = b"\x28\xa2\x8a" * (25000 * 12000 // 64 // 4)  # four empty blocks, of six bits each

@@ -1,0 +1,106 @@
+"""Which images are copies of one picture, or frames of one burst.
+
+Two images are alike when their thumbnails differ by a small share of what makes either stand out: its own contrast,
+or its distance from the task's average image if that is less. So the background of a fixed camera, which every image
+shares, makes none alike. Only neighbours are compared, in the files' order and in a few orders by random hyperplanes
+(Charikar, 2002), which takes n log n.
+
+Sets of images are arrays of roots: for each image, the lowest position in its set.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image
+
+SIDE = 10
+# The greatest differences, as that share: for files next to each other, within a class, and between classes.
+NEXT_FRAME, SAME_CLASS, OTHER_CLASS = 0.3, 0.12, 0.04
+ORDERS, WINDOW, BITS = 8, 3, 24
+_CHUNK = 1024
+_FLAT = 1.0 * SIDE * 3**0.5  # the contrast of one grey level: thumbnails below it tell nothing apart
+
+
+class Fingerprints:
+    """Threads may add at once."""
+
+    def __init__(self, images: int) -> None:
+        self.thumbnails = np.zeros((images, SIDE * SIDE * 3), np.uint8)
+        self.digests = np.zeros(images, np.int64)
+
+    def add(self, i: int, picture: Image.Image) -> None:
+        self.thumbnails[i] = np.frombuffer(picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes(), np.uint8)
+        self.digests[i] = hash(picture.tobytes())
+
+    def copies(self, rows: np.ndarray) -> np.ndarray:
+        """The sets of `rows` with the same pixels."""
+        _, first, which = np.unique(self.digests[rows], return_index=True, return_inverse=True)
+        return first[which]
+
+    def alike(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The sets of `rows` that look alike. `labels` has one entry for each of `rows`."""
+        scales, sketches = self._sketch(rows)
+        roots = np.arange(len(rows))
+        for left, right, within_class in _neighbours(sketches):
+            limits = np.where(labels[left] == labels[right], within_class, OTHER_CLASS)
+            limits = limits * np.minimum(scales[left], scales[right])
+            close = np.zeros(len(left), bool)
+            for part in _chunks(len(left)):
+                a, b, limit = left[part], right[part], limits[part]
+                # A sketch is a projection, so it never overstates a difference.
+                maybe = np.flatnonzero((roots[a] != roots[b]) & (_length(sketches[a] - sketches[b]) < limit))
+                gaps = self._vectors(rows[a[maybe]]) - self._vectors(rows[b[maybe]])
+                close[part.start + maybe] = _length(gaps) < limit[maybe]
+            roots = joined(roots, left[close], right[close])
+        return roots
+
+    def _vectors(self, rows: np.ndarray, discount: float = 0.8) -> np.ndarray:
+        """Overall brightness and tint count for less, since exposure drifts within a burst."""
+        planes = self.thumbnails[rows].reshape(-1, SIDE * SIDE, 3).transpose(0, 2, 1).astype(np.float32, order="C")
+        return (planes - discount * planes.mean(2, keepdims=True)).reshape(-1, 3 * SIDE * SIDE)
+
+    def _sketch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        average = sum(self._vectors(rows[part]).sum(0) for part in _chunks(len(rows))) / len(rows)
+        axes = np.linalg.qr(np.random.default_rng(0).standard_normal((3 * SIDE * SIDE, BITS)))[0].astype(np.float32)
+        scales, sketches = np.empty(len(rows), np.float32), np.empty((len(rows), BITS), np.float32)
+        for part in _chunks(len(rows)):
+            contrast, unusual = _length(self._vectors(rows[part], 1)), self._vectors(rows[part]) - average
+            # The lower bound still finds a burst that is the whole task, and so is its own average.
+            scales[part] = np.clip(_length(unusual), 0.15 * contrast, contrast) * (contrast > _FLAT)
+            sketches[part] = unusual @ axes
+        return scales, sketches
+
+
+def joined(roots: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The sets after each image in `left` is put with its partner in `right`."""
+    roots = roots.copy()
+    while (roots[left] != roots[right]).any():
+        a, b = roots[left], roots[right]
+        np.minimum.at(roots, np.maximum(a, b), np.minimum(a, b))
+        while (roots[roots] != roots).any():
+            roots = roots[roots]
+    return roots
+
+
+def merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return joined(first, np.arange(len(first)), second)
+
+
+def _neighbours(sketches: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+    order, rng = np.arange(len(sketches)), np.random.default_rng(0)
+    for step in (1, 2):
+        yield order[:-step], order[step:], NEXT_FRAME
+    for _ in range(ORDERS):
+        planes = rng.standard_normal((BITS, BITS), np.float32)
+        codes = [(sketches[part] @ planes > 0) @ (1 << np.arange(BITS)) for part in _chunks(len(sketches))]
+        order = np.lexsort((sketches[:, 0], np.concatenate(codes)))
+        for step in range(1, WINDOW + 1):
+            yield order[:-step], order[step:], SAME_CLASS
+
+
+def _length(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+
+
+def _chunks(count: int) -> Iterator[slice]:
+    return (slice(start, start + _CHUNK) for start in range(0, count, _CHUNK))

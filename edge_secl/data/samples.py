@@ -1,0 +1,53 @@
+"""Labelled images, as the readers of each layout collect them."""
+
+from dataclasses import dataclass, field
+
+from edge_secl.data.sources import Source
+from edge_secl.errors import InputError
+from edge_secl.names import checked_name
+
+SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+MAX_CLASSES = 10_000
+LAYOUT_HELP = "Put each class in a folder of its own: DIR/good/1.jpg, DIR/cracked/1.jpg."
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    source: Source  # `str` names it for the user; `load_pixels` reads it; it can be pickled
+    label: str
+    split: str  # one of SPLITS; "train" where the folder has none
+    group: str = ""  # images with the same one stay on one side of a split
+
+
+@dataclass
+class Found:
+    skipped: dict[str, str]  # path → reason
+    samples: list[Sample] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    classes: dict[str, str] = field(default_factory=dict)  # as written → its one spelling; also those with no image
+
+    def label(self, written: str, place: str) -> str:
+        if written not in self.classes:
+            if len(self.classes) >= MAX_CLASSES:
+                raise InputError(
+                    f"{place}: there are more than {MAX_CLASSES:,} classes, which is the limit. Check that the "
+                    "labels are not one for each image, or divide the task."
+                )
+            try:
+                self.classes[written] = checked_name(written)
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from error
+        return self.classes[written]
+
+
+def split_named(name: str) -> str | None:
+    return SPLIT_NAMES.get(name.strip().lower())
