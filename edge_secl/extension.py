@@ -27,7 +27,7 @@ def extend(model: Model, task: Task, features: Features, images: Survey, pixels:
     scale = task.record["gaussian_scale"]  # calibrated when all the old classes had validation images
     earlier = task.heads if only_added else ()
     trial = replace(task, classes=classes, heads=(*earlier, Discriminant.of(fitted).head(scale)))
-    predicted = task_logits(model.with_task(trial), task.name, pixels, images.val, 4).argmax(1)
+    predicted = task_logits(model.with_task(trial), task.name, pixels, images.val).argmax(1)
     record = {**task.record, "validation": score(classes, labels[images.val], predicted), "gaussian_accuracy": None}
 
     if images.split_here:

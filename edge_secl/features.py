@@ -105,12 +105,12 @@ def frozen_in_onnxruntime(model: Model, maps: Sequence[str]) -> Frozen:
     return lambda images: dict(zip(packed, session({"image": images}).values(), strict=True))
 
 
-def task_logits(model: Model, name: str, source: Rows, rows: np.ndarray, batch: int) -> np.ndarray:
+def task_logits(model: Model, name: str, source: Rows, rows: np.ndarray) -> np.ndarray:
     """A task's logits from pixels or from cached maps, by the graph that will serve it."""
     graph = build_graph(replace(model, tasks=(model.task(name),)))
     session = Session(graph.cut(list(source.read(rows[:1])), graph.outputs[:1]))
     found: list[np.ndarray] = []
-    for chosen in batches(rows, batch):
+    for chosen in batches(rows, 2):
         values = {
             key: np.ascontiguousarray(value if key == "image" else value.transpose(0, 3, 1, 2).astype(np.float32))
             for key, value in source.read(chosen).items()

@@ -62,39 +62,60 @@ class OutOfMemory(Exception):
     """The job needed more than it had. A smaller one may fit."""
 
 
-def run(job: Job, meter: Meter, progress: Progress) -> Model:
-    if "torch" in sys.modules:
-        job = replace(job, task=replace(job.task, progress=progress))
-        return import_module(WORKER).work(job, meter.note_device)
-    features = job.task.features
-    caches = (job.task.pixels, features and features.pooled, features and features.maps)
-    environment = {"CUDA_MODULE_LOADING": "LAZY", **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    with subprocess.Popen(
-        [sys.executable, "-m", WORKER],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        pass_fds=[cache.handle for cache in caches if isinstance(cache, Cache)],
-        env=environment,
-        cwd=Path(__file__).parent.parent,  # never the user's folder, where a file could shadow a library
-    ) as child:
+class Trainer:
+    """Runs one job. Leaving its `with` ends the child."""
+
+    def __init__(self, pixels: Rows, features: Features | None, meter: Meter) -> None:
+        caches = (pixels, features and features.pooled, features and features.maps)
+        self._handles = [cache.handle for cache in caches if isinstance(cache, Cache)]
+        self._meter = meter
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> "Trainer":
+        return self
+
+    def start(self) -> None:
+        """Let torch load while the caller does something else."""
+        if not self._child and "torch" not in sys.modules:
+            paths = os.pathsep.join(filter(None, sys.path))
+            self._child = self._meter.child = subprocess.Popen(
+                [sys.executable, "-m", WORKER],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pass_fds=self._handles,
+                env={"CUDA_MODULE_LOADING": "LAZY", **os.environ, "PYTHONPATH": paths},
+                cwd=Path(__file__).parent.parent,  # never the user's folder, where a file could shadow a library
+                start_new_session=True,  # Ctrl-C is this process's to answer
+            )
+
+    def __exit__(self, *_: object) -> None:
+        self._meter.child = None
+        if self._child:
+            with suppress(BrokenPipeError), self._child:
+                self._child.kill()
+        self._meter.note_device(0)
+
+    def run(self, job: Job, progress: Progress) -> Model:
+        self.start()
+        child = self._child
+        if child is None:
+            job = replace(job, task=replace(job.task, progress=progress))
+            return import_module(WORKER).work(job, self._meter.note_device)
         assert child.stdin and child.stdout
-        try:
-            with meter.guarding(child), suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-                pickle.dump(job, child.stdin)
-                child.stdin.flush()
-                while True:
-                    kind, content = pickle.load(child.stdout)
-                    if kind == "model":
-                        return content
-                    if kind == "error":
-                        raise content
-                    progress(*content) if kind == "progress" else meter.note_device(content)
-            code = child.wait()
-        finally:
-            child.kill()
-            meter.note_device(0)
-            with suppress(BrokenPipeError):
-                child.stdin.close()
-    if code == -signal.SIGKILL:  # by the meter, or by the kernel
-        raise OutOfMemory
-    raise EdgeSeclError(f"Training stopped with exit code {code}. `edge-secl doctor` checks the torch install.")
+        with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+            pickle.dump(job, child.stdin)
+            child.stdin.flush()
+            while (message := pickle.load(child.stdout))[0] != "model":
+                kind, content = message
+                if kind == "error":
+                    raise content
+                if kind == "device":
+                    self._meter.note_device(content)
+                else:
+                    progress(*content)
+            return message[1]
+        if child.wait() == -signal.SIGKILL:  # by the meter, or by the kernel
+            raise OutOfMemory
+        raise EdgeSeclError(
+            f"Training stopped with exit code {child.returncode}. `edge-secl doctor` checks the torch install."
+        )

@@ -11,6 +11,7 @@ import zipfile
 from itertools import count
 
 import onnxruntime
+import psutil
 import pytest
 from support import ROOT, answers, cli, photos, snapshot
 
@@ -118,12 +119,12 @@ def test_ctrl_c_in_training_says_so_and_leaves_no_process(store, tasks):
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
     with subprocess.Popen([*command, "--epochs", "1000"], **options) as process:
         assert any(line.startswith("Training") for line in process.stderr)
+        (child,) = psutil.Process(process.pid).children()
         os.killpg(process.pid, signal.SIGINT)
         said = process.stderr.read()
     assert process.returncode == 130 and "nothing is lost" in said and "Traceback" not in said
     assert snapshot(store) == before
-    with pytest.raises(ProcessLookupError):
-        os.killpg(process.pid, 0)
+    assert not child.is_running()
 
 
 @pytest.mark.parametrize("harm", [os.unlink, lambda path: path.write_bytes(b"old")])

@@ -37,7 +37,8 @@ def samples_of(folder: Path, split: str) -> list[Sample]:
 def linked(samples: Iterable[Sample], folder: Path) -> Path:
     for i, sample in enumerate(samples):
         (folder / sample.label).mkdir(parents=True, exist_ok=True)
-        (folder / sample.label / f"{i}{Path(str(sample.source)).suffix}").symlink_to(Path(str(sample.source)).resolve())
+        source = Path(str(sample.source))
+        (folder / sample.label / f"{i}{source.suffix}").symlink_to(source.resolve())
     return folder
 
 

@@ -56,9 +56,15 @@ def learn(
     from edge_secl import pipeline
     from edge_secl.results import DryRun
 
+    told = set()
+
+    def warn(warning: str) -> None:
+        told.add(warning)
+        complain("Warning", warning)
+
     try:
         with progress_bars() as progress:
-            result = pipeline.learn(task_dir, store, progress=progress, **options)
+            result = pipeline.learn(task_dir, store, progress=progress, warn=warn, **options)
     except KeyboardInterrupt:
         complain("Interrupted", "nothing is lost. `edge-secl status` shows the store; run this again to go on.")
         raise Exit(130) from None
@@ -71,7 +77,8 @@ def learn(
         where = ["--store", str(store)] if store else []
         say("Next: " + shlex.join(["edge-secl", "predict", "PHOTO", "--task", result.task, *where]))
         say("      " + shlex.join(["edge-secl", "eval", "--task-dir", str(task_dir), "--name", result.task, *where]))
-    print_caveats(result.warnings, result.skip_reasons, *([None] if dry_run and not as_json else []))
+    untold = [warning for warning in result.warnings if warning not in told]
+    print_caveats(untold, result.skip_reasons, all_skipped=dry_run and not as_json)
 
 
 def print_learned(result: "Learned") -> None:

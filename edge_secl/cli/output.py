@@ -29,10 +29,11 @@ def print_json(value: Any) -> None:
     print(json.dumps(value), flush=True)
 
 
-def print_caveats(warnings: Iterable[str], skipped: Mapping[str, str], most: int | None = LISTED) -> None:
+def print_caveats(warnings: Iterable[str], skipped: Mapping[str, str], all_skipped: bool = False) -> None:
+    most = len(skipped) if all_skipped else LISTED
     for path, reason in list(skipped.items())[:most]:
         complain("Skipped", f"{path}: {reason}")
-    if most and len(skipped) > most:
+    if len(skipped) > most:
         complain("Skipped", f"{len(skipped) - most} more files; --json lists them all.")
     for warning in warnings:
         complain("Warning", warning)

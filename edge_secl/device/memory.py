@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +72,7 @@ class Meter:
     def __init__(self) -> None:
         self.budget: int | None = None
         self.phases: list[dict[str, Any]] = []
-        self._child: subprocess.Popen[bytes] | None = None
+        self.child: subprocess.Popen[bytes] | None = None
         self._device = 0
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -103,20 +103,12 @@ class Meter:
         self._device = used
         self._sample()
 
-    @contextmanager
-    def guarding(self, child: subprocess.Popen[bytes]) -> Iterator[None]:
-        self._child = child
-        try:
-            yield
-        finally:
-            self._child = None
-
     def _watch(self) -> None:
-        while not self._stopped.wait(SAMPLE_SECONDS if self._child else 3 * SAMPLE_SECONDS):
+        while not self._stopped.wait(SAMPLE_SECONDS if self.child else 3 * SAMPLE_SECONDS):
             self._sample()
 
     def _sample(self) -> None:
-        used, child, phase = resident() + self._device, self._child, self.phases[-1]
+        used, child, phase = resident() + self._device, self.child, self.phases[-1]
         if child:
             with suppress(psutil.Error):
                 used += psutil.Process(child.pid).memory_info().rss

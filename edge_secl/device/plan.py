@@ -17,6 +17,7 @@ from edge_secl.settings import METHODS, Settings
 from edge_secl.threads import cores
 
 FEWEST_A_CLASS = 12  # images; with fewer, validation cannot tell whether a block helps
+CPU_BATCH = 4  # of the frozen pass; more makes onnxruntime no faster
 DISK_SHARE = 0.8  # of the free space, that caches may take
 KEEP_PHOTOS = "Keep the photos: with more memory, `learn --replace` can give this task a better head."
 
@@ -118,7 +119,7 @@ def _options(work: Workload, settings: Settings) -> tuple[list[Plan], list[str]]
         blueprint.CNN_EPOCHS if model.trunk in blueprint.CNNS and method.frozen else method.epochs
     )
     views = (blueprint.views(model) if settings.flip else 1) * method.frozen
-    best = Plan("cpu", False, trains, (), settings.batch, epochs, cores(), 4, views)
+    best = Plan("cpu", False, trains, (), settings.batch, epochs, cores(), CPU_BATCH, views)
 
     def trainings(start: Plan) -> Iterator[Plan]:
         for batch, share in ((1, 1.0), (2, 1.0), (4, 1.0), (4, 0.5))[: 3 if whole else 4] if trains else ():
@@ -172,7 +173,7 @@ def _priced(plan: Plan, work: Workload, base: int) -> Plan:
     phases = {"read": base + reading}
     after = base + 12 * MIB
     if not plan.frozen_in_torch:
-        batch = min(plan.frozen_batch, 4)
+        batch = min(plan.frozen_batch, CPU_BATCH)
         phases["extract"] = base + costs.onnxruntime(frozen, batch, plan.threads)
     device_bytes = 0
     if plan.trains or plan.frozen_in_torch:

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -38,7 +37,6 @@ def work(job: Job, note_device: Callable[[int], None]) -> Model:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that a library's print cannot get into the channel
 
