@@ -1,5 +1,73 @@
-"""Commands for the bridge."""
+"""`bridge`."""
 
+import logging
+import signal
+import threading
 from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+from typer import Option
+
+from edge_secl.cli.options import ModelOption, StoreOption
+from edge_secl.cli.output import plain, print_json
+from edge_secl.cli.using import repaired
+from edge_secl.errors import InputError
+
+
+def bridge(
+    port: Annotated[str, Option(metavar="URL", help="/dev/ttyACM0, socket://HOST:PORT or rfc2217://HOST:PORT.")],
+    task: Annotated[str | None, Option(metavar="NAME", help="The task of a request that names none.")] = None,
+    baud: Annotated[int, Option(min=300, help="Bits a second.")] = 115200,
+    wait: Annotated[bool, Option("--wait", help="Wait for a port that is not there yet.")] = False,
+    store: StoreOption = None,
+    model: ModelOption = None,
+    captures: Annotated[
+        Path | None, Option(metavar="DIR", help="Let the board save labelled images here, and start learning.")
+    ] = None,
+    capture_limit: Annotated[str, Option(metavar="SIZE", help="The most that the capture folder holds.")] = "256MiB",
+    memory_budget: Annotated[
+        str | None, Option(metavar="SIZE", help="A bound on the memory of learning. [default: 70% of what is free]")
+    ] = None,
+    trunk: Annotated[
+        str | None, Option(metavar="NAME|PATH", help="As for learn, if the board starts the store.")
+    ] = None,
+    verbose: Annotated[bool, Option("--verbose", help="Print a line for each request.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each request.")] = False,
+) -> None:
+    """Answer a microcontroller over a serial line, until interrupted.
+
+    To try it with no board: python -m firmware_bridge --help
+    """
+    from edge_secl.bridge.device import open_device
+    from edge_secl.device.memory import parse_size
+    from firmware_bridge.host import Host
+    from firmware_bridge.port import PortError, serve
+
+    if captures and model:
+        raise InputError("A lone model.onnx cannot learn. Give --captures a --store instead of --model.")
+    if memory_budget is not None:
+        parse_size(memory_budget)  # now, and not when the board first asks to learn
+    given = {"memory-budget": memory_budget, "trunk": trunk}
+    options = [f"--{name}={value}" for name, value in given.items() if value is not None]
+
+    def report(outcome: dict[str, Any]) -> None:
+        if as_json:
+            print_json(outcome)
+        elif verbose:
+            print(plain(", ".join(f"{key} {value}" for key, value in outcome.items())), flush=True)
+
+    logging.basicConfig(format="%(message)s")
+    for package in ("edge_secl", "firmware_bridge"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    stop = threading.Event()
+    with open_device(repaired(store, model), task, captures, parse_size(capture_limit), options) as device:
+        for ending in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(ending, lambda *_: stop.set())
+        try:
+            serve(Host(device, report), port, baud, stop, wait)
+        except PortError as error:
+            raise InputError(str(error)) from error
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (bridge,)

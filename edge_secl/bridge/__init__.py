@@ -1,0 +1,1 @@
+"""What `edge-secl bridge` puts behind `firmware_bridge`: the model, the capture folder and learning."""
