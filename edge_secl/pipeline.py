@@ -50,7 +50,8 @@ def learn(
         seen = target.versions()
         name, before, model = admit(seen, settings, listing.name)
         used = [sample for sample in listing.samples if sample.split != "test"]
-        work = Workload(model, len(used), len({s.label for s in used}), listing.decode_cost(model.size))
+        decode_bytes, largest = listing.costliest(model.size)
+        work = Workload(model, len(used), len({s.label for s in used}), decode_bytes, str(largest))
         plans = make_plans(work, settings, target.path)
         if settings.dry_run:
             return DryRun.of(name, listing, _survey(listing, model, settings, plans[0], None, progress), plans[0])

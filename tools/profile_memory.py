@@ -67,7 +67,7 @@ def main() -> None:
     told = json.loads(run.output) if args.command == "learn" else {}
     plan, first = told.get("plan", {}), run.samples[0][0]
     starts = [(phase["name"], phase["start"]) for phase in told.get("phases", [])]
-    profile = {
+    profile: dict[str, Any] = {
         "seconds": run.seconds,
         "peak_mib": run.peak_mib,
         "planned_mib": plan.get("peak_mib"),

@@ -10,14 +10,14 @@ from math import prod
 
 import numpy as np
 
-from edge_secl.device.builds import CONTEXT_BYTES, torch_build
+from edge_secl.device.builds import torch_build
 from edge_secl.device.memory import MIB
 from edge_secl.model import gaussian
 from edge_secl.model.blueprint import Blueprint
 from edge_secl.model.structure import POOLED, Layer, Model, weights
 
-TORCH = {"cpu": 330 * MIB, "cuda": 620 * MIB}  # a process that has imported that build and trained a tiny network
-TORCH_KERNELS = 100 * MIB  # of that, what the first training step adds
+TORCH_IMPORT = {"cpu": 265 * MIB, "cuda": 560 * MIB}  # a process that has imported that build
+TORCH_KERNELS = 60 * MIB  # what the first training step adds
 CUDA_HOST = 700 * MIB  # allowed for CUDA's libraries once they are used; an allowance, not a measurement
 CUDA_WORKSPACE = 128 * MIB
 IMAGE_BYTES = 700  # of bookkeeping an image
@@ -55,27 +55,33 @@ def held(model: Model) -> int:
     return sum(tensor.nbytes for tensor in weights(model.layers) if isinstance(tensor, np.ndarray))
 
 
-def onnxruntime(load: Load, batch: int, threads: int) -> int:
-    """Building a session holds the graph, its parsed form and the reordered weights; running, the activations."""
-    building = 4 * load.weights
-    running = 2 * load.weights + threads * (batch * load.widest * 4 * 4 + 2 * MIB)
-    return 22 * MIB + max(building, running)
+def session_building(load: Load) -> int:
+    """The graph's bytes, its parsed form, and the weights before and after onnxruntime reorders them."""
+    return 30 * MIB + int(4.9 * load.weights)
+
+
+def session_running(load: Load, batch: int, threads: int) -> int:
+    return 20 * MIB + int(1.2 * load.weights) + threads * batch * 16 * load.widest
 
 
 def gaussian_fit(model: Model, classes: int) -> int:
     width = model.shapes()[POOLED][0]
-    return 26 * MIB + 4 * width * (3 * (gaussian.CHUNK + gaussian.RANK) + 6 * classes)
+    return 24 * MIB + 4 * width * (3 * (gaussian.CHUNK + gaussian.RANK) + 6 * classes)
 
 
-def torch_process(cuda: bool) -> int:
-    base = TORCH_KERNELS if "torch" in sys.modules else TORCH[torch_build() or "cpu"]
-    return base + cuda * (CUDA_HOST + CONTEXT_BYTES + CUDA_WORKSPACE)
+def commit(model: Model) -> int:
+    """Tensors are written one at a time, so only the largest counts."""
+    return 18 * MIB + 7 * max(tensor.nbytes for tensor in weights(model.layers))
+
+
+def torch_import() -> int:
+    return 0 if "torch" in sys.modules else TORCH_IMPORT[torch_build() or "cpu"]
 
 
 def training(load: Load, batch: int) -> int:
     """Weights with their gradients, moments and a checkpoint; activations with what autograd keeps."""
-    return 10 * load.weights + batch * (16 * load.activations + 16 * load.inputs)
+    return 10 * load.weights + batch * (13 * load.activations + 11 * load.inputs)
 
 
 def frozen_on_gpu(load: Load, batch: int) -> int:
-    return 2 * load.weights + batch * load.widest * 2 * 6
+    return 2 * load.weights + batch * 12 * load.widest

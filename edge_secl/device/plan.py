@@ -30,6 +30,7 @@ class Workload:
     images: int
     classes: int
     decode_bytes: int  # for the largest image
+    largest: str  # its name
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,16 @@ def make_plans(work: Workload, settings: Settings, store: Path) -> list[Plan]:
     fitting = [plan for plan in priced if plan.peak <= budget]
     if not fitting:
         has = f"the budget is {budget / MIB:.0f} MiB" if given else f"only {budget / MIB:.0f} MiB can be spared"
-        needs = _enough(min(priced, key=lambda plan: plan.peak))
+        least = min(priced, key=lambda plan: plan.peak)
+        needs = _enough(least)
         on_gpu = " on CUDA" if settings.device == "cuda" else ""
-        raise BudgetError(f"This task needs {needs} MiB{on_gpu}, and {has}. Pass --memory-budget {needs}MiB or more.")
+        message = f"This task needs {needs} MiB{on_gpu}, and {has}. Pass --memory-budget {needs}MiB or more."
+        if least.phases["read"] == least.peak:
+            message += f" Or scale down {work.largest}, which alone takes {work.decode_bytes >> 20} MiB to decode."
+        raise BudgetError(message)
     free = int(DISK_SHARE * shutil.disk_usage(next(p for p in (store, *store.parents) if p.exists())).free)
-    return [_on_disk(replace(plan, notes=(*notes, *_given_up(plan, priced))), work, free) for plan in fitting]
+    steps = [plan for plan in fitting if plan.threads == fitting[0].threads]
+    return [_on_disk(replace(plan, notes=(*notes, *_given_up(plan, priced))), work, free) for plan in steps]
 
 
 def _enough(plan: Plan) -> int:
@@ -137,8 +143,9 @@ def _options(work: Workload, settings: Settings) -> tuple[list[Plan], list[str]]
         options += trainings(best)
         if not whole:
             options += [replace(best, trains=False), replace(best, trains=False, frozen_batch=1)]
-        options.append(replace(options[-1], threads=1, frozen_batch=1))
-    return options, notes
+    # Fewer threads decode fewer large images at once, which costs time but no accuracy.
+    threads = sorted({best.threads, max(1, best.threads // 2), 1}, reverse=True)
+    return [replace(option, threads=count) for option in options for count in threads], notes
 
 
 def _why_no_block(work: Workload) -> str | None:
@@ -169,24 +176,29 @@ def _loads(plan: Plan, work: Workload) -> tuple[Model, Load, Load]:
 def _priced(plan: Plan, work: Workload, base: int) -> Plan:
     model, frozen, trained = _loads(plan, work)
     cuda = plan.device == "cuda"
-    reading = plan.threads * (work.decode_bytes + MIB)
-    phases = {"read": base + reading}
-    after = base + 12 * MIB
-    if not plan.frozen_in_torch:
-        batch = min(plan.frozen_batch, CPU_BATCH)
-        phases["extract"] = base + costs.onnxruntime(frozen, batch, plan.threads)
+    child = plan.trains or plan.frozen_in_torch
+    held = costs.held(work.model) * child  # weights that go to the child and come back as copies
+    after = base + 10 * MIB + held
+    phases = {"read": base + plan.threads * (work.decode_bytes + MIB) + 2 * MIB}
+    if plan.trains and not plan.filters:
+        phases["validate"] = after + costs.session_building(frozen) + 4 * trained.weights
+    if plan.views and not plan.frozen_in_torch:
+        running = costs.session_running(frozen, min(plan.frozen_batch, CPU_BATCH), plan.threads)
+        running += costs.torch_import() * bool(plan.trains and plan.filters)
+        phases["extract"] = base + max(costs.session_building(frozen), running)
     device_bytes = 0
-    if plan.trains or plan.frozen_in_torch:
+    if child:
         computing = max(
             costs.training(trained, plan.batch) * plan.trains,
             costs.frozen_on_gpu(frozen, plan.frozen_batch) * plan.frozen_in_torch,
         )
-        phases["train"] = after + costs.torch_process(cuda) + costs.held(work.model) + computing
-        device_bytes = cuda * (builds.CONTEXT_BYTES + costs.CUDA_WORKSPACE + computing)
-        device_bytes += cuda * max(0, plan.budget - phases["train"]) // 2
-    fitting = costs.gaussian_fit(model, work.classes) if plan.views else costs.onnxruntime(frozen, 4, 1)
-    phases["fit"] = after + fitting
-    phases["commit"] = after + 16 * MIB + 4 * max(tensor.nbytes for tensor in weights(model.layers))
+        outside = cuda * (builds.CONTEXT_BYTES + costs.CUDA_WORKSPACE)
+        phases["train"] = after + held + costs.torch_import() + costs.TORCH_KERNELS + computing
+        phases["train"] += outside + cuda * costs.CUDA_HOST
+        device_bytes = cuda * (outside + computing + max(0, plan.budget - phases["train"]) // 2)
+    if plan.views:
+        phases["fit"] = after + costs.gaussian_fit(model, work.classes)
+    phases["commit"] = after + costs.commit(model)
 
     pace = costs.GPU_MACS if cuda else costs.CORE_MACS * plan.threads
     an_image = (costs.DECODE_SECONDS + work.decode_bytes / costs.DECODE_BYTES_A_SECOND) / plan.threads
@@ -202,7 +214,7 @@ def _given_up(plan: Plan, options: list[Plan]) -> Iterator[str]:
     if plan.device != best.device:
         on_gpu = [other for other in options if other.device == best.device]
         yield f"Learning on the CPU: CUDA needs --memory-budget {min(map(_enough, on_gpu))}MiB."
-    full = next(p for p in options if p.device == plan.device)
+    full = next(p for p in options if (p.device, p.frozen_in_torch) == (plan.device, plan.frozen_in_torch))
     if full.trains and not plan.trains:
         yield f"Memory is too short for a block, so the Gaussian head answers; a block needs {_enough(full)} MiB."
         yield KEEP_PHOTOS

@@ -66,6 +66,7 @@ class Store:
             raise InputError(f"{self.path} is a file. --store takes a folder.")
         self._refuse_orphans()
         lock = FileLock(self.path / "lock", timeout=wait)
+        made = not self.path.exists()
         try:
             self._tensors.mkdir(parents=True, exist_ok=True)
             with lock:
@@ -76,6 +77,10 @@ class Store:
                 finally:
                     with suppress(OSError, StoreError):
                         self._collect_garbage()
+                        if made and not self.exists() and not self.checkpoint_path.exists():
+                            self._tensors.rmdir()
+                            Path(lock.lock_file).unlink()
+                            self.path.rmdir()
         except Timeout as error:
             raise StoreError(f"Another edge-secl is changing {self.path}. Run this again when it is done.") from error
         except OSError as error:

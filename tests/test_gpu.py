@@ -1,0 +1,45 @@
+"""`make gpu` runs these on a machine with CUDA."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from support import answers, cli, pixels
+
+import edge_secl
+from edge_secl.device import builds, cuda
+from edge_secl.features import frozen_in_onnxruntime
+from edge_secl.learning.interpreter import frozen_in_torch
+from edge_secl.store import Store
+
+pytestmark = pytest.mark.gpu
+
+
+def test_the_frozen_part_in_fp16_agrees_with_onnxruntime(learned, tasks):
+    model, images = Store(learned).load(), pixels(tasks["gears"])
+    on_gpu = frozen_in_torch(model, model.cuts, "cuda", torch.float16)(images)
+    for name, expected in frozen_in_onnxruntime(model, model.cuts)(images).items():
+        np.testing.assert_allclose(on_gpu[name], expected, atol=0.03 * expected.max())
+
+
+def test_a_store_from_the_cpu_goes_on_on_cuda_within_its_budget(store, tasks):
+    before = answers(store, tasks["lamps"], "lamps")
+    words = ("--task-dir", tasks["lamps"], "--name", "again", "--store", store, "--memory-budget", "4GiB", "--json")
+    result = json.loads(cli("learn", *words).stdout)
+    assert result["plan"]["device"] == "cuda" and result["peak_mib"] <= 4096
+    assert edge_secl.evaluate(tasks["lamps"], store, name="again")["accuracy"] == 1
+    assert answers(store, tasks["lamps"], "lamps") == before
+
+
+@pytest.mark.parametrize("method", ["secl", "secl-soft", "sparsegrow"])
+def test_a_whole_network_learns_on_cuda_and_goes_on_on_the_cpu(method, tasks, learn, tmp_path):
+    options = {"trunk": "cnn-small", "size": 32, "method": method, "epochs": 6}
+    assert learn(tasks["lamps"], tmp_path, device="cuda", **options).validation_accuracy > 0.9
+    assert learn(tasks["lamps"], tmp_path, device="cpu", name="again", **options).validation_accuracy > 0.9
+
+
+def test_the_allocator_is_capped():
+    with cuda.capped("cuda", builds.CONTEXT_BYTES + (64 << 20), lambda _: None), pytest.raises(RuntimeError) as caught:
+        torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
+    assert cuda.is_out_of_memory(caught.value)

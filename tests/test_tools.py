@@ -1,0 +1,76 @@
+"""The benchmark, and the examples in the docs."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import types
+from importlib.metadata import requires
+
+import numpy as np
+import pytest
+from packaging.requirements import Requirement
+from PIL import Image
+from support import ROOT, photos
+
+from edge_secl import Predictor
+from tools.measure import forgetting, measure
+
+
+def example(containing):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
+    return next(block for block in blocks if containing in block)
+
+
+def test_the_onnx_example_gives_predicts_labels_from_the_file_alone(learned, tasks, tmp_path):
+    shutil.copy(learned / "model.onnx", tmp_path)
+    paths = photos(tasks["fasteners"])
+    command = [sys.executable, "-c", example("InferenceSession"), "model.onnx", "fasteners", *paths]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    predictor = Predictor(learned)
+    assert said.splitlines() == [f"{path} {predictor.predict(path, 'fasteners').label}" for path in paths]
+
+
+def test_the_camera_loop_turns_bgr_into_rgb(learned, tasks, tmp_path, monkeypatch, capsys):
+    frames = [(False, None), (True, np.asarray(Image.open(tasks["lamps"] / "train" / "red" / "000.jpg"))[..., ::-1])]
+    camera = types.SimpleNamespace(read=frames.pop)
+    cv2 = types.SimpleNamespace(VideoCapture=lambda _: camera, COLOR_BGR2RGB=4, cvtColor=lambda x, _: x[..., ::-1])
+    monkeypatch.setitem(sys.modules, "cv2", cv2)
+    shutil.copytree(learned, tmp_path / "edge-secl-store")
+    monkeypatch.chdir(tmp_path)
+    exec(example("VideoCapture"))
+    assert capsys.readouterr().out.startswith("red ")
+
+
+def test_the_install_without_torch_lacks_nothing_else():
+    def parsed(lines):
+        return {str(Requirement(line)).replace("_", "-") for line in lines}
+
+    lines = (ROOT / "requirements-inference.txt").read_text().splitlines()
+    declared = [line for line in requires("edge-secl") if "extra ==" not in line and not line.startswith("torch")]
+    assert parsed(line for line in lines if not line.startswith("#")) == parsed(declared)
+
+
+def test_links_between_the_docs_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles], (page, anchor)
+
+
+def test_forgetting_is_the_mean_fall_from_each_earlier_tasks_best():
+    assert forgetting([[0.8], [0.9, 0.7], [0.6, 0.7, 0.1]]) == pytest.approx(0.15)
+
+
+def test_the_benchmark_measures_a_stream_beside_the_baseline(tasks, trunk, tmp_path):
+    for name in ("lamps", "plates"):
+        shutil.copytree(tasks[name], tmp_path / "stream" / name)
+    options = ["--trunk", trunk, "--size", 32, "--head", "gaussian", "--out", tmp_path / "out.json"]
+    table = measure([sys.executable, ROOT / "tools" / "benchmark.py", tmp_path / "stream", *options], 0.2).output
+    ours, baseline = json.loads((tmp_path / "out.json").read_text())["runs"].values()
+    assert "fine-tuning" in table and ours["probabilities_unchanged"] and ours["forgetting"] == 0
+    assert ours["accuracy_matrix"][1][0] == 1 and baseline["peak_mib"] > ours["peak_mib"] > 50
