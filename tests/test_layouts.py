@@ -85,6 +85,11 @@ LAYOUTS = {
         | {f"{s}/_classes.csv": table("filename, 007, Größe, Unlabeled", "{i}.jpg, {a}, {b}, 0", s) for s in IMPULSE},
     ),
     "csv": (UNSPLIT, FLAT | {"labels.csv": table("file,label", "{i}.jpg,{label}")}),
+    "pasted": (UNSPLIT, laid_out("a {i}.jpg") | {"labels.csv": table("file\tlabel", 'a\xa0{i}\t="{label}"\u200b')}),
+    "one-hot, recalculated": (
+        UNSPLIT,
+        FLAT | {"_classes.csv": table("007;Filename;Größe", "{a},00;{i}.jpg;{b}E+00")},
+    ),
     "csv and folders": (SPLIT, laid_out("{side}/{i}.jpg") | {"labels.csv": table("id,class", "{i},{label}")}),
     "csv and same names": (
         UNSPLIT,
@@ -141,7 +146,7 @@ REFUSED = {
     "line 2: '0.png' could be": classes(a=1, b=1) | {"labels.csv": "file,label\n0.png,a"},
     "first is '7', line 2": {"007.jpg": 0, "labels.csv": "file,label\n7,a"},
     "2 images of class 'b' that are not": FLAT | {"labels.csv": "file,label\n0,a\nx,b\ny,b"},
-    "line 2 has '2' under a class": FLAT | {"_classes.csv": "filename,a,b\n0.jpg,2,0"},
+    "line 2 has '2' under 'a'": FLAT | {"_classes.csv": "filename,a,b\n0.jpg,2,0"},
     "no image a single label": FLAT | {"_classes.csv": "filename,a,b\n0.jpg,1,1"},
     "Cannot read .*info.labels": FLAT | {"info.labels": "{"},
     'no list of "files"': FLAT | {"info.labels": "[]"},

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
@@ -28,7 +29,6 @@ _COLUMNS = {
     "split": (("split",), ("set", "subset", "partition")),
     "group": (("group", "groupid"),),
 }
-_MARKS = {"1": True, "1.0": True, "1,0": True, "true": True, "0": False, "0.0": False, "0,0": False, "false": False}
 _EXAMPLE = "A file that works has the header `file,label` and rows such as `IMG_1.jpg,good`."
 
 
@@ -100,10 +100,13 @@ class LabelFile:
             found = {role: "" if i is None else cells[i] for role, i in columns.items()}
             if not one_hot:
                 labels: tuple[str, ...] = (found["label"],) if found["label"] else ()
-            elif odd := [cells[i] for i in marked if cells[i] and cells[i].lower() not in _MARKS]:
-                raise InputError(f"{self.source}, {place} has {odd[0]!r} under a class. Write 1 for yes and 0 for no.")
+            elif odd := [i for i in marked if _mark(cells[i]) not in (0, 1)]:
+                raise InputError(
+                    f"{self.source}, {place} has {cells[odd[0]]!r} under {marked[odd[0]]!r}. Write 1 for yes and 0 "
+                    "for no, and remove any row or column that is not an image or a class."
+                )
             else:
-                labels = tuple(c for i, c in marked.items() if _MARKS.get(cells[i].lower()) and c != "Unlabeled")
+                labels = tuple(c for i, c in marked.items() if _mark(cells[i]) and c != "Unlabeled")
             yield Row(place, found["file"], labels, found.get("split", ""), found.get("group", ""))
 
     def _find_header(self, text: IO[str], one_hot: bool) -> tuple[int, str]:
@@ -129,10 +132,18 @@ class LabelFile:
 
 def _cells(row: list[str]) -> list[str]:
     """Without spaces, the empty cells that spreadsheets add at the end, and the `="007"` that keeps text as text."""
-    cells = [cell.strip() for cell in row]
+    cells = [cell.strip().strip("\ufeff\u200b") for cell in row]
     while cells and not cells[-1]:
         cells.pop()
     return [cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell for cell in cells]
+
+
+@lru_cache(64)
+def _mark(cell: str) -> float | None:
+    try:
+        return float({"": "0", "false": "0", "true": "1"}.get(cell.lower(), cell).replace(",", "."))
+    except ValueError:
+        return None
 
 
 def _matches(header: list[str], role: str) -> list[int]:

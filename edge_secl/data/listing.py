@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,7 +62,7 @@ def _doubts(found: Found) -> Iterator[str]:
         yield f"These classes have no images, and are left out: {some(empty, 20)}."
     spellings: dict[str, str] = {}
     for name in filled:
-        if (first := spellings.setdefault(name.casefold(), name)) != name:
+        if (first := spellings.setdefault(re.sub(r"[\s_]", "", name.casefold()), name)) != name:
             yield f"{first!r} and {name!r} count as two classes. If they are one, spell them alike."
 
 

@@ -120,7 +120,8 @@ class _Images:
 
 
 def _parts(path: str) -> list[str]:
-    parts = unicodedata.normalize("NFC", path).replace("\\", "/").split("/")
+    """NFKC, since pasted names bring no-break spaces, and macOS writes accents its own way."""
+    parts = unicodedata.normalize("NFKC", path).replace("\\", "/").split("/")
     return [part.strip() for part in parts if part not in ("", ".", "..")]
 
 

@@ -15,6 +15,8 @@ ImageLike = str | os.PathLike[str] | Member | bytes | Image.Image | np.ndarray
 MAX_PIXELS = 1_000_000_000
 BACKGROUND = (255, 255, 255)  # shows through transparent pixels
 _ORIENTATION = 0x0112
+_TAGS = {"exif", "xmp", "Raw profile type exif", "XML:com.adobe.xmp"}  # where Pillow looks for it
+_BYTES = (bytes, bytearray, memoryview)
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -46,12 +48,12 @@ def load_picture(
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
             raise ImageError(f"An array must be uint8 [height, width, 3], RGB; this is {image.dtype} {image.shape}.")
         image = Image.fromarray(image)
-    elif not isinstance(image, str | Member | bytes | Image.Image | os.PathLike | bytearray | memoryview):
+    elif not isinstance(image, (str, Member, *_BYTES, Image.Image, os.PathLike)):
         raise ImageError(f"An image is a path, bytes, a PIL image or an array; this is a {type(image).__name__}.")
     try:
         if isinstance(image, Image.Image):
             return _picture(image, size, pixel_max)
-        with io.BytesIO(image) if isinstance(image, bytes | bytearray | memoryview) else open_source(image) as file:
+        with io.BytesIO(image) if isinstance(image, _BYTES) else open_source(image) as file:
             opened, full = open_image(file, size)
             _check_size(opened, full, size, memory, max_pixels)
             return _picture(opened, size, pixel_max)
@@ -109,6 +111,8 @@ def _resized(picture: Image.Image, size: int) -> Image.Image:
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
     """`ImageOps.exif_transpose` copies every picture, and fails where it cannot write a camera's tags back."""
+    if image.format in ("JPEG", "PNG") and _TAGS.isdisjoint(image.info):
+        return None
     try:
         return _TURNS.get(image.getexif().get(_ORIENTATION, 1))
     except Exception:  # broken EXIF does not spoil the photo

@@ -10,6 +10,8 @@ from typing import IO, TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from zipfile import ZipFile
 
+_SMALL_FILE_BYTES = 1 << 16
+
 
 class Archive:
     """A zip that threads share. A pickled copy opens the file anew."""
@@ -45,10 +47,19 @@ Source = str | Member  # a `Path` would take three times the memory of a string
 
 
 def open_source(source: Source | os.PathLike[str]) -> IO[bytes]:
+    """A small file is read in one go: parsing its header in place would take a system call at every step."""
     if isinstance(source, Member):
         archive = source.archive.zip
-        return io.BufferedReader(archive.open(archive.infolist()[source.index]))  # type: ignore[type-var]
-    return open(source, "rb")  # noqa: PTH123
+        entry = archive.infolist()[source.index]
+        file = archive.open(entry)
+        if entry.file_size > _SMALL_FILE_BYTES:
+            return io.BufferedReader(file)  # type: ignore[type-var]
+    else:
+        file = io.FileIO(source)
+        if os.fstat(file.fileno()).st_size > _SMALL_FILE_BYTES:
+            return io.BufferedReader(file)
+    with file:
+        return io.BytesIO(file.read(_SMALL_FILE_BYTES))
 
 
 def file_bytes(source: Source) -> int:
