@@ -83,6 +83,7 @@ def test_all_orientations_predict_alike(learned, tasks):
     photo, predictor = Image.open(tasks["fasteners"] / "test/bolt/000.jpg").crop((0, 10, 160, 150)), Predictor(learned)
     answers = [predictor.predict(oriented(photo, orientation, "PNG"), "fasteners") for orientation in range(1, 9)]
     assert all(answer == answers[0] for answer in answers)
+    assert np.array_equal(predictor.pixels(encoded(photo)), documented(photo, predictor.size))
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")

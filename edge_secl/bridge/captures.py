@@ -20,7 +20,7 @@ from PIL import Image
 from edge_secl.bridge.model import MAX_PIXELS, refusing
 from edge_secl.data.pixels import load_pixels
 from edge_secl.data.samples import split_named
-from edge_secl.data.tree import _is_litter
+from edge_secl.data.tree import is_litter
 from edge_secl.errors import InputError
 from edge_secl.names import checked_name
 from edge_secl.store.files import PARTIAL, flush_folder, write_whole
@@ -39,7 +39,7 @@ def folder_name(name: str | None, what: str) -> str:
         name = checked_name(name)
     if name.startswith(".") or "/" in name or "\\" in name:
         raise Refusal(Code.BAD_NAME, f"A {what} names a folder: use no / or \\, and no dot at the start.")
-    if what == "label" and (split_named(name) or _is_litter(name)):  # the board could never take its images back
+    if what == "label" and (split_named(name) or is_litter(name)):  # the board could never take its images back
         raise Refusal(
             Code.BAD_NAME, f"`learn` would not read a folder called {name!r} as a class. Choose another label."
         )

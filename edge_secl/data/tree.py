@@ -93,7 +93,7 @@ def _finish(folder: Folder) -> None:
     folder.count = len(folder.images) + sum(child.count for child in folder.folders.values())
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
@@ -116,7 +116,7 @@ class _Walk:
                 for entry in entries:
                     self.seen += 1
                     _check_files(self.seen, self.root)
-                    if not _is_litter(entry.name) and (identity := self._enter(folder, entry, above)):
+                    if not is_litter(entry.name) and (identity := self._enter(folder, entry, above)):
                         inner.append((entry.name, identity))
         except OSError as error:  # going on would lose a class in silence
             raise InputError(
@@ -169,12 +169,12 @@ def _read_zip(root: Folder) -> None:
         *parents, last = name.split("/")
         parents = [part for part in parents if part not in ("", ".")]
         _check_depth(len(parents), root.path)
-        if any(map(_is_litter, parents)):
+        if any(map(is_litter, parents)):
             continue
         folder = root
         for part in parents:
             folder = folder.child(part)
-        if last and not _is_litter(last):
+        if last and not is_litter(last):
             tidy = "/".join((*parents, last))
             folder.add(last, Member(archive, name if tidy == name else tidy, index))
 
