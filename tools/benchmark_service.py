@@ -188,7 +188,7 @@ def benchmark(source: Path, task: str, images: list[bytes], requests: int, reloa
             results["reloads"] = reload_under_load(store, [Client(port, task) for _ in range(CLIENTS)], images, reloads)
             results |= {"mib_after_reloads": tree_mib(server.pid), "peak_mib": peak_mib(server.pid)}
     model = {"tasks": len(predictor.tasks), "task": task, "onnxruntime": onnxruntime.__version__}
-    return model | results | {"batch_gain": gain}
+    return model | results | {"batch_gain": gain, "load_average": psutil.getloadavg()[1]}
 
 
 def show(results: dict[str, Any]) -> None:

@@ -21,7 +21,7 @@ class Follower:
         self._path, self._options = Path(path), options
         self._watched = self._path / "store.json" if self._path.is_dir() else self._path
         self._seen = _stamps(self._watched)
-        self.current = Predictor(path, **options).warm()
+        self.current = self._load(None)
         self.problem: str | None = None  # why what is on disk now was not taken up
         self.reloads = self.refusals = 0
         self._stopped = threading.Event()
@@ -50,9 +50,14 @@ class Follower:
             return _stamps(*self._path.glob("tensors/*"))
         return set()
 
+    def _load(self, earlier: Predictor | None) -> Predictor:
+        predictor = Predictor(self._path, **self._options).warm(earlier)
+        predictor.graph.tensors.clear()  # the sessions have them now, and a lone file's would stay in memory twice
+        return predictor
+
     def _reload(self) -> None:
         try:
-            self.current = Predictor(self._path, **self._options).warm(self.current)
+            self.current = self._load(self.current)
         except Exception as error:  # onnxruntime's errors share no narrower base, and none may end the following
             self.problem = str(error)
             self.refusals += 1

@@ -1,11 +1,13 @@
 """Running the service: its address, its start and its end."""
 
+import ctypes
 import errno
+import gc
 import re
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from edge_secl.threads import cores
 
 MOST_WORKERS = 4  # each has its own activations and decoded image; the trunk's threads fill further cores
 GRACE_SECONDS = 15
+M_ARENA_MAX = -8  # of glibc's mallopt
 
 
 def check_access(host: str, token: str | None, waived: bool) -> None:
@@ -52,6 +55,8 @@ def serve(
     """Answer until SIGINT or SIGTERM, then finish the requests in hand."""
     check_access(host, token, waived)
     threads = threads or cores()
+    with suppress(AttributeError):  # with a heap for each thread, a reload's and a large image's memory is never reused
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
     with (
         listen(host, port) as listener,
         Follower(path, threads=threads, providers=choose_providers(provider)) as follower,
@@ -82,6 +87,7 @@ def serve(
                     "batch": batch,
                 }
             )
+            gc.freeze()  # or each reload's collection would walk every import, and stall all requests
             server.run([listener])
 
 
