@@ -100,6 +100,15 @@ def test_an_exported_task_is_a_model_of_its_own(learned, tasks, tmp_path):
     assert (answer["task"], answer["probabilities"]) == ("fasteners", pytest.approx(expected[0]))
 
 
+def test_a_task_over_a_cnn_is_exported_with_the_blocks_that_it_reads(learn, tasks, tmp_path):
+    store = Store(tmp_path / "store")
+    for name in ("lamps", "gears"):
+        learn(tasks[name], store.path, trunk="cnn-small", size=32, epochs=2)
+    for name in ("lamps", "gears"):
+        export(store, name, tmp_path / "one.onnx", triton=False)
+        assert answers(tmp_path / "one.onnx", tasks[name], None) == answers(store.path, tasks[name], name)
+
+
 @pytest.mark.parametrize(("task", "name"), [(None, "edge_secl"), ("lamps", "edge_secl_lamps")])
 def test_a_triton_repository_parses_and_matches_its_graph(learned, tmp_path, task, name):
     export(Store(learned), task, tmp_path, triton=True)

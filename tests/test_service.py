@@ -1,5 +1,6 @@
 """The HTTP service: its answers, its limits, who may ask, and how it follows a store."""
 
+import gc
 import http.client
 import io
 import json
@@ -8,6 +9,7 @@ import shutil
 import signal
 import socket
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
@@ -22,8 +24,9 @@ from support import cli, photos
 
 import edge_secl
 from edge_secl import InputError, Predictor
+from edge_secl.cli.serving import serve
 from edge_secl.model.session import CPU, CUDA, TENSORRT, _configured
-from edge_secl.serving import providers
+from edge_secl.serving import providers, server
 from edge_secl.serving.follower import Follower
 from edge_secl.serving.server import check_access
 from edge_secl.store import Store
@@ -121,6 +124,23 @@ def test_each_mistake_has_its_status_and_a_reason(client, lamp):
     assert client.post("/predict", content=png(500)).status_code == 200
 
 
+def test_refused_uploads_are_freed_without_a_collection(learned):
+    with served(learned) as (client, _):
+        connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=30)
+        gc.disable()
+        tracemalloc.start()
+        try:
+            for _ in range(12):
+                connection.request("POST", "/predict", bytes(2**22))
+                assert "error" in json.load(connection.getresponse())
+            held = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+            connection.close()
+    assert held < 6 * 2**22
+
+
 def test_a_large_body_is_refused_unsent_and_a_stalled_one_is_dropped(learned):
     with served(learned, upload_seconds=0.1) as (client, _):
         for length, status in ((10**10, 413), (100, 408)):
@@ -165,7 +185,11 @@ def test_metrics_count_labels_unknowns_and_latency(learned, lamp):
     assert found["request_seconds_count", "/predict"] == 4
 
 
-def test_another_address_needs_a_token_or_a_waiver():
+def test_another_address_needs_a_token_or_a_waiver(learned, monkeypatch):
+    monkeypatch.delenv("EDGE_SECL_TOKEN", raising=False)
+    monkeypatch.setattr(server, "listen", lambda *_: pytest.fail("it would have listened"))
+    with pytest.raises(InputError, match="needs a token"):
+        serve(host="0.0.0.0", store=learned)
     for host in ("0.0.0.0", "::", "", "192.0.2.1", "localhost.example"):
         with pytest.raises(InputError, match="--no-token"):
             check_access(host, None, False)

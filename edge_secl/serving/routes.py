@@ -89,6 +89,8 @@ def build_app(service: Service, token: str | None = None, loopback: bool = True)
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
+    # These hold the upload and its pixels in a cycle, so bad images would pile up until Python's next full collection.
+    error.__traceback__ = error.__cause__ = error.__context__ = None
     if isinstance(error, HTTPException):
         return refusal(error)
     return refusal(HTTPException(next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES), str(error)))
