@@ -6,9 +6,19 @@ from edge_secl.learning import sparsity
 from edge_secl.learning.optimizer import AdamW
 from edge_secl.model.structure import Layer, Model, Task
 
+OLD = torch.linspace(-1, 1, 48, dtype=torch.float64).view(8, 6)
+OMEGA = torch.linspace(0, 2, 8, dtype=torch.float64)
+
+
+def stability_step(theta, strength):
+    return sparsity.stability_step(theta, OLD, strength * OMEGA)
+
+
 PENALTIES = {
     sparsity.group_step: lambda x: x.norm(dim=-1),
     sparsity.exclusive_step: lambda x: x.abs().sum(-1) ** 2 / 2,
+    sparsity.expansion_step: lambda x: x.square().sum(-1),
+    stability_step: lambda x: OMEGA * (x - OLD).square().sum(-1),
 }
 
 

@@ -57,7 +57,7 @@ def run_peer(
 
     `method` is "naive", "ewc" or "lwf", and `strength` EWC's λ or LwF's α. With `task_labels` each task has a head;
     without, one head covers the class names of all tasks. Scores are on the test splits, or else on validation.
-    The seconds cover reading and training, not scoring.
+    With one head a row also scores the tasks still to come. The seconds cover reading and training, not scoring.
     """
     torch.manual_seed(recipe.seed)
     wall, cpu = time.perf_counter(), time.process_time()
@@ -94,7 +94,12 @@ def run_peer(
         wall, cpu = wall - time.perf_counter(), cpu - time.process_time()
         strategy.train(experience, eval_streams=[], pin_memory=False, reset_optimizer_state=True)
         wall, cpu = wall + time.perf_counter(), cpu + time.process_time()
-        matrix.append([_accuracy(network, scored[t], t if task_labels else None) for t in range(count)])
+        matrix.append(
+            [
+                _accuracy(network, scored[t], t if task_labels else None)
+                for t in range(count if task_labels else len(scored))
+            ]
+        )
     return {"accuracy_matrix": matrix, "seconds": wall, "cpu_seconds": cpu}
 
 

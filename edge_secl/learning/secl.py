@@ -5,8 +5,10 @@ the frozen ones. The first task of a CNN is the same thing with nothing frozen.
 """
 
 import uuid
+from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from edge_secl.learning import sparsity
@@ -35,11 +37,10 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
     torch.manual_seed(settings.seed)
     network = Network(plan).to(task.device)
     data = Batches(task, settings.flip)
-    train(network, data, task, settings)
+    lambda_p = LAMBDA_P if settings.lambda_p is None else settings.lambda_p
+    train(network, data, task, settings, lambda rate: sparsify(network, rate * lambda_p))
 
-    alive = network.alive()
-    omega = measure(network, data, task)
-    importance = {k: v[alive.get(k, slice(None))].cpu().numpy() for k, v in omega.items() if k != INPUT}
+    importance = measure(network, data, task)
     layers, head = network.cut()
     if name == TRUNK:
         names = tuple(layer.name for layer in layers)
@@ -51,10 +52,15 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
     return replace(model, layers=model.layers + layers).with_task(learned)
 
 
-def train(network: Network, data: Batches, task: TrainingTask, settings: Settings) -> None:
-    """Algorithm 1: gradient steps on the cross-entropy, then the proximal steps, once an epoch."""
+def train(
+    network: Network, data: Batches, task: TrainingTask, settings: Settings, sparsity_steps: Callable[[float], None]
+) -> None:
+    """Algorithm 1: gradient steps on the cross-entropy, then the proximal steps.
+
+    Those of sparsity act once an epoch, and are given its summed learning rate. Those that hold important filters act
+    after each batch, or the free filters would spend an epoch learning to rely on moves that are then taken back.
+    """
     optimizer = AdamW(network.parameters())
-    lambda_p = LAMBDA_P if settings.lambda_p is None else settings.lambda_p
     total = task.epochs * data.steps
     for epoch in resumable_epochs(task, settings.seed, network, optimizer):
         done = (epoch + 1) / task.epochs
@@ -68,13 +74,15 @@ def train(network: Network, data: Batches, task: TrainingTask, settings: Setting
             data.loss(logits, labels, LABEL_SMOOTHING).backward()
             rate = one_cycle(step / total, LEARNING_RATE)
             optimizer.step(rate)
+            for held in network.held:
+                held.pull_back(rate * settings.lambda_s, rate * settings.lambda_e)
             summed_rate += rate
             if pruning and i >= data.steps - RANKING_BATCHES:
                 importance.observe({name: activations[name] for name in network.alive()})
             del inputs, activations  # or they would live through the next forward pass
             task.progress("Training", step + 1, total)
         if done <= SPARSE_UNTIL:
-            sparsify(network, summed_rate * lambda_p)
+            sparsity_steps(summed_rate)
         if pruning:
             masks = sparsity.survivors(list(importance.result().values()), list(network.alive().values()), share)
             for filters, mask in zip(network.layers, masks, strict=True):
@@ -87,8 +95,11 @@ def sparsify(network: Network, strength: float) -> None:
 
     The exclusive penalty grows with a filter's number of weights, and is divided by it to act alike in all layers.
     """
+    strength = min(strength, 1e6)  # empties all that can be emptied, where an infinite λp would give NaN
     for level, filters in enumerate(network.layers):
         zeta = sparsity.zeta(level, len(network.layers))
+        if network.held:  # the whole network is in training, so depth counts from its first layer
+            zeta = sparsity.zeta(filters.layer.level or 0, len(network.held))
         norm = filters.norm
         scale, shift = sparsity.group_step(torch.stack([norm.weight, norm.bias], 1), strength * zeta).T
         norm.weight.copy_(scale)
@@ -100,11 +111,12 @@ def sparsify(network: Network, strength: float) -> None:
 
 
 @torch.no_grad()
-def measure(network: Network, data: Batches, task: TrainingTask) -> dict[str, torch.Tensor]:
-    """Eq. 1 over all training images, for the new filters and for the frozen ones that they read."""
+def measure(network: Network, data: Batches, task: TrainingTask) -> dict[str, np.ndarray]:
+    """Eq. 1 over all training images, for the new filters that survive and for the old ones that they read."""
     network.eval()
     importance = sparsity.Importance()
     for inputs, _ in data.plain(task.train):
         with data.autocast():
             importance.observe(network(inputs)[1])
-    return importance.result()
+    alive = network.alive()
+    return {k: v[alive.get(k, slice(None))].cpu().numpy() for k, v in importance.result().items() if k != INPUT}

@@ -1,4 +1,4 @@
-"""SECL's importance (Eq. 1) and the proximal steps of its sparsity terms (Eq. 4).
+"""SECL's importance (Eq. 1) and the proximal steps of its penalties (Eq. 4 to 6).
 
 Eq. 4 as printed is weight decay plus a plain lasso, which empties no filter. These are the penalties that it cites:
 ‖θ‖₂ for group sparsity and ½‖θ‖₁² for exclusive sparsity. Each row of a matrix here is one filter's θ.
@@ -29,6 +29,16 @@ def exclusive_step(theta: torch.Tensor, strength: float) -> torch.Tensor:
     survivors = torch.arange(1, theta.shape[1] + 1, device=theta.device)
     threshold = (strength * sums / (1 + strength * survivors)).amax(1, keepdim=True)
     return theta.sign() * (theta.abs() - threshold).clamp_min(0)
+
+
+def stability_step(theta: torch.Tensor, old: torch.Tensor, strength: torch.Tensor) -> torch.Tensor:
+    """argmin ½‖x − θ‖² + strength · ‖x − old‖₂², with a strength for each filter"""
+    return old + (theta - old) / (1 + 2 * strength.view(-1, *[1] * (theta.ndim - 1)))
+
+
+def expansion_step(theta: torch.Tensor, strength: float) -> torch.Tensor:
+    """argmin ½‖x − θ‖² + strength · ‖x‖₂²"""
+    return theta / (1 + 2 * strength)
 
 
 class Importance:

@@ -25,7 +25,7 @@ class Level:
 CNNS = {
     "cnn": (
         Level(32, 0),
-        Level(32, 8, pool=True),
+        Level(32, 0, pool=True),
         Level(64, 16),
         Level(64, 16, pool=True),
         Level(128, 48),
@@ -35,7 +35,7 @@ CNNS = {
 }
 RESNET_WIDTHS = (48, 64, 64)  # on stages 2, 3 and 4
 CNN_EPOCHS = 20
-CNN_READS = 2  # earlier blocks that a CNN's block reads; reading all would make the cost of a stream quadratic
+CNN_READS = 1  # earlier blocks that a CNN's block reads; reading all would make the cost of a stream quadratic
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def widths(model: Model) -> tuple[int, ...]:
 
 def views(model: Model) -> int:
     """The copies of each training image, itself included, whose features are cached under --flip."""
-    return 2
+    return 4 if model.trunk in CNNS else 2  # a block on a trunk from scratch has more to learn, and overfits two
 
 
 def blank(*shape: int) -> np.ndarray:
