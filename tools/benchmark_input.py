@@ -26,7 +26,7 @@ PHOTOS = 16  # a class, of two; one in four is progressive, and all are stored o
 PANORAMA = (25_000, 12_000)
 
 
-def write_small(folder: Path, count: int) -> set[tuple[str, ...]]:
+def write_small(folder: Path, count: int) -> set[tuple[str, str]]:
     """Smooth random pictures of 32 px, half PNG and half JPEG. Returns the planted pairs of near-duplicates."""
     rng, pairs = np.random.default_rng(0), set()
     for label in range(CLASSES):

@@ -75,7 +75,7 @@ def main() -> None:
         "phases": by_phase(run, [("start" if starts else args.command, first), *starts], plan.get("phases", {})),
         "samples": [(at - first, mib) for at, mib in run.samples],
     }
-    whole = {"name": "whole run", "measured_mib": run.peak_mib} | profile
+    whole: dict[str, Any] = {"name": "whole run", "measured_mib": run.peak_mib} | profile
     print_table(
         ("Phase", "Seconds", "Planned MiB", "Measured MiB"),
         (

@@ -36,7 +36,7 @@ def run_stream(folders: list[Path], options: dict[str, Any], test: bool, work: P
             if earlier not in scored:
                 scored[earlier] = load_task(earlier, model.size, options.get("seed", 0), test)[1]
             images = scored[earlier]
-            logits = task_logits(model, task.name, images, np.arange(len(images.labels)), 8)
+            logits = task_logits(model, task.name, images, np.arange(len(images.labels)))
             row.append(float((logits.argmax(1) == images.labels).mean()))
         record = model.tasks[-1].record
         filters = {key: record[key] for key in ("trained", "kept", "added")}

@@ -92,7 +92,7 @@ def run_sparsegrow(stream: Stream, growth: float = Settings.growth, tune: bool =
         changed += moved(before, model) if before.tasks else 0
         row, names = [], np.array(model.tasks[0].classes)
         for _, scored in stream.data:
-            logits = task_logits(model, folder.name, scored, np.arange(len(scored.labels)), 64)
+            logits = task_logits(model, folder.name, scored, np.arange(len(scored.labels)))
             row.append(float((names[logits.argmax(1)] == np.array(scored.classes)[scored.labels]).mean()))
         matrix.append(row)
     counts = {key: [task.record[key] for task in model.tasks] for key in ("parameters", "frozen_parameters")}

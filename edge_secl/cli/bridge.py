@@ -3,7 +3,6 @@
 import logging
 import signal
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -68,6 +67,3 @@ def bridge(
             serve(Host(device, report), port, baud, stop, wait)
         except PortError as error:
             raise InputError(str(error)) from error
-
-
-COMMANDS: tuple[Callable[..., None], ...] = (bridge,)

@@ -1,7 +1,6 @@
 """`serve`, `export` and `report`."""
 
 import logging
-from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
@@ -110,6 +109,3 @@ def report(
         print_json({"path": str(output), "version": found["version"]})
     else:
         say(f"Wrote {output}, on version {found['version']}.")
-
-
-COMMANDS: tuple[Callable[..., None], ...] = (serve, export, report)
