@@ -18,7 +18,7 @@ class Method:
 
 
 METHODS = {
-    "secl": Method("edge_secl.learning.secl", True, ("resnet18", "resnet50", "cnn", "cnn-small"), 12),
+    "secl": Method("edge_secl.learning.secl", True, ("resnet18", "resnet50", "cnn", "cnn-small"), 8),
     "secl-soft": Method(
         "edge_secl.learning.secl_soft",
         False,
