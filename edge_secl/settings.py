@@ -57,7 +57,7 @@ class Settings:
     prune: float = 0.4  # the share of trained filters that the importance schedule removes
     tau: float = 0.7  # Algorithm 2: expand once this share of the capacity is important; above 1, never
     gamma: float = 0.9  # Eq. 2: the weight of earlier tasks' importance
-    lambda_p: float | None = None  # Eq. 5: sparsity; each method has its own default
+    lambda_p: float = 0.2  # Eq. 5: sparsity
     lambda_s: float = 1000.0  # Eq. 5: stability, for secl-soft
     lambda_e: float = 1000.0  # Eq. 6: expansion, for secl-soft
     growth: float = 0.04  # sparsegrow: parameters added a data set, as a share of all

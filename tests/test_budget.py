@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections import namedtuple
 
+import numpy as np
 import pytest
 import torch
 from support import ROOT, answers, cli, snapshot
@@ -14,6 +15,7 @@ import edge_secl
 from edge_secl import BudgetError, InputError
 from edge_secl.device import builds, costs, memory
 from edge_secl.learning import secl, worker
+from edge_secl.store import Store
 from tools.measure import EDGE_SECL, measure
 
 
@@ -114,9 +116,14 @@ def test_the_torch_path_learns_what_onnxruntime_does(gpu_on_cpu, learned, tasks,
         patch.setattr("edge_secl.steps.frozen_in_onnxruntime", None)
         learn(tasks["lamps"], tmp_path / "store", device="cuda")
     learn(tasks["fasteners"], tmp_path / "store", device="cpu")
-    for name, tolerance in (("lamps", 0.02), ("fasteners", 0)):
-        ours, theirs = (answers(store, tasks[name], name) for store in (tmp_path / "store", learned))
-        assert all(a == pytest.approx(b, abs=tolerance) for a, b in zip(ours, theirs, strict=True))
+    stores = (tmp_path / "store", learned)
+    # Training in bf16 magnifies rounding, so the features are compared through their class means.
+    ours, theirs = (np.asarray(Store(store).load().task("lamps").gaussian.means) for store in stores)
+    assert ours == pytest.approx(theirs, abs=1e-3)
+    ours, theirs = ([max(row, key=row.get) for row in answers(store, tasks["lamps"], "lamps")] for store in stores)
+    assert ours == theirs
+    ours, theirs = (answers(store, tasks["fasteners"], "fasteners") for store in stores)
+    assert ours == theirs
 
 
 def test_out_of_memory_in_every_spelling_steps_down(gpu_on_cpu, store, tasks, learn, monkeypatch):

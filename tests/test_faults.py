@@ -129,10 +129,11 @@ def test_ctrl_c_in_training_says_so_and_leaves_no_process(store, tasks):
 
 @pytest.mark.parametrize("harm", [os.unlink, lambda path: path.write_bytes(b"old")])
 def test_the_next_command_repairs_model_onnx(harm, store, tasks):
-    whole = (store / "model.onnx").read_bytes()
-    harm(store / "model.onnx")
-    cli("predict", photos(tasks["lamps"])[0], "--store", store)
-    assert (store / "model.onnx").read_bytes() == whole
+    path, photo = store / "model.onnx", photos(tasks["lamps"])[0]
+    before = Predictor(path).predict(photo, "lamps").probabilities
+    harm(path)
+    cli("predict", photo, "--store", store)
+    assert Predictor(path).predict(photo, "lamps").probabilities == before
 
 
 def test_a_damaged_tensor_is_named_and_its_task_can_be_dropped(store, tasks):

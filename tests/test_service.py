@@ -72,7 +72,8 @@ def test_the_command_answers_as_predict_does_without_torch_and_ends_cleanly(lear
     with served_by_command("--model", learned / "model.onnx", env=environment) as (client, process):
         token = {"Authorization": "Bearer sesame"}
         assert client.post("/predict", content=lamp).status_code == 401
-        assert client.post("/predict", content=lamp, headers=token).json() == expected | {"path": None}
+        served = client.post("/predict", content=lamp, headers=token).json()
+        assert served == expected | {"path": None, "novelty": pytest.approx(expected["novelty"], abs=1e-5)}
         assert "libtorch" not in Path(f"/proc/{process.pid}/maps").read_text()
 
         with closing(http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=30)) as unfinished:

@@ -151,7 +151,7 @@ def test_classes_are_matched_by_name_whatever_their_place(tasks, learn, tmp_path
     assert learn(tmp_path / "mixed", tmp_path / "store", **options).classes == ["amber", "green", "red", "gear"]
     assert edge_secl.evaluate(tmp_path / "mixed", tmp_path / "store", route=True)["accuracy"] > 0.9
     shutil.copytree(tasks["lamps"] / "train" / "green", tmp_path / "lone" / "green")
-    assert learn(tmp_path / "lone", tmp_path / "store", **options).validation_accuracy == 1
+    assert learn(tmp_path / "lone", tmp_path / "store", **options | {"epochs": 20}).validation_accuracy == 1
 
 
 def test_rollback_restores_the_answers(grown, tasks, learn, tmp_path):

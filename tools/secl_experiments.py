@@ -20,6 +20,7 @@ from unittest.mock import patch
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from edge_secl.cli.output import print_table
+from edge_secl.settings import Settings
 from tools import secl_plots, secl_stream
 from tools.measure import average_accuracy, forgetting, task_folders, write_results
 
@@ -139,14 +140,12 @@ def pruning(lab: Lab) -> dict[str, Run]:
 def sparsity(lab: Lab) -> dict[str, Run]:
     """secl-soft's λp on validation, and each of its two terms left out."""
     grid: dict[str, Run] = {str(value): {"lambda_p": value} for value in (0, 0.2, 1, 3)}
-    grid |= {
-        f"{LAMBDA_P}-no-{term}": {"lambda_p": LAMBDA_P, "without": f"{term}_step"} for term in ("group", "exclusive")
-    }
+    for term in ("group", "exclusive"):
+        grid[f"{Settings.lambda_p}-no-{term}"] = {"lambda_p": Settings.lambda_p, "without": f"{term}_step"}
     shared: Run = SMALL_SOFT | {"tasks": 3, "test": False}
     return {f"λp {name}": lab.run(f"search/lambda-p-{name}", SHORT, **shared, **given) for name, given in grid.items()}
 
 
-LAMBDA_P = 0.2
 EXPERIMENTS: dict[str, Callable[[Lab], dict[str, Run]]] = {
     each.__name__: each for each in (filters, retention, accuracy, expansion, ablation, pruning, sparsity)
 }

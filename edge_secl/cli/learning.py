@@ -42,7 +42,7 @@ def learn(
     prune: Annotated[float, Option(help="The share of trained filters to prune.")] = Settings.prune,
     tau: Annotated[float, Option(help="τ: expand once this share is important; above 1, never.")] = Settings.tau,
     gamma: Annotated[float, Option(help="γ of Eq. 2: the weight of earlier importance.")] = Settings.gamma,
-    lambda_p: Annotated[float | None, Option(help="λp of Eq. 5: sparsity. [default: by method]")] = None,
+    lambda_p: Annotated[float, Option(help="λp of Eq. 5: sparsity.")] = Settings.lambda_p,
     lambda_s: Annotated[float, Option(help="λs of Eq. 5: stability (secl-soft).")] = Settings.lambda_s,
     lambda_e: Annotated[float, Option(help="λe of Eq. 6: expansion (secl-soft).")] = Settings.lambda_e,
     growth: Annotated[float, Option(help="The share of parameters added a data set (sparsegrow).")] = Settings.growth,

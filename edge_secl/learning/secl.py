@@ -23,7 +23,6 @@ from edge_secl.training import TrainingTask
 
 LEARNING_RATE = 3e-3
 LABEL_SMOOTHING = 0.1
-LAMBDA_P = 0.2
 SPARSE_UNTIL = 0.75  # the share of the run in which the proximal steps act
 RANKING_BATCHES = 4  # of an epoch, on which importance is measured for pruning
 
@@ -37,8 +36,7 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
     torch.manual_seed(settings.seed)
     network = Network(plan).to(task.device)
     data = Batches(task, settings.flip)
-    lambda_p = LAMBDA_P if settings.lambda_p is None else settings.lambda_p
-    train(network, data, task, settings, lambda rate: sparsify(network, rate * lambda_p))
+    train(network, data, task, settings, lambda rate: sparsify(network, rate * settings.lambda_p))
 
     importance = measure(network, data, task)
     layers, head = network.cut()

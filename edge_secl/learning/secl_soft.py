@@ -18,7 +18,6 @@ from edge_secl.model.structure import TRUNK, Head, Layer, Model, Task, Tensor
 from edge_secl.settings import Settings
 from edge_secl.training import TrainingTask
 
-LAMBDA_P = 0.2
 FREE = "free"  # the block of the free filters, for as long as a task trains
 
 
@@ -28,8 +27,7 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
     torch.manual_seed(settings.seed)
     network = widened(model, trained, len(task.classes), settings.gamma).to(task.device)
     data = Batches(task, settings.flip)
-    lambda_p = LAMBDA_P if settings.lambda_p is None else settings.lambda_p
-    secl.train(network, data, task, settings, lambda rate: sparsify(network, rate * lambda_p))
+    secl.train(network, data, task, settings, lambda rate: sparsify(network, rate * settings.lambda_p))
 
     omega = secl.measure(network, data, task)
     parts, head = network.cut()
