@@ -80,7 +80,7 @@ def torch_import() -> int:
 
 def training(load: Load, batch: int) -> int:
     """Weights with their gradients, moments and a checkpoint; activations with what autograd keeps."""
-    return 10 * load.weights + batch * (13 * load.activations + 11 * load.inputs)
+    return 10 * load.weights + batch * (13 * load.activations + 14 * load.inputs)
 
 
 def frozen_on_gpu(load: Load, batch: int) -> int:
