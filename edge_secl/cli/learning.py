@@ -1,5 +1,6 @@
 """`learn`, `demo` and `fetch-trunk`."""
 
+import gc
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -53,9 +54,12 @@ def learn(
     --trunk, --size, --method and --pixel-max belong to the store: its first task sets them.
     """
     options = {key: value for key, value in locals().items() if key in Settings.__dataclass_fields__}
+    gc.disable()  # modules live to the end; collecting among them, at each phase and at exit, is a tenth of a short run
     from edge_secl import pipeline
     from edge_secl.results import DryRun
 
+    gc.freeze()
+    gc.enable()
     told = set()
 
     def warn(warning: str) -> None:
