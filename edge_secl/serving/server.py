@@ -69,6 +69,7 @@ def serve(
                 app,
                 log_config=None,
                 access_log=False,
+                http="h11",  # httptools is a little faster, but takes headers of any length
                 ws="none",
                 lifespan="off",
                 proxy_headers=False,
