@@ -160,6 +160,13 @@ def test_anything_else_is_refused_with_its_cause(tmp_path, message):
         list_task(write(tmp_path, REFUSED[message]))
 
 
+def test_inside_a_split_a_class_may_be_called_like_one(tmp_path):
+    rows = [("bus", "train"), ("train", "train"), ("train", "val"), ("bus", "test"), ("train", "test")]
+    found = list_task(write(tmp_path, laid_out("{side}/{label}/{i}.jpg", rows)))
+    assert sorted((s.label, s.split) for s in found.samples) == sorted(rows)
+    assert len(found.warnings) == 1 and "train/train is taken as a class" in found.warnings[0]
+
+
 def test_rows_and_images_that_do_not_pair_are_listed(tmp_path):
     rows = 'file,label,group\n0.jpg,"a,b",p\n0.jpg,"a,b",p\n1.jpg,\nother/2.png,=1+1\nb/3.png,=1+1\n'
     found = list_task(write(tmp_path, {"0.jpg": 0, "1.jpg": 1, "b/2.png": 2, "b/3.png": 3, "labels.csv": rows}))

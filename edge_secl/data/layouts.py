@@ -27,7 +27,7 @@ def read_layout(found: Found, root: Folder) -> str:
     elif splits:
         layout = _read_splits(found, top, splits)
     else:
-        layout = _read_classes(found, top, "train")
+        layout = _read_classes(found, top)
     return layout if top is root else f"{layout}, inside {top.path.removeprefix(root.below(''))}"
 
 
@@ -80,7 +80,7 @@ def _read_splits(found: Found, top: Folder, folders: list[Folder]) -> str:
     return f"split folders, with {' and '.join(dict.fromkeys(kinds))}".removesuffix(", with class folders")
 
 
-def _read_classes(found: Found, top: Folder, split: str) -> str:
+def _read_classes(found: Found, top: Folder, split: str | None = None) -> str:
     if 2 * len(top.images) > top.count:
         raise InputError(
             f"{top.path} holds {_contents(top)}, so {len(top.images)} images have no class. {LAYOUT_HELP} {TABLE_HELP}"
@@ -88,7 +88,10 @@ def _read_classes(found: Found, top: Folder, split: str) -> str:
     _skip_loose(found, top)
     for folder in top.folders.values():
         below = list(folder.walk())
-        if odd := [inner for inner in below if inner.count and split_named(inner.name)]:
+        namesake = split is not None and _is_namesake(found, top, folder)
+        if namesake and split == "train":
+            found.warnings.append(f"{folder.path} is taken as a class. If it is a split, move it up a level.")
+        if odd := [x for x in below if x.count and split_named(x.name) and not (namesake and x is folder)]:
             raise InputError(
                 f"{odd[0].path} is called like a split, but stands where a class or its images belong. {SPLIT_HELP} "
                 "If the folder holds several tasks, give one at a time."
@@ -99,15 +102,22 @@ def _read_classes(found: Found, top: Folder, split: str) -> str:
                 "remove the file."
             )
         files = [source for inner in below for source in inner.others]
-        if split_named(folder.name) or any(file_name(source) == "store.json" for source in files):
+        if (split_named(folder.name) and not namesake) or any(file_name(source) == "store.json" for source in files):
             continue
         label = found.label(folder.name, folder.path)
-        found.samples += (Sample(source, label, split) for source in folder.all_images())
+        found.samples += (Sample(source, label, split or "train") for source in folder.all_images())
         for source in files:
             name = file_name(source)
             if suffix(name) not in _NOTES and not name.upper().startswith(("README", "LICENSE")):
                 found.skipped[str(source)] = "Its extension is not that of an image that can be read."
     return "class folders"
+
+
+def _is_namesake(found: Found, split: Folder, folder: Folder) -> bool:
+    """Whether this is a class that is called like a split, as `train` is beside `bus`."""
+    among_classes = any(not split_named(other.name) for other in split.filled())
+    known = normal_name(folder.name) in found.classes.values()
+    return bool(split_named(folder.name) and folder.images) and (among_classes or known)
 
 
 def _skip_loose(found: Found, folder: Folder) -> None:
