@@ -110,6 +110,7 @@ def assert_answers_as_released(model):
     for name, then in json.loads((FIXTURES / "store-1-answers" / "answers.json").read_text()).items():
         now = predictor.predict(FIXTURES / "store-1-answers" / name)
         assert (now.task, now.label, now.unknown) == (then["task"], then["label"], then["unknown"])
+        assert now.novelty == pytest.approx(then["novelty"], rel=1e-2)
         assert now.probabilities == pytest.approx(then["probabilities"], abs=1e-3)
 
 

@@ -1,15 +1,16 @@
 """A `Model` as an ONNX graph: the trunk, every task's logits, and which task an image belongs to."""
 
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from edge_secl.model.gaussian import LEAST_ENERGY, Discriminant
+from edge_secl.model.gaussian import LEAST_ENERGY, Discriminant, first_deep
 from edge_secl.model.graph import FORMAT, Graph
-from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, TRUNK, Gaussian, Head, Layer, Model, Task
+from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, TRUNK, Head, Layer, Model, Task
 
 _FIRST_AXIS = np.array([1], np.int64)
 
@@ -121,14 +122,21 @@ def _add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
     """`task_scores` is each task's log-likelihood; `unknown` is the verdict of the task that scores highest."""
     prepared = lru_cache(maxsize=1)(Discriminant.of)  # a task's tensors are written one after another
     scores, novelties = [], []
-    energy = graph.add("Add", graph.add("ReduceSumSquare", POOLED, axes=[1]), graph.constant(np.float32(LEAST_ENERGY)))
+    (width,) = graph.types[POOLED][1]
+    deep = graph.add("Slice", POOLED, *(graph.constant(np.array([i], np.int64)) for i in (first_deep(width), width, 1)))
+    least = graph.constant(np.float32(LEAST_ENERGY))
+    energies = [graph.add("Add", graph.add("ReduceSumSquare", x, axes=[1]), least) for x in (POOLED, deep)]
+    energy = graph.add("Mul", *energies)
     for task in tasks:
         assert task.gaussian is not None
-        distance = _distance(graph, task.gaussian, prepared)
-        log_det = graph.constant(lambda g=task.gaussian: np.array(prepared(g).log_det, np.float32))
+        ready = partial(prepared, task.gaussian)
+        distance = _distance(graph, POOLED, ready)
+        log_det = graph.constant(lambda ready=ready: np.array(ready().log_det, np.float32))
         scores.append(graph.add("Mul", graph.add("Add", distance, log_det), graph.constant(np.float32(-0.5))))
-        reach = graph.add("Mul", energy, graph.constant(np.float32(task.gaussian.reach)))
-        novelties.append(graph.declare(graph.add("Div", distance, reach, name=f"{task.output}.novelty"), [1]))
+        distances = graph.add("Relu", graph.add("Mul", distance, _distance(graph, deep, ready, "deep.")))
+        strangeness = graph.add("Sqrt", graph.add("Div", distances, energy))
+        reach = graph.constant(np.float32(task.gaussian.reach))
+        novelties.append(graph.declare(graph.add("Div", strangeness, reach, name=f"{task.output}.novelty"), [1]))
     graph.add("Concat", *scores, axis=1, name="task_scores")
     graph.add("Concat", *novelties, axis=1, name="novelty")
     excess = graph.add("Sub", "novelty", graph.constant(np.array([task.threshold for task in tasks], np.float32)))
@@ -139,13 +147,13 @@ def _add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
     graph.outputs.append(graph.declare("unknown", [], TensorProto.BOOL))
 
 
-def _distance(graph: Graph, gaussian: Gaussian, prepared: Callable[[Gaussian], Discriminant]) -> str:
+def _distance(graph: Graph, features: str, ready: Callable[[], Discriminant], path: str = "") -> str:
     """`Discriminant.distance`, as nodes."""
 
     def part(name: str) -> str:
-        return graph.constant(lambda: getattr(prepared(gaussian), name))
+        return graph.constant(lambda: attrgetter(path + name)(ready()))
 
-    z = graph.add("Mul", graph.add("Sub", POOLED, part("centre")), part("gain"))
+    z = graph.add("Mul", graph.add("Sub", features, part("centre")), part("gain"))
     factor = graph.add("Cast", part("factor"), to=TensorProto.FLOAT)
     projected = graph.add("Gemm", graph.add("Mul", z, part("regain")), factor, transB=1)
     explained = graph.add("ReduceSumSquare", graph.add("Gemm", projected, part("mix"), transB=1), axes=[1])

@@ -5,7 +5,7 @@ diagonal. That bounds its size, and lets it take in new images with the old ones
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ RANK = 192
 SHRINKAGE = 0.5  # of the correlations, toward zero
 VARIANCE_FLOOR = 0.1  # of the mean variance: a filter that never fired in training may fire later
 LEAST_ENERGY = 1e-6
+DEEP_PART = 6  # the last part in so many of the features tells what a picture shows, more than how it looks
 CHUNK = 320  # images taken in at a time; the cost of a step is cubic in CHUNK + RANK
 
 
@@ -60,6 +61,10 @@ def _spread(variance: np.ndarray) -> np.ndarray:
     return np.sqrt(variance + VARIANCE_FLOOR * variance.mean() + 1e-8, dtype=np.float32)
 
 
+def first_deep(width: int) -> int:
+    return width * (DEEP_PART - 1) // DEEP_PART
+
+
 @dataclass(frozen=True)
 class Discriminant:
     """A Gaussian made ready to score. With z = (x - centre) * gain, the squared distance to class c is
@@ -75,15 +80,22 @@ class Discriminant:
     weight: np.ndarray
     bias: np.ndarray
     log_det: float
+    deep: "Discriminant | None" = None  # of the deep features alone
 
     @classmethod
     def of(cls, gaussian: Gaussian) -> "Discriminant":
+        whole = {name: np.asarray(getattr(gaussian, name)) for name in ("means", "variance", "factor")}
+        start = first_deep(len(whole["variance"]))
+        deep = {name: np.ascontiguousarray(values[..., start:]) for name, values in whole.items()}
+        return replace(cls._inverted(**whole), deep=cls._inverted(**deep))
+
+    @classmethod
+    def _inverted(cls, means: np.ndarray, variance: np.ndarray, factor: np.ndarray) -> "Discriminant":
         """Invert diagonal + low rank by Woodbury's identity."""
-        means, stored = np.asarray(gaussian.means), np.asarray(gaussian.factor)
-        factor = stored.astype(np.float32)
+        stored, factor = factor, factor.astype(np.float32)
         noise = np.sqrt(1 - (1 - SHRINKAGE) * np.minimum(np.square(factor).sum(0), 1))
         regain = np.float32(np.sqrt(1 - SHRINKAGE)) / noise
-        gain = 1 / (_spread(np.asarray(gaussian.variance)) * noise)
+        gain = 1 / (_spread(variance) * noise)
         factor *= regain
         lower = np.linalg.cholesky(np.eye(len(factor)) + factor @ factor.T)
         mix = np.linalg.inv(lower).astype(np.float32)
@@ -104,8 +116,14 @@ class Discriminant:
         return np.square(z).sum(1) - np.square(explained).sum(1) - 2 * self.logits(features).max(1)
 
     def strangeness(self, features: np.ndarray) -> np.ndarray:
-        """The distance relative to the features' own energy: a plain image excites few filters, so is near anything."""
-        return self.distance(features) / (np.square(features, dtype=np.float32).sum(1) + LEAST_ENERGY)
+        """The distance relative to the features' own energy: a plain image excites few filters, so is near anything.
+
+        It is the geometric mean of that over all features and over the deep ones, which the rest would drown out.
+        """
+        own = self.distance(features) / (np.square(features, dtype=np.float32).sum(1) + LEAST_ENERGY)
+        if self.deep is None:
+            return own
+        return np.sqrt(np.maximum(own * self.deep.strangeness(features[:, first_deep(features.shape[1]) :]), 0))
 
     def head(self, scale: float = 1.0) -> Head:
         """The same logits as a linear head, which no later update of the Gaussian changes."""
