@@ -8,8 +8,8 @@ from edge_secl.errors import InputError, UnknownTaskError
 
 
 def normal_name(name: str) -> str:
-    """One spelling for names that macOS and Linux write differently."""
-    return unicodedata.normalize("NFC", name).strip()
+    """One spelling for names that macOS and Linux write differently, or that were pasted with a no-break space."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ").strip()
 
 
 def checked_name(name: str) -> str:

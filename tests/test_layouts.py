@@ -167,6 +167,12 @@ def test_inside_a_split_a_class_may_be_called_like_one(tmp_path):
     assert len(found.warnings) == 1 and "train/train is taken as a class" in found.warnings[0]
 
 
+def test_a_no_break_space_makes_no_second_class(tmp_path):
+    rows = "file,label\n0.jpg,bean rust\n1.jpg,bean\xa0rust\n"
+    found = list_task(write(tmp_path, {"0.jpg": 0, "1.jpg": 1, "labels.csv": rows}))
+    assert [s.label for s in found.samples] == ["bean rust"] * 2
+
+
 def test_rows_and_images_that_do_not_pair_are_listed(tmp_path):
     rows = 'file,label,group\n0.jpg,"a,b",p\n0.jpg,"a,b",p\n1.jpg,\nother/2.png,=1+1\nb/3.png,=1+1\n'
     found = list_task(write(tmp_path, {"0.jpg": 0, "1.jpg": 1, "b/2.png": 2, "b/3.png": 3, "labels.csv": rows}))
