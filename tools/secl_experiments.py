@@ -65,7 +65,7 @@ class Lab:
         return json.loads(path.read_text())
 
     def long(self) -> Run:
-        return self.run("cifar100-secl", LONG, trunk="cnn", epochs=12)
+        return self.run("cifar100-secl", LONG, trunk="cnn", epochs=20)
 
     def short(self, name: str, **options: Any) -> Run:
         return self.run(f"short-{name}", SHORT, trunk="cnn", epochs=10, **options)
@@ -131,7 +131,7 @@ def ablation(lab: Lab) -> dict[str, Run]:
 
 def pruning(lab: Lab) -> dict[str, Run]:
     """What pruning costs the first task."""
-    whole = lab.run("first-unpruned", LONG, tasks=1, trunk="cnn", epochs=12, prune=0, lambda_p=0)
+    whole = lab.run("first-unpruned", LONG, tasks=1, trunk="cnn", epochs=20, prune=0, lambda_p=0)
     long = lab.long()
     first = {"average_accuracy": long["accuracy_matrix"][0][0], "forgetting": 0.0, "tasks": long["tasks"][:1]}
     return {"unpruned": whole, "pruned": first | {"cpu_seconds": long["tasks"][0]["cpu_seconds"]}}
