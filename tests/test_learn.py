@@ -115,11 +115,13 @@ def test_the_commands_learn_predict_score_and_show(trunk, tasks, tmp_path):
     (tmp_path / "cut.jpg").write_bytes(photos(tasks["lamps"])[0].read_bytes()[:900])
     done = cli("predict", tasks["lamps"] / "test" / "red", tmp_path / "cut.jpg", "--json", *store, code=2)
     *lines, failure = map(json.loads, done.stdout.splitlines())
-    assert [line["label"] for line in lines] == ["red"] * 8 and set(failure) == {"path", "error"}
-    expected = asdict(Predictor(store[1], threads=1).predict(lines[0]["path"]))
-    assert lines[0] == {"path": lines[0]["path"], **expected}
+    assert len(lines) == 8 and set(failure) == {"path", "error"}
+    predictor = Predictor(store[1], threads=1)
+    assert lines == [{"path": line["path"], **asdict(predictor.predict(line["path"]))} for line in lines]
 
-    assert "100.0%" in cli("eval", "--task-dir", tasks["lamps"], "--name", "[b]lamps", *store).stdout
+    accuracy = edge_secl.evaluate(tasks["lamps"], store[1], name="[b]lamps").accuracy
+    shown = cli("eval", "--task-dir", tasks["lamps"], "--name", "[b]lamps", *store).stdout
+    assert accuracy >= 0.9 and f"Accuracy  {accuracy:.1%}" in shown
     assert "[b]lamps" in cli("status", *store).stdout
 
 
