@@ -117,9 +117,11 @@ def test_the_commands_learn_predict_score_and_show(trunk, tasks, tmp_path):
     *lines, failure = map(json.loads, done.stdout.splitlines())
     assert len(lines) == 8 and set(failure) == {"path", "error"}
     predictor = Predictor(store[1], threads=1)
-    assert lines == [{"path": line["path"], **asdict(predictor.predict(line["path"]))} for line in lines]
+    for line in lines:  # the command gives numpy one thread, which can change `novelty`'s last bit
+        alone = asdict(predictor.predict(line["path"]))
+        assert line == alone | {"path": line["path"], "novelty": pytest.approx(alone["novelty"], rel=1e-4)}
 
-    accuracy = edge_secl.evaluate(tasks["lamps"], store[1], name="[b]lamps").accuracy
+    accuracy = edge_secl.evaluate(tasks["lamps"], store[1], name="[b]lamps")["accuracy"]
     shown = cli("eval", "--task-dir", tasks["lamps"], "--name", "[b]lamps", *store).stdout
     assert accuracy >= 0.9 and f"Accuracy  {accuracy:.1%}" in shown
     assert "[b]lamps" in cli("status", *store).stdout

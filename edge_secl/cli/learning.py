@@ -1,6 +1,5 @@
 """`learn`, `demo` and `fetch-trunk`."""
 
-import gc
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +9,7 @@ from typer import Argument, Exit, Option
 
 from edge_secl.cli.options import BudgetOption, JsonOption, StoreOption, TaskDirOption
 from edge_secl.cli.output import complain, percent, print_caveats, print_json, print_table, progress_bars, say
+from edge_secl.cli.startup import importing
 from edge_secl.errors import InputError
 from edge_secl.settings import Settings
 
@@ -54,12 +54,9 @@ def learn(
     --trunk, --size, --method and --pixel-max belong to the store: its first task sets them.
     """
     options = {key: value for key, value in locals().items() if key in Settings.__dataclass_fields__}
-    gc.disable()  # modules live to the end; collecting among them, at each phase and at exit, is a tenth of a short run
-    from edge_secl import pipeline
-    from edge_secl.results import DryRun
-
-    gc.freeze()
-    gc.enable()
+    with importing():
+        from edge_secl import pipeline
+        from edge_secl.results import DryRun
     told = set()
 
     def warn(warning: str) -> None:

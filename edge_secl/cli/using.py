@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 import edge_secl
 from edge_secl.cli.options import JsonOption, ModelOption, StoreOption, TaskDirOption, TaskOption
 from edge_secl.cli.output import complain, percent, print_caveats, print_json, print_table, progress_bars, say
+from edge_secl.cli.startup import importing
 
 WIDEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed instead
 
@@ -34,10 +35,12 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Label images. Exits with 2 if any could not be read."""
-    from edge_secl.data.listing import list_images
+    with importing():
+        from edge_secl.data.listing import list_images
+        from edge_secl.serving.predictor import Predictor
 
     # One core an image, always: the answer for an image must not depend on how many others are asked for.
-    predictor, failed = edge_secl.Predictor(repaired(store, model), threads=1), False
+    predictor, failed = Predictor(repaired(store, model), threads=1), False
     for source, answer in predictor.predict_each(list_images(paths), task):
         if isinstance(answer, edge_secl.ImageError):
             failed = True
