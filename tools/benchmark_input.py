@@ -1,6 +1,6 @@
 """Input at scale: a dry run on 100,000 small images, and learning 12-megapixel photos under a budget.
 
-python tools/benchmark_input.py --stream ../shared/data/field
+python tools/benchmark_input.py --stream DATA/field
 """
 
 import argparse
