@@ -6,7 +6,7 @@ from edge_secl.data.samples import LAYOUT_HELP, Found, Sample, split_named
 from edge_secl.data.sources import Source
 from edge_secl.data.tree import Folder, file_name, suffix
 from edge_secl.errors import InputError
-from edge_secl.names import normal_name, some
+from edge_secl.names import some
 
 SPLIT_HELP = "With splits, every class is inside one: DIR/train/good/1.jpg, DIR/test/good/2.jpg."
 TABLE_HELP = "Or list the images in DIR/labels.csv, with the columns file and label."
@@ -48,8 +48,7 @@ def _unwrapped(found: Found, folder: Folder, split: str | None = None) -> Folder
             break
         if not (named or inside or _table(inner)):
             beside_empty_class = any(not (f.count or f.others or f.folders) for f in folder.folders.values())
-            known = normal_name(inner.name) in found.classes.values()
-            if known or beside_empty_class or 10 * len(inner.images) > inner.count:
+            if found.has_class(inner.name) or beside_empty_class or 10 * len(inner.images) > inner.count:
                 break
         _skip_loose(found, folder)
         folder = inner
@@ -115,9 +114,9 @@ def _read_classes(found: Found, top: Folder, split: str | None = None) -> str:
 
 def _is_namesake(found: Found, split: Folder, folder: Folder) -> bool:
     """Whether this is a class that is called like a split, as `train` is beside `bus`."""
-    among_classes = any(not split_named(other.name) for other in split.filled())
-    known = normal_name(folder.name) in found.classes.values()
-    return bool(split_named(folder.name) and folder.images) and (among_classes or known)
+    if not (split_named(folder.name) and folder.images):
+        return False
+    return found.has_class(folder.name) or any(not split_named(other.name) for other in split.filled())
 
 
 def _skip_loose(found: Found, folder: Folder) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from edge_secl.data.sources import Source
 from edge_secl.errors import InputError
-from edge_secl.names import checked_name
+from edge_secl.names import checked_name, normal_name
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
@@ -47,6 +47,9 @@ class Found:
             except InputError as error:
                 raise InputError(f"{place}: {error}") from error
         return self.classes[written]
+
+    def has_class(self, written: str) -> bool:
+        return normal_name(written) in self.classes.values()
 
 
 def split_named(name: str) -> str | None:
