@@ -10,7 +10,7 @@ from edge_secl.features import Features, batches
 from edge_secl.metrics import score
 from edge_secl.model import calibration, gaussian
 from edge_secl.model.calibration import clearly_worse, fit_scale, spread
-from edge_secl.model.gaussian import Discriminant
+from edge_secl.model.gaussian import Discriminant, Judge
 from edge_secl.model.structure import POOLED, Gaussian, Model, Task
 
 
@@ -75,9 +75,9 @@ def fit(
 
 def judge(fitted: Gaussian, features: Features, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The Gaussian head's logits for `rows`, and their strangeness."""
-    ready = Discriminant.of(fitted)
+    ready = Judge(fitted)
     logits, strangeness = zip(
-        *((ready.logits(x), ready.strangeness(x)) for _, x in _chunks(features, rows)), strict=True
+        *((ready.whole.logits(x), ready.strangeness(x)) for _, x in _chunks(features, rows)), strict=True
     )
     return np.concatenate(logits), np.concatenate(strangeness)
 

@@ -11,7 +11,7 @@ from edge_secl.learning.interpreter import Interpreter, head_logits, normalised
 from edge_secl.learning.network import Network
 from edge_secl.model import blueprint, calibration, capacity, gaussian, trunks
 from edge_secl.model.export import build_graph
-from edge_secl.model.gaussian import Discriminant
+from edge_secl.model.gaussian import Discriminant, Judge
 from edge_secl.model.resnet import random_resnet18, resnet_layers
 from edge_secl.model.session import Session
 from edge_secl.model.structure import INPUT, POOLED, Layer, Model
@@ -27,7 +27,7 @@ def test_the_exported_file_is_valid_and_agrees_with_torch(learned, tasks):
         values = Interpreter(model, list(task.sources))(images)
         logits, novelty = session.run([task.output, "novelty"], {"image": images})
         np.testing.assert_allclose(logits, head_logits(task.heads[0], values), atol=5e-3, rtol=1e-3)
-        strange = Discriminant.of(task.gaussian).strangeness(values[POOLED].numpy())
+        strange = Judge(task.gaussian).strangeness(values[POOLED].numpy())
         np.testing.assert_allclose(novelty[:, model.tasks.index(task)], strange / task.gaussian.reach, rtol=2e-3)
 
 

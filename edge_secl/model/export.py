@@ -1,16 +1,15 @@
 """A `Model` as an ONNX graph: the trunk, every task's logits, and which task an image belongs to."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial, reduce
-from operator import attrgetter
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from edge_secl.model.gaussian import LEAST_ENERGY, Discriminant, first_deep
+from edge_secl.model.gaussian import LEAST_ENERGY, Discriminant, Judge, first_deep
 from edge_secl.model.graph import FORMAT, Graph
-from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, TRUNK, Head, Layer, Model, Task
+from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, TRUNK, Gaussian, Head, Layer, Model, Task
 
 _FIRST_AXIS = np.array([1], np.int64)
 
@@ -120,7 +119,14 @@ def _logits(graph: Graph, task: Task) -> str:
 
 def _add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
     """`task_scores` is each task's log-likelihood; `unknown` is the verdict of the task that scores highest."""
-    prepared = lru_cache(maxsize=1)(Discriminant.of)  # a task's tensors are written one after another
+    prepared = lru_cache(maxsize=1)(Judge)  # a task's tensors are written one after another
+
+    def of_whole(gaussian: Gaussian) -> Discriminant:
+        return prepared(gaussian).whole
+
+    def of_deep(gaussian: Gaussian) -> Discriminant:
+        return prepared(gaussian).deep
+
     scores, novelties = [], []
     (width,) = graph.types[POOLED][1]
     deep = graph.add("Slice", POOLED, *(graph.constant(np.array([i], np.int64)) for i in (first_deep(width), width, 1)))
@@ -129,11 +135,10 @@ def _add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
     energy = graph.add("Mul", *energies)
     for task in tasks:
         assert task.gaussian is not None
-        ready = partial(prepared, task.gaussian)
-        distance = _distance(graph, POOLED, ready)
-        log_det = graph.constant(lambda ready=ready: np.array(ready().log_det, np.float32))
+        distance = _distance(graph, POOLED, task.gaussian, of_whole)
+        log_det = graph.constant(lambda g=task.gaussian: np.array(of_whole(g).log_det, np.float32))
         scores.append(graph.add("Mul", graph.add("Add", distance, log_det), graph.constant(np.float32(-0.5))))
-        distances = graph.add("Relu", graph.add("Mul", distance, _distance(graph, deep, ready, "deep.")))
+        distances = graph.add("Relu", graph.add("Mul", distance, _distance(graph, deep, task.gaussian, of_deep)))
         strangeness = graph.add("Sqrt", graph.add("Div", distances, energy))
         reach = graph.constant(np.float32(task.gaussian.reach))
         novelties.append(graph.declare(graph.add("Div", strangeness, reach, name=f"{task.output}.novelty"), [1]))
@@ -147,11 +152,11 @@ def _add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
     graph.outputs.append(graph.declare("unknown", [], TensorProto.BOOL))
 
 
-def _distance(graph: Graph, features: str, ready: Callable[[], Discriminant], path: str = "") -> str:
+def _distance(graph: Graph, features: str, gaussian: Gaussian, prepared: Callable[[Gaussian], Discriminant]) -> str:
     """`Discriminant.distance`, as nodes."""
 
     def part(name: str) -> str:
-        return graph.constant(lambda: attrgetter(path + name)(ready()))
+        return graph.constant(lambda: getattr(prepared(gaussian), name))
 
     z = graph.add("Mul", graph.add("Sub", features, part("centre")), part("gain"))
     factor = graph.add("Cast", part("factor"), to=TensorProto.FLOAT)

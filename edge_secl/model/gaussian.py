@@ -5,7 +5,7 @@ diagonal. That bounds its size, and lets it take in new images with the old ones
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -80,19 +80,15 @@ class Discriminant:
     weight: np.ndarray
     bias: np.ndarray
     log_det: float
-    deep: "Discriminant | None" = None  # of the deep features alone
 
     @classmethod
-    def of(cls, gaussian: Gaussian) -> "Discriminant":
-        whole = {name: np.asarray(getattr(gaussian, name)) for name in ("means", "variance", "factor")}
-        start = first_deep(len(whole["variance"]))
-        deep = {name: np.ascontiguousarray(values[..., start:]) for name, values in whole.items()}
-        return replace(cls._inverted(**whole), deep=cls._inverted(**deep))
-
-    @classmethod
-    def _inverted(cls, means: np.ndarray, variance: np.ndarray, factor: np.ndarray) -> "Discriminant":
-        """Invert diagonal + low rank by Woodbury's identity."""
-        stored, factor = factor, factor.astype(np.float32)
+    def of(cls, gaussian: Gaussian, start: int = 0) -> "Discriminant":
+        """Invert diagonal + low rank by Woodbury's identity, over the features from `start` on."""
+        means, variance, stored = (
+            np.ascontiguousarray(np.asarray(tensor)[..., start:])
+            for tensor in (gaussian.means, gaussian.variance, gaussian.factor)
+        )
+        factor = stored.astype(np.float32)
         noise = np.sqrt(1 - (1 - SHRINKAGE) * np.minimum(np.square(factor).sum(0), 1))
         regain = np.float32(np.sqrt(1 - SHRINKAGE)) / noise
         gain = 1 / (_spread(variance) * noise)
@@ -115,17 +111,24 @@ class Discriminant:
         explained = (z * self.regain) @ self.factor.astype(np.float32).T @ self.mix.T
         return np.square(z).sum(1) - np.square(explained).sum(1) - 2 * self.logits(features).max(1)
 
-    def strangeness(self, features: np.ndarray) -> np.ndarray:
-        """The distance relative to the features' own energy: a plain image excites few filters, so is near anything.
-
-        It is the geometric mean of that over all features and over the deep ones, which the rest would drown out.
-        """
-        own = self.distance(features) / (np.square(features, dtype=np.float32).sum(1) + LEAST_ENERGY)
-        if self.deep is None:
-            return own
-        return np.sqrt(np.maximum(own * self.deep.strangeness(features[:, first_deep(features.shape[1]) :]), 0))
+    def relative_distance(self, features: np.ndarray) -> np.ndarray:
+        """The distance relative to the features' own energy: a plain image excites few filters, so is near anything."""
+        return self.distance(features) / (np.square(features, dtype=np.float32).sum(1) + LEAST_ENERGY)
 
     def head(self, scale: float = 1.0) -> Head:
         """The same logits as a linear head, which no later update of the Gaussian changes."""
         weight = self.weight * self.gain
         return Head((Tap(POOLED, "flat", weight),), self.bias - weight @ self.centre, scale)
+
+
+class Judge:
+    """A Gaussian made ready to tell how strange an image is."""
+
+    def __init__(self, gaussian: Gaussian) -> None:
+        self._start = first_deep(gaussian.variance.shape[0])
+        self.whole, self.deep = Discriminant.of(gaussian), Discriminant.of(gaussian, self._start)
+
+    def strangeness(self, features: np.ndarray) -> np.ndarray:
+        """The geometric mean over all features and over the deep ones alone, which the rest would drown out."""
+        product = self.whole.relative_distance(features) * self.deep.relative_distance(features[:, self._start :])
+        return np.sqrt(np.maximum(product, 0))
