@@ -39,6 +39,7 @@ def resnet_layers(names: Collection[str], read: Callable[[str], np.ndarray]) -> 
     return layers
 
 
+# The annotation is quoted so that predicting does not import numpy.random.
 def random_resnet18(rng: "np.random.Generator", width: int = 64) -> dict[str, np.ndarray]:
     """The weights of an untrained ResNet-18 whose first stage has `width` filters."""
     state = {}
