@@ -11,8 +11,6 @@ from edge_secl.model.gaussian import LEAST_ENERGY, Discriminant, Judge, first_de
 from edge_secl.model.graph import FORMAT, Graph
 from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, TRUNK, Gaussian, Head, Layer, Model, Task
 
-_FIRST_AXIS = np.array([1], np.int64)
-
 
 def build_graph(model: Model) -> Graph:
     """Cheap: no weight is read until the graph, or a cut of it, is written."""
@@ -96,6 +94,10 @@ def _reduced(graph: Graph, source: str, how: str) -> str:
     return graph.add("Flatten", source)
 
 
+def _columns(graph: Graph, source: str, start: int, stop: int) -> str:
+    return graph.add("Slice", source, *(graph.constant(np.array([i], np.int64)) for i in (start, stop, 1)))
+
+
 def _head(graph: Graph, head: Head) -> str:
     terms = [
         graph.add("Gemm", _reduced(graph, tap.source, tap.reduce), graph.constant(tap.weight), transB=1)
@@ -109,8 +111,7 @@ def _logits(graph: Graph, task: Task) -> str:
     logits, known = _head(graph, task.heads[0]), task.heads[0].bias.shape[0]
     for head in task.heads[1:]:
         scores, total = _head(graph, head), head.bias.shape[0]
-        old = graph.add("Gather", scores, graph.constant(np.arange(known, dtype=np.int64)), axis=1)
-        new = graph.add("Gather", scores, graph.constant(np.arange(known, total, dtype=np.int64)), axis=1)
+        old, new = _columns(graph, scores, 0, known), _columns(graph, scores, known, total)
         share = graph.add("ReduceLogSumExp", old, axes=[1])
         divided = graph.add("Add", graph.add("LogSoftmax", logits, axis=1), share)
         logits, known = graph.add("Concat", divided, new, axis=1), total
@@ -129,7 +130,7 @@ def _add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
 
     scores, novelties = [], []
     (width,) = graph.types[POOLED][1]
-    deep = graph.add("Slice", POOLED, *(graph.constant(np.array([i], np.int64)) for i in (first_deep(width), width, 1)))
+    deep = _columns(graph, POOLED, first_deep(width), width)
     least = graph.constant(np.float32(LEAST_ENERGY))
     energies = [graph.add("Add", graph.add("ReduceSumSquare", x, axes=[1]), least) for x in (POOLED, deep)]
     energy = graph.add("Mul", *energies)
@@ -145,11 +146,19 @@ def _add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
     graph.add("Concat", *scores, axis=1, name="task_scores")
     graph.add("Concat", *novelties, axis=1, name="novelty")
     excess = graph.add("Sub", "novelty", graph.constant(np.array([task.threshold for task in tasks], np.float32)))
-    routed = graph.add("GatherElements", excess, graph.add("ArgMax", "task_scores", axis=1), axis=1)
-    flat = graph.add("Squeeze", routed, graph.constant(_FIRST_AXIS))
-    graph.add("Greater", flat, graph.constant(np.float32(0)), name="unknown")
+    strange = graph.add("Cast", graph.add("Greater", excess, graph.constant(np.float32(0))), to=TensorProto.FLOAT)
+    routed = graph.add("Mul", strange, _one_hot_of_highest(graph, "task_scores", len(tasks)))
+    verdict = graph.add("Squeeze", graph.add("ReduceMax", routed, axes=[1]), graph.constant(np.array([1], np.int64)))
+    graph.add("Greater", verdict, graph.constant(np.float32(0)), name="unknown")
     graph.outputs += [graph.declare(name, [len(tasks)]) for name in ("task_scores", "novelty")]
     graph.outputs.append(graph.declare("unknown", [], TensorProto.BOOL))
+
+
+def _one_hot_of_highest(graph: Graph, scores: str, count: int) -> str:
+    """1 at the first of each row's highest scores, else 0. JetPack's OpenCV 4.8 has no `GatherElements` to pick it."""
+    highest = graph.add("Cast", graph.add("ArgMax", scores, axis=1), to=TensorProto.FLOAT)
+    places = graph.constant(np.arange(count, dtype=np.float32)[None])
+    return graph.add("Cast", graph.add("Equal", highest, places), to=TensorProto.FLOAT)
 
 
 def _distance(graph: Graph, features: str, gaussian: Gaussian, prepared: Callable[[Gaussian], Discriminant]) -> str:
@@ -162,6 +171,7 @@ def _distance(graph: Graph, features: str, gaussian: Gaussian, prepared: Callabl
     factor = graph.add("Cast", part("factor"), to=TensorProto.FLOAT)
     projected = graph.add("Gemm", graph.add("Mul", z, part("regain")), factor, transB=1)
     explained = graph.add("ReduceSumSquare", graph.add("Gemm", projected, part("mix"), transB=1), axes=[1])
-    logits = graph.add("Gemm", z, part("weight"), part("bias"), transB=1, alpha=2.0, beta=2.0)
+    logits = graph.add("Gemm", z, part("weight"), part("bias"), transB=1)
     rest = graph.add("Sub", graph.add("ReduceSumSquare", z, axes=[1]), explained)
-    return graph.add("Sub", rest, graph.add("ReduceMax", logits, axes=[1]))
+    nearest = graph.add("ReduceMax", logits, axes=[1])
+    return graph.add("Sub", rest, graph.add("Mul", nearest, graph.constant(np.float32(2))))

@@ -1,0 +1,74 @@
+"""`model.onnx` and a task's export in the `dnn` of OpenCV 4.8, which JetPack 6 has."""
+
+import subprocess
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from support import ROOT, cli, pixels
+
+OPENCV = ROOT / ".venv-opencv" / "bin" / "python"  # it needs numpy 1, so it has a venv of its own
+
+# Operators, with their attributes, that OpenCV 4.8 has been seen to compute rightly. Loading is no proof: it ignores
+# Gemm's alpha and beta, and a reduction with keepdims=0 mixes up the images of a batch.
+PLAIN = "Add Div Equal Flatten GlobalAveragePool GlobalMaxPool Greater Identity Mul Relu Slice Sqrt Squeeze Sub"
+KNOWN_GOOD = {
+    **dict.fromkeys(PLAIN.split(), ()),
+    **dict.fromkeys(("ArgMax", "Concat", "LogSoftmax"), ("axis",)),
+    **dict.fromkeys(("ReduceLogSumExp", "ReduceMax", "ReduceSumSquare"), ("axes",)),
+    **dict.fromkeys(("Conv", "MaxPool"), ("kernel_shape", "pads", "strides")),
+    "Cast": ("to",),
+    "Gemm": ("transB",),
+    "Transpose": ("perm",),
+}
+
+IN_OPENCV = """
+import sys, cv2, numpy as np
+assert cv2.__version__ == "4.8.0"
+net, names = cv2.dnn.readNetFromONNX(sys.argv[1]), sys.argv[2:]
+images = np.load("images.npy")
+for file, batch in (("one.npz", images[:1]), ("all.npz", images)):
+    net.setInput(batch)
+    np.savez(file, **dict(zip(names, net.forward(names))))
+"""
+
+
+@pytest.fixture(scope="module")
+def graphs(tmp_path_factory, tasks, learn):
+    root = tmp_path_factory.mktemp("opencv")
+    resnet, cnn = root / "resnet", root / "cnn"
+    assert learn(tasks["lamps"], resnet, name="block").head == "block"
+    learn(tasks["gears"], resnet, name="gaussian", head="gaussian")
+    learn(tasks["fasteners"], resnet, name="extended")
+    learn(tasks["plates"], resnet, name="extended", extend=True)
+    learn(tasks["lamps"], cnn, name="cnn", trunk="cnn-small", size=32, epochs=2)
+    files = {"all": resnet / "model.onnx"}
+    for store, task in ((resnet, "block"), (resnet, "gaussian"), (resnet, "extended"), (cnn, "cnn")):
+        files[task] = root / f"{task}.onnx"
+        cli("export", "--store", store, "--task", task, "-o", files[task])
+    return files
+
+
+def test_graphs_use_only_what_opencv_computes_rightly(graphs):
+    nodes = [node for file in graphs.values() for node in onnx.load(file).graph.node]
+    assert {node.op_type for node in nodes} <= set(KNOWN_GOOD)
+    assert [(n.op_type, a.name) for n in nodes for a in n.attribute if a.name not in KNOWN_GOOD[n.op_type]] == []
+
+
+@pytest.mark.skipif(not OPENCV.exists(), reason="needs OpenCV 4.8: `make opencv`")
+@pytest.mark.parametrize("name", ["block", "gaussian", "extended", "cnn", "all"])
+def test_opencv_gives_the_outputs_of_onnxruntime(name, graphs, tasks, tmp_path):
+    session = onnxruntime.InferenceSession(graphs[name])
+    images = np.concatenate([pixels(folder, session.get_inputs()[0].shape[1])[::4] for folder in tasks.values()])
+    outputs = [value.name for value in session.get_outputs()]
+    np.save(tmp_path / "images.npy", images)
+    subprocess.run([OPENCV, "-I", "-c", IN_OPENCV, graphs[name], *outputs], cwd=tmp_path, check=True)
+
+    for file, batch in (("one.npz", images[:1]), ("all.npz", images)):
+        with np.load(tmp_path / file) as found:
+            for output, expected in zip(outputs, session.run(None, {"image": batch}), strict=True):
+                expected = expected.reshape(len(batch), -1).astype(np.float32)  # OpenCV has neither bool nor 1-D
+                np.testing.assert_allclose(found[output], expected, rtol=1e-3, atol=1e-3, err_msg=output)
+                if output.startswith("logits"):
+                    np.testing.assert_array_equal(found[output].argmax(1), expected.argmax(1))
