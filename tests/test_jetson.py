@@ -72,6 +72,12 @@ def test_without_a_total_the_rails_are_summed(tmp_path):
     assert jetson.power(tree(tmp_path, rails(*channels))) == 3
 
 
+def test_agx_orins_memory_rail_is_not_counted_twice(tmp_path):
+    first = rails((1, "VDD_GPU_SOC", 20000, 100), (2, "VDD_CPU_CV", 20000, 50), (3, "VIN_SYS_5V0", 5000, 800))
+    second = {name.replace("1-0040", "1-0041"): text for name, text in rails((2, "VDDQ_VDD2_1V8AO", 5000, 100)).items()}
+    assert jetson.power(tree(tmp_path, first | second)) == 7
+
+
 def test_another_machine_has_none_of_it(tmp_path):
     with jetson.EnergyMeter(tmp_path) as energy:
         assert {read(tmp_path) for read in (jetson.board, jetson.jetpack, jetson.temperature, jetson.power)} == {None}

@@ -57,6 +57,7 @@ def power(root: Path = ROOT) -> float | None:
                 )
                 rails[_read(label)] = millivolts * milliamps / 1e6
     rails.pop("NC", None)
+    rails.pop("VDDQ_VDD2_1V8AO", None)  # AGX Orin's memory, which its VIN_SYS_5V0 includes
     return rails.get("VDD_IN", sum(rails.values())) if rails else None  # VDD_IN is already the total
 
 
