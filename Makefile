@@ -1,9 +1,12 @@
 PYTHON ?= python3
+PYTHON310 ?= python3.10
 BIN := .venv/bin
+# Where jetpack6, aarch64 and oracle keep their environments, of up to 7 GB each.
+VENVS ?= .
 # On a Jetson, torch and onnxruntime are NVIDIA's system-wide builds.
-VENV_FLAGS := $(if $(findstring tegra,$(shell uname -r)),--system-site-packages)
+VENV_FLAGS := $(if $(findstring tegra,$(shell $(PYTHON) -c "import platform; print(platform.release())")),--system-site-packages)
 
-.PHONY: demo test gpu install-check jetpack6
+.PHONY: demo test gpu install-check jetpack6 jetpack6-install aarch64 oracle
 
 demo: .venv/installed
 	$(BIN)/edge-secl demo
@@ -23,19 +26,37 @@ gpu: .venv/installed-test
 
 # Installs a wheel and a git URL into fresh venvs outside the checkout, and uses them.
 install-check: .venv/installed
-	PYTHON=$(PYTHON) tools/check_install.sh
+	PYTHON=$(PYTHON) tools/checks/install.sh
 
-# The tests on the oldest releases supported, which are JetPack 6's. Set PYTHON310 to a Python 3.10.
-jetpack6:
-	$(or $(PYTHON310),python3.10) -m venv .venv-jetpack6
-	.venv-jetpack6/bin/pip install --quiet 'torch==2.3.*' 'numpy<2' 'onnxruntime==1.17.*' --editable '.[test]'
-	.venv-jetpack6/bin/pytest
+# docs/jetson.md's installs and `make demo` on a stand-in for JetPack 6, with every dependency at its lower bound.
+jetpack6-install:
+	tools/checks/jetpack6.sh $(PYTHON310) $(VENVS)/.venv-jetpack6
+
+jetpack6: jetpack6-install
+	cd $(VENVS)/.venv-jetpack6/checkout && .venv/bin/pip install --quiet --constraint ../bounds.txt --editable '.[test]'
+	cd $(VENVS)/.venv-jetpack6/checkout && env -u PYTHONPATH .venv/bin/pytest
+
+# Learns and predicts under qemu on aarch64 wheels, and compares the probabilities with this machine's.
+aarch64: .venv/installed
+	tools/checks/aarch64.sh $(BIN)/python $(VENVS)/.venv-aarch64
+	$(BIN)/python -m tools.checks.same_answers $(VENVS)/.venv-aarch64/root/usr/bin/emulated-python
+
+# ResNet-18 and ResNet-50 against torchvision's. PyPI's torchvision does not load beside torch's CPU build.
+oracle: $(VENVS)/.venv-peers/installed
+	$(VENVS)/.venv-peers/bin/python -c "import torchvision"
+	$(VENVS)/.venv-peers/bin/pytest -m oracle
+
+$(VENVS)/.venv-peers/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable '.[peers,test]'
+	touch $@
 
 # The constraints name the torch release that the tests and figures were run with.
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV_FLAGS) .venv
+	$(BIN)/pip install --quiet 'pip>=23'
 	$(PIP_INSTALL) --editable .
 	touch $@
 

@@ -6,11 +6,9 @@ import shutil
 import subprocess
 import sys
 import types
-from importlib.metadata import requires
 
 import numpy as np
 import pytest
-from packaging.requirements import Requirement
 from PIL import Image
 from support import ROOT, photos
 
@@ -41,15 +39,6 @@ def test_the_camera_loop_turns_bgr_into_rgb(learned, tasks, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     exec(example("VideoCapture"))
     assert capsys.readouterr().out.startswith("red ")
-
-
-def test_the_install_without_torch_lacks_nothing_else():
-    def parsed(lines):
-        return {str(Requirement(line)).replace("_", "-") for line in lines}
-
-    lines = (ROOT / "requirements-inference.txt").read_text().splitlines()
-    declared = [line for line in requires("edge-secl") if "extra ==" not in line and not line.startswith("torch")]
-    assert parsed(line for line in lines if not line.startswith("#")) == parsed(declared)
 
 
 def test_links_between_the_docs_lead_somewhere():

@@ -2,20 +2,40 @@
 
 import json
 import platform
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from edge_secl.device import builds, jetson, memory
+from edge_secl.device.installation import Finding, installed
 
 JETSON_WHEELS = "Install NVIDIA's build for your JetPack, in a venv with --system-site-packages (docs/jetson.md)."
 LEAST_MEMORY = 300 * memory.MIB
+
+# What a failed probe printed, the cause, and the remedy.
+_KNOWN_FAILURES = (
+    (
+        "compiled using NumPy 1|_ARRAY_API not found",
+        "it was built for numpy 1, and numpy 2 is installed",
+        "Run `pip install 'numpy<2'`.",
+    ),
+    (
+        r"libcudss\S*: cannot open",
+        "it needs libcudss, which JetPack lacks",
+        "Install NVIDIA's cuDSS for Jetson and run `ldconfig`, or install a torch older than 2.8 for your JetPack.",
+    ),
+    (
+        "No module named 'onnxruntime'",
+        "not installed",
+        "Run `pip install onnxruntime`. For a Jetson's GPU, install NVIDIA's onnxruntime-gpu instead, and make the "
+        "venv with --system-site-packages (docs/jetson.md).",
+    ),
+)
 
 # Each runs in a process of its own, since a wheel built for another board can crash the interpreter.
 _TORCH = """
@@ -38,13 +58,6 @@ session = Session(graph.cut(["x"], [total]), providers=listed)
 assert session({"x": ones})[total].sum() == 16, "a convolution gave a wrong sum"
 print(json.dumps({"version": onnxruntime.__version__, "listed": listed[0], "used": session.provider}))
 """
-
-
-@dataclass(frozen=True)
-class Finding:
-    subject: str
-    found: str
-    remedy: str | None = None  # set when this is a fault
 
 
 def examine(root: Path = jetson.ROOT) -> list[Finding]:
@@ -78,8 +91,15 @@ def probe(code: str) -> dict[str, Any]:
         return {"error": "no answer in five minutes"}
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"crashed with exit code {done.returncode}"]
-        return {"error": next((line for line in reversed(lines) if "Error" in line), lines[-1])}
+        return {"error": next((line for line in reversed(lines) if "Error" in line), lines[-1]), "log": done.stderr}
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def _known_failure(subject: str, probed: dict[str, Any]) -> Finding | None:
+    for printed, cause, remedy in _KNOWN_FAILURES:
+        if re.search(printed, probed.get("log", "")):
+            return Finding(subject, cause, remedy)
+    return None
 
 
 def _torch(on_jetson: bool) -> Finding:
@@ -87,6 +107,8 @@ def _torch(on_jetson: bool) -> Finding:
     if not builds.torch_build():
         return Finding("torch", "not installed: prediction and Gaussian heads work, but no block is trained")
     found = probe(_TORCH)
+    if known := _known_failure("torch", found):
+        return known
     if "error" in found:
         remedy = JETSON_WHEELS if on_jetson else "Reinstall a torch that fits this machine, its driver and its numpy."
         return Finding("torch", f"its first kernel failed: {found['error']}", remedy)
@@ -104,10 +126,12 @@ def _torch(on_jetson: bool) -> Finding:
 
 def _onnxruntime(on_jetson: bool) -> Finding:
     remedy: str | None
-    if all(any(metadata.distributions(name=name)) for name in ("onnxruntime", "onnxruntime-gpu")):
+    if installed("onnxruntime") and installed("onnxruntime-gpu"):
         remedy = "Uninstall both, then install only one."
         return Finding("onnxruntime", "onnxruntime and onnxruntime-gpu overwrite each other, and both are here", remedy)
     found = probe(_ONNXRUNTIME)
+    if known := _known_failure("onnxruntime", found):
+        return known
     if "error" in found:
         remedy = JETSON_WHEELS if on_jetson else "Run `pip install --force-reinstall onnxruntime`."
         return Finding("onnxruntime", f"its first session failed: {found['error']}", remedy)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Meets the committed product as a new user does: from a wheel, and from a git URL without torch.
 set -euo pipefail
-checkout=$(cd "$(dirname "$0")/.." && pwd)
+checkout=$(cd "$(dirname "$0")/../.." && pwd)
 scratch=$(mktemp -d)
 server=
 trap '[ -z "$server" ] || kill "$server"; rm -rf "$scratch"' EXIT
