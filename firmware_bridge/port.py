@@ -42,19 +42,29 @@ class PortError(BridgeError):
 
 
 class Port:
-    def __init__(self, url: str, baud: int) -> None:
+    """`dtr` and `rts` are the states that those lines are given as the port opens; None leaves pyserial's, on."""
+
+    def __init__(self, url: str, baud: int, dtr: bool | None = None, rts: bool | None = None) -> None:
         self.url = url
         scheme = url.lower().partition("://")[0]
         self._socket, self.remote = scheme == "socket", scheme in ("socket", "rfc2217")
+        if self._socket and (dtr, rts) != (None, None):
+            raise PortError(f"{url} carries no DTR or RTS. Leave out --dtr and --rts, or use rfc2217://.", True)
         try:
-            # DTR and RTS stay as pyserial sets them: forcing them off resets ESP boards and silences TinyUSB ones.
             self._serial = serial.serial_for_url(
                 url,
                 baud,
                 timeout=0 if self._socket else READ_SECONDS,
                 write_timeout=None if scheme == "rfc2217" else WRITE_SECONDS,  # that one refuses it, and has its own
                 exclusive=True,
+                do_not_open=True,
             )
+            # Off is no default: it resets some ESP boards, and silences TinyUSB ones.
+            if dtr is not None:
+                self._serial.dtr = dtr
+            if rts is not None:
+                self._serial.rts = rts
+            self._serial.open()
         except (ValueError, OverflowError) as error:
             raise PortError(f"Cannot open {url}: {error}. Check --baud, and give --port {FORMS}.", True) from error
         except FAULTS as error:
@@ -115,12 +125,21 @@ def _explained(url: str, error: Exception, remote: bool) -> PortError:
     return PortError(f"Cannot open {url}: {reason}", lasting)
 
 
-def serve(host: "Host", url: str, baud: int, stop: threading.Event, wait: bool = False) -> None:
+def serve(
+    host: "Host",
+    url: str,
+    baud: int,
+    stop: threading.Event,
+    wait: bool = False,
+    *,
+    dtr: bool | None = None,
+    rts: bool | None = None,
+) -> None:
     """Answer until `stop` is set. A port that goes is opened again; with `wait`, so is one that was never there."""
     said = None
     while not stop.is_set():
         try:
-            with Port(url, baud) as port:
+            with Port(url, baud, dtr, rts) as port:
                 wait, said = True, None
                 log.info("Answering on %s", url)
                 _answer(host, port, stop)

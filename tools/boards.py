@@ -13,6 +13,7 @@ HARNESS = Path(__file__).parent.parent / "tests" / "firmware"
 SOURCE = LIBRARY / "src" / "firmware_bridge.c"
 FLAGS = ("-std=c99", "-Wall", "-Werror", f"-I{SOURCE.parent}")
 STRICT = ("-Wextra", "-Wconversion", "-Wshadow", "-pedantic")
+SANITIZE = ("-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 CORTEX_M3 = ("arm-none-eabi-gcc", "-mcpu=cortex-m3", "-mthumb", "-Os")
 
 Command = tuple[Any, ...]  # a line of tests/firmware/board.c's commands; an image stands for its four words
@@ -22,9 +23,17 @@ def build_native(folder: Path, port: str | None) -> Path:
     """The board on one of the ports of tests/firmware or, with none, the decoder alone."""
     files = [SOURCE, HARNESS / "board.c", HARNESS / f"port_{port}.c"] if port else [HARNESS / "decode.c"]
     program = folder / (port or "decode")
-    sanitize = ("-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-    subprocess.run(["gcc", *FLAGS, *sanitize, *files, "-o", program], check=True)
+    subprocess.run(["gcc", *FLAGS, *SANITIZE, *files, "-o", program], check=True)
     return program
+
+
+def build_esp32_sketch(folder: Path) -> Path:
+    """The camera sketch as a program for this machine, on stand-ins for Espressif's headers."""
+    subprocess.run(["gcc", *FLAGS, *SANITIZE, "-c", SOURCE, HARNESS / "port_posix.c"], cwd=folder, check=True)
+    includes = [f"-I{path}" for path in (SOURCE.parent, HARNESS / "esp32", LIBRARY / "examples" / "Esp32Camera")]
+    files = (HARNESS / "esp32" / "board.cpp", "firmware_bridge.o", "port_posix.o")
+    subprocess.run(["g++", "-Wall", "-Werror", *SANITIZE, *includes, *files, "-o", "esp32"], cwd=folder, check=True)
+    return folder / "esp32"
 
 
 def build_emulated(folder: Path) -> list[Any]:

@@ -3,6 +3,7 @@
 import logging
 import signal
 import threading
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,10 +15,23 @@ from edge_secl.cli.using import repaired
 from edge_secl.errors import InputError
 
 
+class Line(str, Enum):
+    ON = "on"
+    OFF = "off"
+
+
+def _is_on(line: Line | None) -> bool | None:
+    return None if line is None else line is Line.ON
+
+
 def bridge(
     port: Annotated[str, Option(metavar="URL", help="/dev/ttyACM0, socket://HOST:PORT or rfc2217://HOST:PORT.")],
     task: Annotated[str | None, Option(metavar="NAME", help="The task of a request that names none.")] = None,
     baud: Annotated[int, Option(min=300, help="Bits a second.")] = 115200,
+    dtr: Annotated[
+        Line | None, Option(case_sensitive=False, help="Set DTR as the port opens. An ESP32-CAM-MB needs off.")
+    ] = None,
+    rts: Annotated[Line | None, Option(case_sensitive=False, help="The same for RTS.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait for a port that is not there yet.")] = False,
     store: StoreOption = None,
     model: ModelOption = None,
@@ -64,6 +78,6 @@ def bridge(
         for ending in (signal.SIGINT, signal.SIGTERM):
             signal.signal(ending, lambda *_: stop.set())
         try:
-            serve(Host(device, report), port, baud, stop, wait)
+            serve(Host(device, report), port, baud, stop, wait, dtr=_is_on(dtr), rts=_is_on(rts))
         except PortError as error:
             raise InputError(str(error)) from error

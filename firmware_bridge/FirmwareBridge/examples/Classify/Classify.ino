@@ -42,7 +42,7 @@ void loop() {
   uint8_t row[WIDTH];
   fb_answer answer;
 
-  fb_result result = fb_classify_begin(&bridge, FB_GREY, WIDTH, HEIGHT, TASK);
+  fb_result result = fb_classify_begin(&bridge, FB_FORMAT_GREY, WIDTH, HEIGHT, TASK);
   for (uint16_t y = 0; y < HEIGHT && result == FB_OK; y++) {
     readRow(y, row);
     result = fb_write(&bridge, row, WIDTH);
