@@ -6,7 +6,7 @@ VENVS ?= .
 # On a Jetson, torch and onnxruntime are NVIDIA's system-wide builds.
 VENV_FLAGS := $(if $(findstring tegra,$(shell $(PYTHON) -c "import platform; print(platform.release())")),--system-site-packages)
 
-.PHONY: demo test gpu install-check jetpack6 jetpack6-install aarch64 oracle
+.PHONY: demo test gpu install-check jetpack6 jetpack6-install aarch64 oracle opencv
 
 demo: .venv/installed
 	$(BIN)/edge-secl demo
@@ -49,6 +49,15 @@ oracle: $(VENVS)/.venv-peers/installed
 $(VENVS)/.venv-peers/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable '.[peers,test]'
+	touch $@
+
+# The graphs in JetPack 6's release of OpenCV, which needs numpy 1. Once this venv is there, `make test` uses it too.
+opencv: .venv/installed-test .venv-opencv/installed
+	$(BIN)/pytest -k opencv
+
+.venv-opencv/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'opencv-python-headless==4.8.0.*' 'numpy<2'
 	touch $@
 
 # The constraints name the torch release that the tests and figures were run with.
