@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from edge_secl.cache import Cache, Rows
 from edge_secl.model.export import build_graph
-from edge_secl.model.session import Session
+from edge_secl.model.session import CPU, Session
 from edge_secl.model.structure import POOLED, Model
 from edge_secl.progress import Progress
 from edge_secl.threads import in_parallel
@@ -94,14 +95,16 @@ def batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return np.array_split(rows, max(1, -(-len(rows) // size)))
 
 
-def frozen_in_onnxruntime(model: Model, maps: Sequence[str]) -> Frozen:
+def frozen_in_onnxruntime(model: Model, maps: Sequence[str], providers: Sequence[Any] = CPU) -> Frozen:
     """On one thread: several calls side by side keep the cores busier than one call spread over them."""
     graph, packed = build_graph(replace(model, tasks=())), {POOLED: POOLED}
     for name in maps:
         filters, height, width = graph.types[name][1]
         half = graph.add("Cast", graph.add("Transpose", name, perm=[0, 2, 3, 1]), to=TensorProto.FLOAT16)
         packed[name] = graph.declare(half, (height, width, filters), TensorProto.FLOAT16)
-    session = Session(graph.cut(["image"], list(packed.values())))
+    session = Session(graph.cut(["image"], list(packed.values())), providers=providers)
+    if session.fell_back:
+        raise RuntimeError("its CUDA provider is listed but does not load")
     return lambda images: dict(zip(packed, session({"image": images}).values(), strict=True))
 
 

@@ -6,19 +6,21 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from edge_secl import extension, heads
-from edge_secl.cache import Rows
+from edge_secl import extension, frozen_on_gpu, heads
+from edge_secl.cache import Cache, Rows
+from edge_secl.child import Child
 from edge_secl.data.survey import Survey
+from edge_secl.device.faults import Crashed, OutOfMemory, Unusable
 from edge_secl.device.memory import Meter, release
-from edge_secl.device.plan import CPU_BATCH, Plan
-from edge_secl.errors import BudgetError
+from edge_secl.device.plan import CPU_BATCH, Plan, Runtime
+from edge_secl.errors import BudgetError, EdgeSeclError
 from edge_secl.features import Features, batches, frozen_in_onnxruntime, task_logits
 from edge_secl.model import blueprint
 from edge_secl.model.structure import Model, Task
 from edge_secl.progress import Progress
 from edge_secl.settings import METHODS, Settings
 from edge_secl.store import Store
-from edge_secl.training import Job, OutOfMemory, Trainer, TrainingTask
+from edge_secl.training import WORKER, Job, Trainer, TrainingTask
 
 
 @dataclass
@@ -36,13 +38,29 @@ class Steps:
     _filled: Features | None = None  # kept when training fails, so that a step down need not run the trunk again
 
     def first_that_fits(self, plans: list[Plan]) -> tuple[Model, Plan]:
+        broken: dict[str, str] = {}  # library → why CUDA does not work in it
+        short = False
         with ExitStack() as files:
             for plan in plans:
+                if not plan.on_gpu.isdisjoint(broken):
+                    continue
                 try:
                     whole = plan.trains and not plan.filters
-                    return (self._whole_network if whole else self._on_frozen_trunk)(plan, files), plan
+                    model = (self._whole_network if whole else self._on_frozen_trunk)(plan, files)
                 except (OutOfMemory, MemoryError):
-                    self.notes = ("Memory ran short during training, so it went on with a smaller plan.",)
+                    short = True
+                except (Unusable, Crashed) as error:
+                    library = "onnxruntime" if self.meter.phases[-1]["name"] == "extract" else "torch"
+                    if library not in plan.on_gpu:
+                        raise
+                    broken[library] = f"CUDA does not work in {library} ({str(error).split('. ')[0]})."
+                else:
+                    if short:
+                        self.notes += ("Memory ran short during training, so it went on with a smaller plan.",)
+                    self.notes += tuple(f"{why} The CPU was used; run `edge-secl doctor`." for why in broken.values())
+                    return model, plan
+        if broken and not short:
+            raise EdgeSeclError(f"{' '.join(broken.values())} Run `edge-secl doctor`, or pass --device cpu.")
         raise BudgetError(
             f"Memory ran short even with the smallest plan, under a budget of {plans[0].budget >> 20} MiB. Raise "
             "--memory-budget or stop another program. The model is as it was."
@@ -51,11 +69,20 @@ class Steps:
     def _on_frozen_trunk(self, plan: Plan, files: ExitStack) -> Model:
         model, images = self.model, self.images
         features = self._filled or self._caches(model, plan, files)
-        with Trainer(self.pixels, features, self.meter) as trainer:
-            if not (plan.frozen_in_torch or self._filled):
+        in_torch = plan.frozen_on is Runtime.TORCH and not self._filled
+        if plan.frozen_on is Runtime.CUDA and not self._filled:
+            self.meter.begin("extract")
+            job = frozen_on_gpu.Extraction(
+                model, self.pixels, features, plan.frozen_batch, plan.device_bytes["extract"]
+            )
+            with Child(frozen_on_gpu.__name__, self._handles(features), self.meter) as child:
+                child.run(job, self.progress)
+            self._filled = features
+        with Trainer(WORKER, self._handles(features), self.meter) as trainer:
+            if not (in_torch or self._filled):
                 self._extract(model, features, plan, trainer if plan.trains else None)
                 self._filled = features
-            if plan.trains or plan.frozen_in_torch:
+            if plan.trains or in_torch:
                 model = self._train(trainer, plan, features)
 
         self.meter.begin("fit")
@@ -70,7 +97,7 @@ class Steps:
         return model.with_task(task).swept()
 
     def _whole_network(self, plan: Plan, files: ExitStack) -> Model:
-        with Trainer(self.pixels, None, self.meter) as trainer:
+        with Trainer(WORKER, self._handles(None), self.meter) as trainer:
             model = self._train(trainer, plan, None)
         self.meter.begin("validate")
         logits = task_logits(model, self.name, self.pixels, self.images.val)
@@ -80,6 +107,10 @@ class Steps:
         self._extract(model, features, plan, None)
         self.meter.begin("fit")
         return model.with_task(heads.with_gaussian(model.task(self.name), logits, features, self.images))
+
+    def _handles(self, features: Features | None) -> list[int]:
+        caches = (self.pixels, features and features.pooled, features and features.maps)
+        return [cache.handle for cache in caches if isinstance(cache, Cache)]
 
     def _caches(self, model: Model, plan: Plan, files: ExitStack) -> Features:
         files.close()  # those of a plan that failed
@@ -100,7 +131,7 @@ class Steps:
         frozen = frozen_in_onnxruntime(model, features.map_names)
         release()
         if trainer:
-            trainer.start()
+            trainer.preload()
         features.fill(self.pixels, frozen, min(plan.frozen_batch, CPU_BATCH), plan.threads, self.progress)
 
     def _train(self, trainer: Trainer, plan: Plan, features: Features | None) -> Model:
@@ -122,8 +153,9 @@ class Steps:
             checkpoint=None if features else self.store.checkpoint_path,
             identity="" if features else self._identity(),
         )
-        extract = plan.frozen_batch * plan.frozen_in_torch
-        return trainer.run(Job(self.model, task, self.settings, extract, plan.trains, plan.device_bytes), self.progress)
+        extract = plan.frozen_batch if plan.frozen_on is Runtime.TORCH and not self._filled else 0
+        job = Job(self.model, task, self.settings, extract, plan.trains, plan.device_bytes["train"])
+        return trainer.train(job, self.progress)
 
     def _identity(self) -> str:
         """Of all that decides what training does. The budget and the device may change between two runs."""

@@ -14,6 +14,7 @@ from support import ROOT, answers, cli, snapshot
 import edge_secl
 from edge_secl import BudgetError, InputError
 from edge_secl.device import builds, costs, memory
+from edge_secl.device.faults import is_out_of_memory
 from edge_secl.learning import secl, worker
 from edge_secl.store import Store
 from tools.measure import EDGE_SECL, measure
@@ -142,6 +143,31 @@ def test_cuda_never_falls_back_but_auto_does(gpu_on_cpu, store, tasks, learn, mo
         learn(tasks["gears"], store, device="cuda")
     assert snapshot(store) == before
     assert learn(tasks["gears"], store, device="auto", epochs=2).filters["trained"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "NVML_SUCCESS == DriverAPI::get()->nvmlInit_v2_() INTERNAL ASSERT FAILED",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "GET was unable to find an engine to execute this computation",
+        "CUDA failure 2: Out of memory",
+        "Failed to allocate memory for requested buffer of size 1024",
+    ],
+)
+def test_the_rarer_spellings_of_out_of_memory_are_known(text):
+    assert is_out_of_memory(RuntimeError(text))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch whose CUDA does not work")
+@pytest.mark.parametrize("options", [{}, {"trunk": "cnn-small", "size": 32}])
+def test_where_cuda_is_present_but_unusable_auto_warns_and_uses_the_cpu(options, tasks, learn, tmp_path, monkeypatch):
+    monkeypatch.setattr(builds, "gpu_device", lambda: "cuda")
+    with pytest.raises(edge_secl.EdgeSeclError, match=r"CUDA does not work in torch.*--device cpu"):
+        learn(tasks["gears"], tmp_path / "store", device="cuda", **options)
+    result = learn(tasks["gears"], tmp_path / "store", device="auto", epochs=2, **options)
+    assert result.plan["device"] == "cpu" and result.filters["trained"]
+    assert sum("CUDA does not work in torch" in warning for warning in result.warnings) == 1
 
 
 def test_another_error_is_not_taken_for_lack_of_memory(store, tasks, learn, monkeypatch):

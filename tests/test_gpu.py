@@ -9,6 +9,7 @@ from support import answers, cli, pixels
 
 import edge_secl
 from edge_secl.device import builds, cuda
+from edge_secl.device.faults import is_out_of_memory
 from edge_secl.features import frozen_in_onnxruntime
 from edge_secl.learning.interpreter import frozen_in_torch
 from edge_secl.store import Store
@@ -39,7 +40,15 @@ def test_a_whole_network_learns_on_cuda_and_goes_on_on_the_cpu(method, tasks, le
     assert learn(tasks["lamps"], tmp_path, device="cpu", name="again", **options).validation_accuracy > 0.9
 
 
+def test_onnxruntime_extracts_on_cuda_what_it_does_on_the_cpu(store, tasks, learn):
+    if not builds.onnxruntime_has_gpu():
+        pytest.skip("needs onnxruntime-gpu")
+    assert learn(tasks["lamps"], store, name="again", device="cuda").plan["frozen_on"] == "onnxruntime-cuda"
+    first, again = (np.asarray(Store(store).load().task(name).gaussian.means) for name in ("lamps", "again"))
+    np.testing.assert_allclose(again, first, atol=0.02)
+
+
 def test_the_allocator_is_capped():
     with cuda.capped("cuda", builds.CONTEXT_BYTES + (64 << 20), lambda _: None), pytest.raises(RuntimeError) as caught:
         torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
-    assert cuda.is_out_of_memory(caught.value)
+    assert is_out_of_memory(caught.value)

@@ -25,7 +25,7 @@ from support import cli, photos
 import edge_secl
 from edge_secl import InputError, Predictor
 from edge_secl.cli.serving import serve
-from edge_secl.model.session import CPU, CUDA, TENSORRT, _configured
+from edge_secl.model.session import CPU, CUDA
 from edge_secl.serving import providers, server
 from edge_secl.serving.follower import Follower
 from edge_secl.serving.server import check_access
@@ -232,12 +232,6 @@ def test_a_provider_that_is_listed_but_does_not_load_is_not_believed(monkeypatch
     for choice, reason in (("cuda", "does not load"), ("tensorrt", "does not have it")):
         with pytest.raises(InputError, match=reason):
             providers.choose_providers(choice)
-
-
-def test_tensorrt_engines_are_cached_by_content(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    first, again, other = (_configured(TENSORRT[0], graph)[1]["trt_engine_cache_path"] for graph in (b"a", b"a", b"b"))
-    assert first == again != other
 
 
 @pytest.mark.gpu

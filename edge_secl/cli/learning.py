@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -99,8 +99,14 @@ def print_learned(result: "Learned") -> None:
     say(f"  Filters   {filters}")
     energy = f", {result.energy_joules:.0f} J" if result.energy_joules else ""
     memory = f"{result.peak_mib:.0f} of {result.plan['budget_mib']:.0f} MiB"
-    say(f"  Cost      {result.seconds:.1f} s on {result.plan['device']}, {memory}{energy}")
+    say(f"  Cost      {result.seconds:.1f} s on {_where(result.plan)}, {memory}{energy}")
     say(f"  Model     {result.store}/model.onnx, version {result.version}")
+
+
+def _where(plan: dict[str, Any]) -> str:
+    if plan["frozen_on"] == "onnxruntime-cuda" and plan["device"] == "cpu":
+        return "cpu, with the trunk on cuda"
+    return plan["device"]
 
 
 def _print_dry_run(result: "DryRun") -> None:
@@ -118,7 +124,7 @@ def _print_dry_run(result: "DryRun") -> None:
         "nothing": "fit the Gaussian head",
     }[plan["trains"]]
     steps = f", {plan['epochs']} epochs in batches of {plan['batch']}" * (plan["trains"] != "nothing")
-    say(f"\nPlan: {work} on {plan['device']}{steps}")
+    say(f"\nPlan: {work} on {_where(plan)}{steps}")
     say(f"  Memory  at most {plan['peak_mib']} of {plan['budget_mib']:.0f} MiB")
     say(f"  Time    about {plan['seconds']:.0f} s with {plan['threads']} desktop-class cores")
     say(f"  Disk    {plan['disk_mib']} MiB while learning; cached: {', '.join(plan['cached']) or 'nothing'}")

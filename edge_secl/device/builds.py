@@ -1,10 +1,11 @@
-"""Which torch is installed and whether it has a GPU to use, found without the cost of importing it."""
+"""Whether torch and onnxruntime have a GPU to use, found without the cost of importing torch."""
 
 import os
 from importlib.util import find_spec
 from pathlib import Path
 
 CONTEXT_BYTES = 800 << 20  # allowed for CUDA's context and kernels outside RSS; an allowance, not a measurement
+ONNXRUNTIME_CONTEXT_BYTES = 500 << 20  # the same without torch's kernels
 GPU_NODES = ("nvidia0", "nvidiactl", "nvhost-gpu", "nvgpu", "dxg")  # desktop, JetPack 5 and 6, WSL
 
 
@@ -18,6 +19,16 @@ def torch_build() -> str | None:
 
 def gpu_device() -> str | None:
     """torch's name for the GPU, if there is a driver and a build for one."""
+    return "cuda" if _gpu_present() and torch_build() == "cuda" else None
+
+
+def onnxruntime_has_gpu() -> bool:
+    """A provider that is listed may still fail to load."""
+    import onnxruntime
+
+    return _gpu_present() and "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+
+
+def _gpu_present() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    present = any(Path("/dev", node).exists() for node in GPU_NODES)
-    return "cuda" if present and not hidden and torch_build() == "cuda" else None
+    return not hidden and any(Path("/dev", node).exists() for node in GPU_NODES)

@@ -19,6 +19,7 @@ from edge_secl.model.structure import POOLED, Layer, Model, weights
 TORCH_IMPORT = {"cpu": 265 * MIB, "cuda": 560 * MIB}  # a process that has imported that build
 TORCH_KERNELS = 60 * MIB  # what the first training step adds
 CUDA_HOST = 700 * MIB  # allowed for CUDA's libraries once they are used; an allowance, not a measurement
+ONNXRUNTIME_CUDA_HOST = 550 * MIB  # likewise, for a child that has onnxruntime with its CUDA provider, and no torch
 CUDA_WORKSPACE = 128 * MIB
 IMAGE_BYTES = 700  # of bookkeeping an image
 CORE_MACS, TRAINING_MACS, GPU_MACS = 40e9, 25e9, 1e12  # multiply-adds a second; a Jetson's core does a third of this

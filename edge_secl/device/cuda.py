@@ -1,20 +1,19 @@
-"""torch on a device: which precision is safe, a cap on CUDA's allocator, and the spellings of out-of-memory."""
+"""torch on a device: which precision is safe, whether CUDA works, and a cap on its allocator."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-import psutil
 import torch
 
 from edge_secl.device.builds import CONTEXT_BYTES
-from edge_secl.errors import EdgeSeclError
-
-# A Jetson has no NVML, and torch's allocator trips over that on its way to reporting that memory ran out.
-OUT_OF_MEMORY = ("out of memory", "NVML_SUCCESS == r", "ALLOC_FAILED", "can't allocate memory", "bad_alloc")
+from edge_secl.device.faults import Unusable, first_line, is_out_of_memory
+from edge_secl.device.memory import HiddenUse
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or any(s in str(error) for s in OUT_OF_MEMORY)
+def is_fault_of_cuda(error: BaseException) -> bool:
+    """As when cuBLAS or cuDNN does not fit the driver, which shows only once it is used."""
+    return bool(re.search("CUDA error|CUDA driver|CUBLAS_STATUS|CUDNN_STATUS|cuDNN", str(error)))
 
 
 def frozen_precision(device: str) -> torch.dtype:
@@ -44,10 +43,7 @@ def first_kernel() -> None:
     except (RuntimeError, AssertionError) as error:
         if is_out_of_memory(error):
             raise
-        reason = str(error).strip().splitlines()[0]
-        raise EdgeSeclError(
-            f"CUDA does not work here ({reason}). Run `edge-secl doctor`, or pass --device cpu."
-        ) from error
+        raise Unusable(first_line(error)) from error
 
 
 @contextmanager
@@ -56,14 +52,11 @@ def capped(device: str, budget: int, note: Callable[[int], None]) -> Iterator[No
     if device != "cuda":
         yield
         return
-    available, resident = psutil.virtual_memory().available, psutil.Process().memory_info().rss
+    hidden = HiddenUse()
     first_kernel()
     properties = torch.cuda.get_device_properties(0)
-    if properties.is_integrated:  # GPU pages come out of the system's memory, and appear in no process's RSS
-        taken = available - psutil.virtual_memory().available - (psutil.Process().memory_info().rss - resident)
-    else:
-        taken = properties.total_memory - torch.cuda.mem_get_info()[0]
-    context = min(max(taken, 0), CONTEXT_BYTES)  # neither meter tells this process from the others
+    taken = hidden.taken() if properties.is_integrated else properties.total_memory - torch.cuda.mem_get_info()[0]
+    context = min(taken, CONTEXT_BYTES)  # neither meter tells this process from the others
     torch.cuda.set_per_process_memory_fraction(min(1.0, max(0, budget - context) / properties.total_memory))
     torch.cuda.reset_peak_memory_stats()
     note(context)

@@ -64,6 +64,17 @@ def release() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+class HiddenUse:
+    """On a Jetson, GPU pages come out of the system's memory and appear in no process's RSS."""
+
+    def __init__(self) -> None:
+        self._before = psutil.virtual_memory().available + resident()
+
+    def taken(self) -> int:
+        """What the system has lost since this was made, beyond this process's own growth."""
+        return max(0, self._before - psutil.virtual_memory().available - resident())
+
+
 class Meter:
     """Samples the memory of this process and its child by phase, and stops a child that nears the budget."""
 

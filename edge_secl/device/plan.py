@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from math import ceil, prod
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,17 @@ DISK_SHARE = 0.8  # of the free space, that caches may take
 KEEP_PHOTOS = "Keep the photos: with more memory, `learn --replace` can give this task a better head."
 
 
+class Runtime(str, Enum):
+    """Where the frozen pass runs."""
+
+    CPU = "onnxruntime-cpu"
+    CUDA = "onnxruntime-cuda"  # in a child with no torch
+    TORCH = "torch-cuda"  # in the child that goes on to train
+
+
+FROZEN_BATCH = {Runtime.CPU: CPU_BATCH, Runtime.CUDA: 16, Runtime.TORCH: 64}
+
+
 @dataclass(frozen=True)
 class Workload:
     """What is to be learned, as far as a listing tells."""
@@ -36,7 +48,7 @@ class Workload:
 @dataclass(frozen=True)
 class Plan:
     device: str  # torch's name for where training runs
-    frozen_in_torch: bool
+    frozen_on: Runtime
     trains: bool  # a block or a whole network; if not, the Gaussian head answers
     filters: tuple[int, ...]  # of the block, by level; empty for a whole network
     batch: int
@@ -47,7 +59,7 @@ class Plan:
     budget: int = 0
     decode_bytes: int = 0  # that each thread may take for one image
     phases: dict[str, int] = field(default_factory=dict)  # the expected peak of each, in bytes
-    device_bytes: int = 0  # the share of the budget that is the GPU's
+    device_bytes: dict[str, int] = field(default_factory=dict)  # by phase, the share of the budget that is the GPU's
     seconds: float = 0.0
     disk: int = 0
     cache_pixels: bool = True
@@ -58,9 +70,16 @@ class Plan:
     def peak(self) -> int:
         return max(self.phases.values())
 
+    @property
+    def on_gpu(self) -> set[str]:
+        """The libraries that it needs CUDA to work in."""
+        libraries = {"onnxruntime"} if self.frozen_on is Runtime.CUDA else set()
+        return libraries | {"torch"} if self.device != "cpu" or self.frozen_on is Runtime.TORCH else libraries
+
     def summary(self) -> dict[str, Any]:
         return {
             "device": self.device,
+            "frozen_on": self.frozen_on.value if self.views else None,
             "trains": "block" if self.filters and self.trains else "network" if self.trains else "nothing",
             "filters": list(self.filters),
             "batch": self.batch,
@@ -106,11 +125,6 @@ def _enough(plan: Plan) -> int:
 def _options(work: Workload, settings: Settings) -> tuple[list[Plan], list[str]]:
     model, method, notes = work.model, METHODS[work.model.method], []
     whole = not (method.frozen and model.layers)
-    gpu = None if settings.device == "cpu" else builds.gpu_device()
-    if settings.device == "cuda" and not gpu:
-        raise InputError(
-            "--device cuda needs a GPU and a CUDA build of torch. `edge-secl doctor` says which is missing."
-        )
     if whole and settings.head == "gaussian":
         raise InputError(
             "--head gaussian needs a trunk that is frozen and already learned. Leave it out for this task."
@@ -125,27 +139,49 @@ def _options(work: Workload, settings: Settings) -> tuple[list[Plan], list[str]]
         blueprint.CNN_EPOCHS if model.trunk in blueprint.CNNS and method.frozen else method.epochs
     )
     views = (blueprint.views(model) if settings.flip else 1) * method.frozen
-    best = Plan("cpu", False, trains, (), settings.batch, epochs, cores(), CPU_BATCH, views)
+    best = Plan("cpu", Runtime.CPU, trains, (), settings.batch, epochs, cores(), CPU_BATCH, views)
+    routes = [
+        replace(best, frozen_on=runtime, device=device, frozen_batch=FROZEN_BATCH[runtime])
+        for runtime, device in _routes(settings.device, whole)
+    ]
 
-    def trainings(start: Plan) -> Iterator[Plan]:
-        for batch, share in ((1, 1.0), (2, 1.0), (4, 1.0), (4, 0.5))[: 3 if whole else 4] if trains else ():
-            filters = () if whole else capacity.block_filters(model, share)
-            frozen_batch = max(1, start.frozen_batch // batch)
-            yield replace(start, batch=max(2, start.batch // batch), filters=filters, frozen_batch=frozen_batch)
+    def narrowed(start: Plan, divisor: int, share: float = 1.0) -> Plan:
+        filters = () if whole else capacity.block_filters(model, share)
+        frozen_batch = max(1, start.frozen_batch // divisor)
+        return replace(start, batch=max(2, start.batch // divisor), filters=filters, frozen_batch=frozen_batch)
 
-    options: list[Plan] = []
-    if gpu and (trains or settings.device == "cuda"):
-        on_gpu = replace(best, device=gpu, frozen_in_torch=not whole, frozen_batch=64)
-        options += trainings(on_gpu)
-        if settings.device == "cuda" and not whole:
-            options.append(replace(on_gpu, trains=False, frozen_batch=8))
-    if settings.device != "cuda":
-        options += trainings(best)
-        if not whole:
-            options += [replace(best, trains=False), replace(best, trains=False, frozen_batch=1)]
+    options = [narrowed(route, divisor) for route in routes for divisor in (1, 2, 4)] if trains else []
+    if trains and not whole:
+        options += [narrowed(route, 4, share=0.5) for route in routes]
+    for route in () if whole else {route.frozen_on: route for route in routes}.values():
+        if route.frozen_on is Runtime.CPU:
+            options += [replace(route, trains=False), replace(route, trains=False, frozen_batch=1)]
+        elif route.frozen_on is Runtime.CUDA:
+            options.append(replace(route, trains=False, device="cpu", frozen_batch=8))
+        elif settings.device == "cuda":  # otherwise, loading torch would take longer than it saves
+            options.append(replace(route, trains=False, frozen_batch=8))
     # Fewer threads decode fewer large images at once, which costs time but no accuracy.
     threads = sorted({best.threads, max(1, best.threads // 2), 1}, reverse=True)
     return [replace(option, threads=count) for option in options for count in threads], notes
+
+
+def _routes(device: str, whole: bool) -> list[tuple[Runtime, str]]:
+    """Where the frozen pass and the training can run, fastest first."""
+    gpu = None if device == "cpu" else builds.gpu_device()
+    provider = device != "cpu" and not whole and builds.onnxruntime_has_gpu()
+    routes = [(Runtime.CUDA, gpu)] if gpu and provider else []
+    if gpu:
+        routes.append((Runtime.CPU if whole else Runtime.TORCH, gpu))
+    if provider:
+        routes.append((Runtime.CUDA, "cpu"))
+    if device != "cuda":
+        routes.append((Runtime.CPU, "cpu"))
+    if not routes:
+        raise InputError(
+            "--device cuda needs a GPU, and a CUDA build of torch or onnxruntime. `edge-secl doctor` says which is "
+            "missing."
+        )
+    return routes
 
 
 def _why_no_block(work: Workload) -> str | None:
@@ -176,45 +212,55 @@ def _loads(plan: Plan, work: Workload) -> tuple[Model, Load, Load]:
 def _priced(plan: Plan, work: Workload, base: int) -> Plan:
     model, frozen, trained = _loads(plan, work)
     cuda = plan.device == "cuda"
-    child = plan.trains or plan.frozen_in_torch
+    child = plan.trains or plan.frozen_on is Runtime.TORCH
     held = costs.held(work.model) * child  # weights that go to the child and come back as copies
     after = base + 10 * MIB + held
     phases = {"read": base + plan.threads * (work.decode_bytes + MIB) + 2 * MIB}
     if plan.trains and not plan.filters:
         phases["validate"] = after + costs.session_building(frozen) + 4 * trained.weights
-    if plan.views and not plan.frozen_in_torch:
+    device_bytes = {}
+    if plan.frozen_on is Runtime.CUDA:
+        on_gpu = builds.ONNXRUNTIME_CONTEXT_BYTES + costs.CUDA_WORKSPACE
+        on_gpu += costs.frozen_on_gpu(frozen, plan.frozen_batch)
+        host = costs.ONNXRUNTIME_CUDA_HOST + 2 * costs.held(work.model) + costs.session_building(frozen)
+        phases["extract"] = base + host + on_gpu
+        device_bytes["extract"] = on_gpu + min(on_gpu, max(0, plan.budget - phases["extract"]) // 2)
+    elif plan.views and plan.frozen_on is Runtime.CPU:
         running = costs.session_running(frozen, min(plan.frozen_batch, CPU_BATCH), plan.threads)
         running += costs.torch_import() * bool(plan.trains and plan.filters)
         phases["extract"] = base + max(costs.session_building(frozen), running)
-    device_bytes = 0
     if child:
         computing = max(
             costs.training(trained, plan.batch) * plan.trains,
-            costs.frozen_on_gpu(frozen, plan.frozen_batch) * plan.frozen_in_torch,
+            costs.frozen_on_gpu(frozen, plan.frozen_batch) if plan.frozen_on is Runtime.TORCH else 0,
         )
         outside = cuda * (builds.CONTEXT_BYTES + costs.CUDA_WORKSPACE)
         phases["train"] = after + held + costs.torch_import() + costs.TORCH_KERNELS + computing
         phases["train"] += outside + cuda * costs.CUDA_HOST
-        device_bytes = cuda * (outside + computing + max(0, plan.budget - phases["train"]) // 2)
+        device_bytes["train"] = cuda * (outside + computing + max(0, plan.budget - phases["train"]) // 2)
     if plan.views:
         phases["fit"] = after + costs.gaussian_fit(model, work.classes)
     phases["commit"] = after + costs.commit(model)
 
-    pace = costs.GPU_MACS if cuda else costs.CORE_MACS * plan.threads
+    pace = costs.CORE_MACS * plan.threads if plan.frozen_on is Runtime.CPU else costs.GPU_MACS
     an_image = (costs.DECODE_SECONDS + work.decode_bytes / costs.DECODE_BYTES_A_SECOND) / plan.threads
     an_image += plan.views * frozen.macs / pace
-    an_image += plan.trains * plan.epochs * 3 * trained.macs / (pace if cuda else costs.TRAINING_MACS * cores())
+    an_image += (
+        plan.trains * plan.epochs * 3 * trained.macs / (costs.GPU_MACS if cuda else costs.TRAINING_MACS * cores())
+    )
     seconds = 1 + costs.TORCH_SECONDS * ("train" in phases) + work.images * an_image
     allowance = max(work.decode_bytes, (plan.budget - base) // plan.threads - MIB)
     return replace(plan, phases=phases, device_bytes=device_bytes, seconds=seconds, decode_bytes=allowance)
 
 
 def _given_up(plan: Plan, options: list[Plan]) -> Iterator[str]:
-    best = options[0]
-    if plan.device != best.device:
-        on_gpu = [other for other in options if other.device == best.device]
-        yield f"Learning on the CPU: CUDA needs --memory-budget {min(map(_enough, on_gpu))}MiB."
-    full = next(p for p in options if (p.device, p.frozen_in_torch) == (plan.device, plan.frozen_in_torch))
+    rivals = [x for x in options if x.on_gpu and (x.trains, x.filters) == (plan.trains, plan.filters)]
+    if plan.on_gpu:
+        rivals = [other for other in rivals if plan.trains and plan.device == "cpu" and other.device != "cpu"]
+    if rivals and all(other.peak > plan.budget for other in rivals):
+        what = "The block trains" if plan.on_gpu else "Learning"
+        yield f"{what} on the CPU: CUDA needs --memory-budget {min(map(_enough, rivals))}MiB."
+    full = next(p for p in options if (p.device, p.frozen_on) == (plan.device, plan.frozen_on))
     if full.trains and not plan.trains:
         yield f"Memory is too short for a block, so the Gaussian head answers; a block needs {_enough(full)} MiB."
         yield KEEP_PHOTOS

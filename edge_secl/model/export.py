@@ -19,11 +19,14 @@ def build_graph(model: Model) -> Graph:
     planes = graph.add("Transpose", graph.add("Cast", image, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
     centred = graph.add("Sub", planes, graph.constant(PIXEL_MEAN.reshape(1, 3, 1, 1)))
     graph.add("Mul", centred, graph.constant(1 / PIXEL_STD.reshape(1, 3, 1, 1)), name=INPUT)
-    for layer in model.layers:
+    for layer in (layer for layer in model.layers if layer.block == TRUNK):
         _add_layer(graph, layer)
     if model.pooled:
         means = [_reduced(graph, name, "mean") for name in model.pooled]
         graph.add("Sqrt", graph.add("Concat", *means, axis=1), name=POOLED)
+    # Values are numbered as they come, and TensorRT's cache goes by their names: so the trunk's come first.
+    for layer in (layer for layer in model.layers if layer.block != TRUNK):
+        _add_layer(graph, layer)
     for name, shape in model.shapes().items():
         graph.declare(name, shape)
     for task in model.tasks:

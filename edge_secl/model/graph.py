@@ -51,7 +51,7 @@ class Graph:
         self.types[name] = (element, tuple(shape))
         return name
 
-    def chunks(self, inputs: Sequence[str], outputs: Sequence[str]) -> Iterator[bytes]:
+    def chunks(self, inputs: Sequence[str], outputs: Sequence[str], described: bool = True) -> Iterator[bytes]:
         """The part of the graph between `inputs` and `outputs`, as an ONNX file in pieces.
 
         Serialised messages merge when joined, so each tensor is a message of its own and is in memory alone.
@@ -68,7 +68,8 @@ class Graph:
         )
         opsets = [helper.make_opsetid("", OPSET)]
         model = helper.make_model(skeleton, ir_version=IR_VERSION, opset_imports=opsets, producer_name="edge-secl")
-        helper.set_model_props(model, {METADATA_KEY: json.dumps(self.metadata)})
+        if described:
+            helper.set_model_props(model, {METADATA_KEY: json.dumps(self.metadata)})
         yield model.SerializeToString()
         checksum = _checksum(model)
         for name, values in self.tensors.items():
@@ -82,7 +83,8 @@ class Graph:
         yield seal.SerializeToString()
 
     def cut(self, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
-        return b"".join(self.chunks(inputs, outputs))
+        """For a session. It has no metadata, so an unchanged trunk has the same bytes in every version of a model."""
+        return b"".join(self.chunks(inputs, outputs, described=False))
 
     def _values(self, names: Sequence[str]) -> list[onnx.ValueInfoProto]:
         return [helper.make_tensor_value_info(n, self.types[n][0], ["N", *self.types[n][1]]) for n in names]
