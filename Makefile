@@ -18,11 +18,10 @@ test: .venv/installed-test
 	$(BIN)/lint-imports
 	$(BIN)/pytest
 
-# make gpu STREAM=path/to/tasks [TRUNK=resnet18.safetensors] [BUDGET=4GiB]
+# make gpu [STREAM=path/to/tasks] [TRUNK=resnet18.safetensors] [BUDGET=4GiB] [MINUTES=9]
 gpu: .venv/installed-test
-	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'no CUDA device: run edge-secl doctor'"
-	$(BIN)/pytest -m gpu
-	$(BIN)/python tools/benchmark.py $(STREAM) --device cuda --memory-budget $(or $(BUDGET),4GiB) $(if $(TRUNK),--trunk $(TRUNK))
+	$(BIN)/python tools/gpu_check.py $(STREAM) --device cuda $(if $(TRUNK),--trunk $(TRUNK)) \
+		$(if $(BUDGET),--memory-budget $(BUDGET)) $(if $(MINUTES),--minutes $(MINUTES))
 
 # Installs a wheel and a git URL into fresh venvs outside the checkout, and uses them.
 install-check: .venv/installed

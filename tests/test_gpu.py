@@ -1,17 +1,20 @@
-"""`make gpu` runs these on a machine with CUDA."""
+"""`tools/gpu_check.py` runs these on a machine with CUDA, which may lack the service's packages."""
 
 import json
 
 import numpy as np
 import pytest
 import torch
-from support import answers, cli, pixels
+from support import answers, cli, photos, pixels
 
 import edge_secl
+from edge_secl import Predictor
 from edge_secl.device import builds, cuda
 from edge_secl.device.faults import is_out_of_memory
 from edge_secl.features import frozen_in_onnxruntime
 from edge_secl.learning.interpreter import frozen_in_torch
+from edge_secl.model.session import CUDA
+from edge_secl.serving import providers
 from edge_secl.store import Store
 
 pytestmark = pytest.mark.gpu
@@ -25,6 +28,7 @@ def test_the_frozen_part_in_fp16_agrees_with_onnxruntime(learned, tasks):
 
 
 def test_a_store_from_the_cpu_goes_on_on_cuda_within_its_budget(store, tasks):
+    pytest.importorskip("typer", "0.16")
     before = answers(store, tasks["lamps"], "lamps")
     words = ("--task-dir", tasks["lamps"], "--name", "again", "--store", store, "--memory-budget", "4GiB", "--json")
     result = json.loads(cli("learn", *words).stdout)
@@ -46,6 +50,15 @@ def test_onnxruntime_extracts_on_cuda_what_it_does_on_the_cpu(store, tasks, lear
     assert learn(tasks["lamps"], store, name="again", device="cuda").plan["frozen_on"] == "onnxruntime-cuda"
     first, again = (np.asarray(Store(store).load().task(name).gaussian.means) for name in ("lamps", "again"))
     np.testing.assert_allclose(again, first, atol=0.02)
+
+
+def test_cuda_answers_as_the_cpu_does(learned, tasks):
+    if not builds.onnxruntime_has_gpu():
+        pytest.skip("needs onnxruntime-gpu")
+    lamp = photos(tasks["lamps"])[0]
+    on_gpu = Predictor(learned, providers=providers.choose_providers("cuda"))
+    assert on_gpu.trunk.provider == CUDA[0]
+    assert on_gpu.predict(lamp).probabilities == pytest.approx(Predictor(learned).predict(lamp).probabilities, abs=1e-2)
 
 
 def test_the_allocator_is_capped():

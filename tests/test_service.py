@@ -234,13 +234,6 @@ def test_a_provider_that_is_listed_but_does_not_load_is_not_believed(monkeypatch
             providers.choose_providers(choice)
 
 
-@pytest.mark.gpu
-def test_cuda_answers_as_the_cpu_does(learned, lamp):
-    on_gpu = Predictor(learned, providers=providers.choose_providers("cuda"))
-    assert on_gpu.trunk.provider == CUDA[0]
-    assert on_gpu.predict(lamp).probabilities == pytest.approx(Predictor(learned).predict(lamp).probabilities, abs=1e-2)
-
-
 def test_changes_are_served_with_no_request_lost_and_other_tasks_unmoved(store, lamp):
     done, answers = threading.Event(), []
     with served(store) as (client, service), ThreadPoolExecutor(2) as pool:

@@ -1,0 +1,124 @@
+"""The steps of `gpu_check.py` that load the product. Each runs in a fresh process, as a user's command would."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import edge_secl
+from edge_secl.device import builds, costs
+from edge_secl.device.memory import MIB, resident
+
+
+def _outside_rss() -> int:
+    """Memory in use on a GPU that has its own; on a Jetson, the system's, less this process's RSS."""
+    if shutil.which("nvidia-smi"):
+        query = ("nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits")
+        said = subprocess.run(query, capture_output=True, text=True, check=False).stdout.strip()
+        if said.isdecimal():
+            return int(said) * MIB
+    system = psutil.virtual_memory()
+    return system.total - system.available - resident()
+
+
+def _rows(*found: tuple[str, int, int]) -> dict[str, Any]:
+    return {"rows": [(name, round(allowed / MIB), round(measured / MIB)) for name, allowed, measured in found]}
+
+
+def start_torch() -> dict[str, Any]:
+    """`learn` cannot tell its context from other programs', and counts no more than the allowance. This has no cap."""
+    os.environ.setdefault("CUDA_MODULE_LOADING", "LAZY")
+    import torch
+
+    imported, before = resident(), _outside_rss()
+    if not torch.cuda.is_available():
+        return {"lacks": f"torch {torch.__version__} finds no CUDA device"}
+    layers = torch.nn.Conv2d(8, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.Linear(14, 2)
+    torch.nn.Sequential(*layers).cuda()(torch.ones(4, 8, 16, 16, device="cuda")).sum().backward()
+    torch.cuda.synchronize()
+    context = _outside_rss() - before - torch.cuda.memory_reserved()
+    return _rows(
+        (f"Importing torch {torch.__version__}", costs.TORCH_IMPORT["cuda"], imported),
+        ("torch: CUDA's libraries", costs.CUDA_HOST + costs.TORCH_KERNELS, resident() - imported),
+        (f"torch: the context on {torch.cuda.get_device_name()}", builds.CONTEXT_BYTES, context),
+    )
+
+
+def start_onnxruntime() -> dict[str, Any]:
+    os.environ.setdefault("CUDA_MODULE_LOADING", "LAZY")
+    import numpy as np
+    import onnxruntime
+
+    from edge_secl.model.graph import Graph
+    from edge_secl.model.session import CUDA, Session
+
+    if not builds.onnxruntime_has_gpu():
+        return {"lacks": "no onnxruntime-gpu, or no GPU"}
+    before, graph = _outside_rss(), Graph()
+    graph.add("Conv", graph.declare("x", (8, 16, 16)), graph.constant(np.ones((8, 8, 3, 3), np.float32)), name="y")
+    session = Session(graph.cut(["x"], [graph.declare("y", (8, 14, 14))]), providers=CUDA)
+    if session.fell_back:
+        return {"lacks": "onnxruntime-gpu's CUDA provider does not load"}
+    session({"x": np.ones((4, 8, 16, 16), np.float32)})
+    return _rows(
+        (f"onnxruntime {onnxruntime.__version__} with CUDA's libraries", costs.ONNXRUNTIME_CUDA_HOST, resident()),
+        ("onnxruntime: the context", builds.ONNXRUNTIME_CONTEXT_BYTES, _outside_rss() - before),
+    )
+
+
+def prepare(
+    scratch: str, stream: str | None, trunk: str | None, size: int, tasks: int | None, images: int
+) -> dict[str, Any]:
+    """The task folders and the trunk: those given, else drawn parts, and cached or random weights."""
+    import numpy as np
+    from safetensors.numpy import save_file
+
+    from edge_secl import parts
+    from edge_secl.model.resnet import random_resnet18
+    from edge_secl.model.trunks import weights_file
+    from tools.measure import task_folders
+
+    if stream:
+        folders, source = task_folders(Path(stream))[:tasks], f"the stream `{Path(stream).name}`"
+    else:
+        names, source = list(parts.TASKS)[:tasks], f"drawn parts, {images} a class"
+        folders = [parts.write_task(Path(scratch, name), name, images, max(2, images // 5)) for name in names]
+    skipped = []
+    try:
+        weights = weights_file(trunk or "resnet18")
+    except (edge_secl.EdgeSeclError, ImportError):
+        if trunk:
+            raise
+        weights = Path(scratch, "random.safetensors")
+        save_file(random_resnet18(np.random.default_rng(0)), weights)
+        skipped.append("Pretrained weights: none given or cached. Random ones cost the same, but accuracy is lower")
+    machine = f"{platform.machine()}, {psutil.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+    return {
+        "folders": list(map(str, folders)),
+        "options": {"trunk": str(weights), "size": size},
+        "description": f"{machine}, Python {platform.python_version()}. ResNet-18 at {size} px, on {source}.",
+        "skipped": skipped,
+    }
+
+
+def learn(folder: str, store: str, **options: Any) -> dict[str, Any]:
+    learned = edge_secl.learn(folder, store, **options)
+    started = time.monotonic()
+    accuracy = edge_secl.evaluate(folder, store)["accuracy"]
+    return vars(learned) | {"accuracy": accuracy, "test_seconds": time.monotonic() - started}
+
+
+STEPS: dict[str, Any] = {step.__name__: step for step in (start_torch, start_onnxruntime, prepare, learn)}
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(STEPS[sys.argv[1]](**json.loads(sys.argv[2]))))
+    except edge_secl.EdgeSeclError as error:
+        sys.exit(str(error))
