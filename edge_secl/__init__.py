@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from edge_secl.errors import BudgetError, EdgeSeclError, ImageError, InputError, StoreError, UnknownTaskError
 
 if TYPE_CHECKING:
-    from edge_secl.editing import forget, merge, rename, rollback, set_threshold
-    from edge_secl.evaluation import evaluate
-    from edge_secl.overview import status
-    from edge_secl.pipeline import learn
-    from edge_secl.serving.predictor import Prediction, Predictor
+    from edge_secl.api.editing import forget, merge, rename, rollback, set_threshold
+    from edge_secl.api.evaluation import evaluate
+    from edge_secl.api.overview import status
+    from edge_secl.inference.predictor import Prediction, Predictor
+    from edge_secl.learning.pipeline import learn
 
 __all__ = [
     "BudgetError",

@@ -18,16 +18,16 @@ class Method:
 
 
 METHODS = {
-    "secl": Method("edge_secl.learning.secl", True, ("resnet18", "resnet50", "cnn", "cnn-small"), 8),
+    "secl": Method("edge_secl.methods.secl.frozen", True, ("resnet18", "resnet50", "cnn", "cnn-small"), 8),
     "secl-soft": Method(
-        "edge_secl.learning.secl_soft",
+        "edge_secl.methods.secl.soft",
         False,
         ("cnn", "cnn-small"),
         20,
         "secl-soft holds old filters with a finite penalty, so old tasks may move. `edge-secl rollback` undoes this.",
     ),
     "sparsegrow": Method(
-        "edge_secl.learning.sparsegrow",
+        "edge_secl.methods.sparsegrow.training",
         False,
         ("resnet18", "resnet18-scratch", "cnn", "cnn-small"),
         8,

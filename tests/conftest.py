@@ -10,8 +10,8 @@ from hypothesis import settings
 from safetensors.numpy import save_file
 
 import edge_secl
-from edge_secl import parts
-from edge_secl.model.resnet import random_resnet18
+from edge_secl.data import synthetic
+from edge_secl.trunks.resnet import random_resnet18
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -35,7 +35,7 @@ def trunk(tmp_path_factory):
 def tasks(tmp_path_factory):
     """Task name → folder with train/ (24 images a class) and test/ (8). Read only."""
     root = tmp_path_factory.mktemp("tasks")
-    return {name: parts.write_task(root / name, name, 24, 8) for name in parts.TASKS}
+    return {name: synthetic.write_task(root / name, name, 24, 8) for name in synthetic.TASKS}
 
 
 @pytest.fixture(scope="session")

@@ -11,21 +11,21 @@ import httpx
 import uvicorn
 from support import ROOT
 
-from edge_secl.serving.follower import Follower
-from edge_secl.serving.limits import Limits
-from edge_secl.serving.routes import Service, build_app
-from edge_secl.serving.server import listen
-from edge_secl.serving.workers import Workers
+from edge_secl.inference.reloader import Reloader
+from edge_secl.service.limits import Limits
+from edge_secl.service.routes import Service, build_app
+from edge_secl.service.server import listen
+from edge_secl.service.workers import Workers
 
 
 @contextmanager
 def served(path, token=None, batch=1, **limits):
     """In this process, which starts at once and lets a test reach inside: yields a client and the service."""
     bounds = Limits(**limits)
-    with listen("127.0.0.1", 0) as listener, Follower(path, threads=1) as follower:
+    with listen("127.0.0.1", 0) as listener, Reloader(path, threads=1) as reloader:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         with closing(Workers(1, batch, bounds)) as workers:
-            service = Service(follower, workers, bounds)
+            service = Service(reloader, workers, bounds)
             server = uvicorn.Server(uvicorn.Config(build_app(service, token), log_config=None, ws="none"))
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()

@@ -9,7 +9,7 @@ from fake_cuda import WrongDevice, fake_cuda
 
 import edge_secl
 from edge_secl.device import builds
-from edge_secl.learning import batches, checkpoint
+from edge_secl.methods import batches, checkpoint
 
 ORIN, WITHOUT_BF16 = (8, 7), (7, 2)
 

@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image
 
 from edge_secl.data.listing import list_task
-from edge_secl.data.survey import survey
+from edge_secl.data.scan import survey
 from tools.measure import EDGE_SECL, measure, task_folders, write_results
 
 CLASSES = 10

@@ -20,10 +20,10 @@ import torch  # noqa: F401  once it is loaded, `learn` trains in this process
 
 import edge_secl
 from edge_secl.cli.output import print_table
+from edge_secl.core.names import natural_order
 from edge_secl.data.listing import Sample, list_task
-from edge_secl.metrics import calibration_error
-from edge_secl.names import natural_order
-from edge_secl.serving.predictor import Predictor
+from edge_secl.inference.predictor import Predictor
+from edge_secl.tasks.metrics import calibration_error
 from tools.measure import task_folders, write_results
 
 FEW = (5, 10, 20, 40)

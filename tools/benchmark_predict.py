@@ -13,8 +13,8 @@ from statistics import median
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from edge_secl.cli.output import print_table
-from edge_secl.serving.predictor import Predictor
-from edge_secl.threads import cores
+from edge_secl.core.threads import cores
+from edge_secl.inference.predictor import Predictor
 from tools.measure import EDGE_SECL, measure, write_results
 
 BARE_LOOP = """

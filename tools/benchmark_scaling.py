@@ -12,8 +12,8 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from edge_secl import parts
 from edge_secl.cli.output import print_table
+from edge_secl.data import synthetic
 from tools.measure import EDGE_SECL, measure, write_results
 
 
@@ -34,9 +34,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=".", prefix=".benchmark-") as folder:
         scratch, rows = Path(folder), {}
         for count in (args.images, 10 * args.images):
-            task = parts.write_task(scratch / str(count), "gears", count)
+            task = synthetic.write_task(scratch / str(count), "gears", count)
             rows[f"{3 * count} images"] = learn(task, scratch / f"store-{count}", "gears")
-        small = parts.write_task(scratch / "small", "lamps", 20)
+        small = synthetic.write_task(scratch / "small", "lamps", 20)
         for i in range(1, args.tasks + 1):
             rows[f"task {i}"] = learn(small, scratch / "store", str(i))
     print_table(

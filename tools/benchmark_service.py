@@ -29,13 +29,13 @@ import onnxruntime
 import psutil
 
 import edge_secl
+from edge_secl.api.exporting import export
 from edge_secl.cli.output import print_table
+from edge_secl.core.threads import cores
 from edge_secl.data.pixels import load_pixels
+from edge_secl.inference.providers import batch_gain
 from edge_secl.model.session import CPU
-from edge_secl.serving.exporting import export
-from edge_secl.serving.providers import batch_gain
 from edge_secl.store import Store
-from edge_secl.threads import cores
 from tools.measure import EDGE_SECL, tree_mib, write_results
 
 CLIENTS, ROUNDS = 4, 10

@@ -16,8 +16,8 @@ from torch import nn
 
 from edge_secl.data.listing import list_task
 from edge_secl.data.pixels import load_pixels
-from edge_secl.learning.interpreter import normalised
-from edge_secl.model.trunks import weights_file
+from edge_secl.methods.interpreter import normalised
+from edge_secl.trunks.catalog import weights_file
 
 BATCH = 32
 

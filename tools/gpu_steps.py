@@ -13,8 +13,9 @@ from typing import Any
 import psutil
 
 import edge_secl
-from edge_secl.device import builds, costs
+from edge_secl.device import builds
 from edge_secl.device.memory import MIB, resident
+from edge_secl.learning import costs
 
 
 def _outside_rss() -> int:
@@ -80,16 +81,16 @@ def prepare(
     import numpy as np
     from safetensors.numpy import save_file
 
-    from edge_secl import parts
-    from edge_secl.model.resnet import random_resnet18
-    from edge_secl.model.trunks import weights_file
+    from edge_secl.data import synthetic
+    from edge_secl.trunks.catalog import weights_file
+    from edge_secl.trunks.resnet import random_resnet18
     from tools.measure import task_folders
 
     if stream:
         folders, source = task_folders(Path(stream))[:tasks], f"the stream `{Path(stream).name}`"
     else:
-        names, source = list(parts.TASKS)[:tasks], f"drawn parts, {images} a class"
-        folders = [parts.write_task(Path(scratch, name), name, images, max(2, images // 5)) for name in names]
+        names, source = list(synthetic.TASKS)[:tasks], f"drawn parts, {images} a class"
+        folders = [synthetic.write_task(Path(scratch, name), name, images, max(2, images // 5)) for name in names]
     skipped = []
     try:
         weights = weights_file(trunk or "resnet18")

@@ -23,7 +23,7 @@ import numpy as np
 import onnxruntime
 
 import edge_secl
-from edge_secl.serving.predictor import Predictor
+from edge_secl.inference.predictor import Predictor
 from tools.measure import EDGE_SECL, write_results
 
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from edge_secl.threads import cores
+from edge_secl.core.threads import cores
 
 EDGE_SECL = (sys.executable, "-m", "edge_secl")
 

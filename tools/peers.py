@@ -22,9 +22,9 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from edge_secl.device.cuda import training_precision
-from edge_secl.learning.batches import flipped_and_shifted
-from edge_secl.learning.interpreter import normalised
-from edge_secl.learning.optimizer import one_cycle
+from edge_secl.methods.batches import flipped_and_shifted
+from edge_secl.methods.interpreter import normalised
+from edge_secl.methods.optimizer import one_cycle
 from tools.task_arrays import Images, load_task
 
 

@@ -56,7 +56,7 @@ class Lab:
             given = {"flip": True, **options}
             with ExitStack() as patches:
                 if step := given.pop("without", None):
-                    patches.enter_context(patch(f"edge_secl.learning.sparsity.{step}", lambda theta, _: theta))
+                    patches.enter_context(patch(f"edge_secl.methods.secl.sparsity.{step}", lambda theta, _: theta))
                 run = secl_stream.run_stream(folders, given, test, self.work / name)
             shutil.rmtree(self.work / name)
         matrix = run["accuracy_matrix"]

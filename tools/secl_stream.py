@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 import edge_secl
-from edge_secl.features import task_logits
-from edge_secl.model import capacity
+from edge_secl.features.frozen import task_logits
 from edge_secl.store import Store
+from edge_secl.trunks import capacity
 from tools.task_arrays import Images, load_task
 
 

@@ -11,9 +11,10 @@ from safetensors.torch import load_file
 from torch import nn
 
 from edge_secl.device.cuda import training_precision
-from edge_secl.learning.interpreter import normalised
-from edge_secl.model import blueprint, trunks
-from edge_secl.model.resnet import random_resnet18
+from edge_secl.methods.interpreter import normalised
+from edge_secl.trunks import blueprint
+from edge_secl.trunks import catalog as trunks
+from edge_secl.trunks.resnet import random_resnet18
 from tools.finetune import ResNet18
 from tools.task_arrays import Images
 

@@ -23,13 +23,13 @@ import torch
 
 import edge_secl
 from edge_secl.cli.output import print_table
-from edge_secl.features import batches, task_logits
-from edge_secl.learning import sparsegrow
+from edge_secl.features.frozen import batches, task_logits
+from edge_secl.learning.training import TrainingTask
+from edge_secl.methods.sparsegrow import training as sparsegrow
 from edge_secl.model.structure import Model, weights
-from edge_secl.model.trunks import new_model
 from edge_secl.settings import Settings
 from edge_secl.store import Store
-from edge_secl.training import TrainingTask
+from edge_secl.trunks.catalog import new_model
 from tools import sparsegrow_baselines as plain
 from tools.measure import average_accuracy, task_folders, write_results
 from tools.task_arrays import Images, load_task

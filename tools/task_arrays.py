@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_secl.data.listing import list_task
 from edge_secl.data.pixels import load_pixels
-from edge_secl.data.survey import survey
+from edge_secl.data.scan import survey
 
 
 @dataclass(frozen=True)

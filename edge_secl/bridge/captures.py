@@ -18,12 +18,12 @@ from pathlib import Path
 from PIL import Image
 
 from edge_secl.bridge.model import MAX_PIXELS, refusing
+from edge_secl.core.files import PARTIAL, flush_folder, write_whole
+from edge_secl.core.names import checked_name
 from edge_secl.data.pixels import load_pixels
 from edge_secl.data.samples import split_named
 from edge_secl.data.tree import is_litter
 from edge_secl.errors import InputError
-from edge_secl.names import checked_name
-from edge_secl.store.files import PARTIAL, flush_folder, write_whole
 from firmware_bridge.images import Picture
 from firmware_bridge.messages import Code, Refusal
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from edge_secl.bridge.captures import Captures, folder_name
 from edge_secl.bridge.learner import CaptureLearner
 from edge_secl.bridge.model import LiveModel, refusing
-from edge_secl.names import normal_name
+from edge_secl.core.names import normal_name
 from edge_secl.store import Store
 from firmware_bridge.host import Device
 from firmware_bridge.messages import Code

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from edge_secl.core.names import task_index
 from edge_secl.errors import EdgeSeclError, ImageError, ImageTooLargeError, InputError
-from edge_secl.names import task_index
-from edge_secl.serving.follower import Follower
-from edge_secl.serving.predictor import Predictor
+from edge_secl.inference.predictor import Predictor
+from edge_secl.inference.reloader import Reloader
 from edge_secl.store import Store
 from firmware_bridge.images import Picture
 from firmware_bridge.messages import Answer, Code, Refusal
@@ -30,15 +30,15 @@ class LiveModel:
     def __init__(self, path: Path, stack: ExitStack) -> None:
         """`path` is a store or a `model.onnx`. It is followed until `stack` closes."""
         self._path, self._stack = path, stack
-        self._follower: Follower | None = None
+        self._reloader: Reloader | None = None
         self._lock = threading.Lock()
 
     def current(self) -> Predictor | None:
         with self._lock:
-            if self._follower is None and (self._path.is_file() or Store(self._path).exists()):
+            if self._reloader is None and (self._path.is_file() or Store(self._path).exists()):
                 # One thread, as in `predict`: the answers are the same bit for bit, and learning has the other cores.
-                self._follower = self._stack.enter_context(Follower(self._path, threads=1))
-        return self._follower.current if self._follower else None
+                self._reloader = self._stack.enter_context(Reloader(self._path, threads=1))
+        return self._reloader.current if self._reloader else None
 
     def describe(self) -> tuple[int, dict[str, list[str]]]:
         predictor = self.current()

@@ -14,7 +14,7 @@ from edge_secl.errors import InputError
 from edge_secl.settings import Settings
 
 if TYPE_CHECKING:
-    from edge_secl.results import DryRun, Learned
+    from edge_secl.learning.results import DryRun, Learned
 
 TrunkOption = Annotated[
     str | None,
@@ -55,8 +55,8 @@ def learn(
     """
     options = {key: value for key, value in locals().items() if key in Settings.__dataclass_fields__}
     with importing():
-        from edge_secl import pipeline
-        from edge_secl.results import DryRun
+        from edge_secl.learning import pipeline
+        from edge_secl.learning.results import DryRun
     told = set()
 
     def warn(warning: str) -> None:
@@ -138,7 +138,7 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Learn a few tasks of synthetic parts in turn, and show that the first is not forgotten."""
-    from edge_secl.demo import run_demo
+    from edge_secl.api.demo import run_demo
 
     steps = []
     for step in run_demo(folder, trunk, images, progress_bars):
@@ -165,8 +165,8 @@ def fetch_trunk(
     as_json: JsonOption = False,
 ) -> None:
     """Save a pretrained trunk, to carry to a device with no network."""
-    from edge_secl.model.trunks import download, file_digest
-    from edge_secl.store.files import write_whole
+    from edge_secl.core.files import write_whole
+    from edge_secl.trunks.catalog import download, file_digest
 
     source = download(trunk)
     try:

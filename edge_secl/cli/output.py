@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from edge_secl.progress import Progress
+from edge_secl.core.progress import Progress
 
 LISTED = 10  # skipped files that are named in plain output
 

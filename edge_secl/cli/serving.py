@@ -10,7 +10,7 @@ from typer import Option
 from edge_secl.cli.options import JsonOption, ModelOption, StoreOption
 from edge_secl.cli.output import plain, print_json, say
 from edge_secl.cli.using import repaired
-from edge_secl.serving.limits import MIB, Limits
+from edge_secl.service.limits import MIB, Limits
 
 
 class Provider(str, Enum):
@@ -44,7 +44,7 @@ def serve(
 ) -> None:
     """Answer over HTTP, and take up each new version as it is learned."""
     from edge_secl.device.memory import parse_size
-    from edge_secl.serving import server
+    from edge_secl.service import server
 
     def announce(started: dict[str, Any]) -> None:
         if as_json:
@@ -79,7 +79,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write one task's ONNX graph, or a Triton model repository."""
-    from edge_secl.serving import exporting
+    from edge_secl.api import exporting
     from edge_secl.store import Store
 
     result = exporting.export(Store(repaired(store)), task, output, triton)
@@ -98,9 +98,9 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML file with each task's accuracy, filters, memory and time."""
-    from edge_secl.overview import status
+    from edge_secl.api.exporting import write_outside
+    from edge_secl.api.overview import status
     from edge_secl.report import render
-    from edge_secl.serving.exporting import write_outside
     from edge_secl.store import Store
 
     found = status(store)

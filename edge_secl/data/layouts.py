@@ -1,12 +1,12 @@
 """Which layout a tree has, and so which images belong to which class and split."""
 
+from edge_secl.core.names import some
 from edge_secl.data.labels import LABEL_FILES
 from edge_secl.data.matching import read_labelled
 from edge_secl.data.samples import LAYOUT_HELP, Found, Sample, split_named
 from edge_secl.data.sources import Source
 from edge_secl.data.tree import Folder, file_name, suffix
 from edge_secl.errors import InputError
-from edge_secl.names import some
 
 SPLIT_HELP = "With splits, every class is inside one: DIR/train/good/1.jpg, DIR/test/good/2.jpg."
 TABLE_HELP = "Or list the images in DIR/labels.csv, with the columns file and label."

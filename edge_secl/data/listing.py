@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from edge_secl.core.names import natural_order, normal_name, some
 from edge_secl.data.layouts import read_layout
 from edge_secl.data.pixels import decode_cost
 from edge_secl.data.samples import LAYOUT_HELP, SPLITS, Found, Sample
 from edge_secl.data.sources import Source, file_bytes
 from edge_secl.data.tree import is_zip, read_tree
 from edge_secl.errors import InputError
-from edge_secl.names import natural_order, normal_name, some
 
 __all__ = ["LAYOUT_HELP", "SPLITS", "Listing", "Sample", "Source", "list_images", "list_task"]
 

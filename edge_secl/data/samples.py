@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from edge_secl.core.names import checked_name, normal_name
 from edge_secl.data.sources import Source
 from edge_secl.errors import InputError
-from edge_secl.names import checked_name, normal_name
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from edge_secl.data.likeness import joined
+from edge_secl.data.near_duplicates import joined
 from edge_secl.data.samples import Sample
 from edge_secl.data.tree import file_name
 

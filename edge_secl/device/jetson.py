@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from edge_secl.progress import Progress
+from edge_secl.core.progress import Progress
 
 ROOT = Path("/")
 PAUSE_AT, RESUME_AT = 90.0, 82.0  # °C; Orin throttles at 99

@@ -1,1 +1,1 @@
-"""The methods, one file each, and what they share. The only package that needs torch."""
+"""One `learn`: validate, plan, read, extract, train, fit, commit. Nothing here imports torch."""

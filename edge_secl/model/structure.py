@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from edge_secl.names import task_index
+from edge_secl.core.names import task_index
 
 INPUT = "input"  # the image once normalised: float, [N, 3, H, W]
 POOLED = "pooled"  # the square root of each filter's mean in `Model.pooled`: [N, D]
@@ -146,7 +146,7 @@ class Model:
                 wanted |= {link.source for link in layer.links}
         return found[::-1]
 
-    def swept(self) -> "Model":
+    def drop_unused_layers(self) -> "Model":
         """Without the layers that no task reads. A pretrained trunk always stays."""
         live = {layer.name for layer in self.needed(s for task in self.tasks for s in task.sources)}
         kept = tuple(x for x in self.layers if x.name in live or (x.block == TRUNK and self.fingerprint))

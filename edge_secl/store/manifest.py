@@ -9,7 +9,7 @@ from typing import Any
 
 from edge_secl.errors import StoreError
 from edge_secl.model.structure import Model
-from edge_secl.store.codec import decode_layer, decode_task, encode
+from edge_secl.store.format1 import decode_layer, decode_task, encode
 
 FORMAT = 1
 

@@ -13,14 +13,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from edge_secl.core import files
 from edge_secl.errors import InputError, StoreError
-from edge_secl.model.export import build_graph
 from edge_secl.model.structure import Model
-from edge_secl.model.trunks import file_digest
-from edge_secl.store import files, manifest
-from edge_secl.store.codec import tensors_in
+from edge_secl.store import manifest
+from edge_secl.store.format1 import tensors_in
 from edge_secl.store.manifest import Manifest, Version
 from edge_secl.store.tensors import StoredTensor
+from edge_secl.tasks.graph import build_graph
+from edge_secl.trunks.catalog import file_digest
 
 KEPT_VERSIONS = 10
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from edge_secl.core import files
 from edge_secl.errors import StoreError
 from edge_secl.model.structure import Tensor
-from edge_secl.model.trunks import file_digest
-from edge_secl.store import files
+from edge_secl.trunks.catalog import file_digest
 
 
 @dataclass(frozen=True)

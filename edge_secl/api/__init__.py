@@ -1,0 +1,1 @@
+"""What the package exports: each function is one command's work."""

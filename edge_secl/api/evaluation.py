@@ -1,0 +1,93 @@
+"""`eval`: a model's answers on a labelled folder."""
+
+import os
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from edge_secl.core.names import natural_order, normal_name, task_index
+from edge_secl.core.progress import Progress, silent
+from edge_secl.data.listing import Listing, Sample, list_task
+from edge_secl.errors import ImageError, InputError
+from edge_secl.inference.predictor import Prediction, Predictor
+from edge_secl.tasks.metrics import calibration_error, score
+
+
+def evaluate(
+    task_dir: str | os.PathLike[str],
+    store: str | os.PathLike[str] | None = None,
+    *,
+    name: str | None = None,
+    route: bool = False,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """Score `test`, else `val`, else everything. With `route` the model is given no task. Returns `eval --json`."""
+    if route and name is not None:
+        raise InputError("--route gives the model no task, and --name gives it one. Pass one of the two.")
+    predictor, listing = Predictor(store, threads=1), list_task(task_dir)
+    expected = listing.name if name is None else normal_name(name)
+    if not route:
+        if name is None and expected not in predictor.tasks and predictor.tasks:
+            tasks = ", ".join(predictor.tasks)
+            raise InputError(
+                f"No task is named {expected!r}, like the folder. Give --route, or --name with one of: {tasks}."
+            )
+        task_index(list(predictor.tasks), expected)
+    split, samples, warnings = _chosen_split(listing)
+
+    skipped, truths, answers = dict(listing.skipped), [], []
+    results = predictor.predict_each((sample.source for sample in samples), None if route else expected)
+    for done, (sample, (source, answer)) in enumerate(zip(samples, results, strict=True), 1):
+        if isinstance(answer, ImageError):
+            skipped[str(source)] = str(answer)
+        else:
+            truths.append(sample.label)
+            answers.append(_Verdict(answer))
+        progress("Predicting", done, len(samples))
+    if not answers:
+        raise InputError(f"None of the {len(samples)} images could be read. The first: {next(iter(skipped.items()))}")
+
+    known = predictor.tasks.get(expected, [])
+    learned = {label for classes in predictor.tasks.values() for label in classes} if route else set(known)
+    if strangers := sorted(set(truths) - learned, key=natural_order):
+        warnings.append(f"These classes were never learned, so their images count as wrong: {', '.join(strangers)}.")
+    classes = [*known, *sorted({*truths, *(a.label for a in answers)} - set(known), key=natural_order)]
+    ids = {label: i for i, label in enumerate(classes)}
+    truth, predicted = np.array([ids[label] for label in truths]), np.array([ids[a.label] for a in answers])
+    result = {"task": expected if known else None, "split": split, **score(classes, truth, predicted)}
+    result["calibration_error"] = calibration_error(np.array([a.confidence for a in answers]), truth == predicted)
+    result["unknown_rate"] = (
+        None if answers[0].unknown is None else sum(bool(a.unknown) for a in answers) / len(answers)
+    )
+    if route:
+        routed = Counter(answer.task for answer in answers if answer.task)
+        result["routed"] = dict(routed.most_common())
+        result["routing_accuracy"] = routed[expected] / len(answers) if known and routed else None
+    return result | {
+        "version": predictor.version,
+        "skipped": list(skipped),
+        "skip_reasons": skipped,
+        "warnings": warnings,
+    }
+
+
+class _Verdict:
+    """A prediction without its probabilities, which for many classes and images would fill the memory."""
+
+    def __init__(self, answer: Prediction) -> None:
+        self.task, self.label, self.confidence, self.unknown = (
+            answer.task,
+            answer.label,
+            answer.confidence,
+            answer.unknown,
+        )
+
+
+def _chosen_split(listing: Listing) -> tuple[str, list[Sample], list[str]]:
+    for split in ("test", "val"):
+        if samples := [sample for sample in listing.samples if sample.split == split]:
+            caveat = ["There is no test split, so val was scored; `learn` chose its head on those."] * (split == "val")
+            return split, samples, [*listing.warnings, *caveat]
+    caveat = ["There is no test or val split, so every image was scored. If the task learned them, this flatters it."]
+    return "all", listing.samples, [*listing.warnings, *caveat]

@@ -1,0 +1,83 @@
+"""`export`: one task's graph, or a model repository for Triton."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from edge_secl.core import files
+from edge_secl.errors import InputError
+from edge_secl.model.graph import Graph
+from edge_secl.model.structure import Model
+from edge_secl.service.protocol import DATATYPES, MODEL
+from edge_secl.store import Store
+from edge_secl.tasks.graph import build_graph
+
+TRITON_BATCH = 16
+
+
+def export(store: Store, task: str | None, output: Path | None, triton: bool) -> dict[str, Any]:
+    """Returns `export --json`."""
+    model = store.load()
+    if not model.tasks:
+        raise InputError("The store has no task to export. Learn one with `edge-secl learn --task-dir DIR`.")
+    if task is None and not triton and len(model.tasks) > 1:
+        raise InputError(
+            f"Give --task ({', '.join(t.name for t in model.tasks)}), or --triton. "
+            f"All tasks together are in {store.onnx_path}."
+        )
+    graph = build_graph(model if task is None else _alone(model, task))
+    slug = graph.outputs[0].removeprefix("logits_")
+    if triton:
+        output = output or Path("model_repository")
+        name = MODEL if task is None else f"{MODEL}_{slug}"
+        file = output / name / str(model.version) / "model.onnx"
+        write_outside(store, file, graph.chunks(["image"], graph.outputs))
+        write_outside(store, output / name / "config.pbtxt", [_triton_config(name, graph).encode()])
+    else:
+        file = output = output or Path(f"{slug}.onnx")
+        write_outside(store, file, graph.chunks(["image"], graph.outputs))
+    return {
+        "path": str(output),
+        "file": str(file),
+        "bytes": file.stat().st_size,
+        "version": model.version,
+        "tasks": [entry["name"] for entry in graph.metadata["tasks"]],
+        "outputs": graph.outputs,
+    }
+
+
+def write_outside(store: Store, path: Path, chunks: Iterable[bytes]) -> None:
+    """Write a file for the user, whole or not at all, and never over one of the store's."""
+    target = path.resolve()
+    if target in (store.manifest_path.resolve(), store.onnx_path.resolve()) or target.suffix == ".safetensors":
+        raise InputError(f"{path} would be taken for a file of the store. Give another --output.")
+    try:
+        if target.exists() and not target.is_file():
+            raise InputError(f"{path} is a folder or a device. Give --output the name of a file.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        files.write_whole(target, chunks)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Give another --output.") from error
+
+
+def _alone(model: Model, name: str) -> Model:
+    """The model with one task. A cut point that only other tasks read would not be in its file."""
+    task = model.task(name)
+    unread = {layer.name for layer in set(model.layers) - set(model.needed([*task.sources, *model.pooled]))}
+    return replace(model, tasks=(task,), cuts=tuple(cut for cut in model.cuts if cut not in unread))
+
+
+def _triton_config(name: str, graph: Graph) -> str:
+    def tensor(kind: str, value: str) -> str:
+        element, shape = graph.types[value]
+        dims = f"dims: {list(shape)}" if shape else "dims: [1] reshape: { shape: [] }"  # Triton has no empty dims
+        return f'{kind} {{ name: "{value}" data_type: TYPE_{DATATYPES[element]} {dims} }}'
+
+    head = (
+        f'name: "{name}"',
+        'platform: "onnxruntime_onnx"',
+        f"max_batch_size: {TRITON_BATCH}",
+        "dynamic_batching { }",
+    )
+    return "\n".join([*head, tensor("input", "image"), *(tensor("output", value) for value in graph.outputs), ""])

@@ -1,0 +1,203 @@
+"""Decode a task's images once, set aside those that fail, and split the rest."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_secl.core.names import natural_order, some
+from edge_secl.core.progress import Progress, silent
+from edge_secl.core.threads import in_parallel
+from edge_secl.data import duplicates, splitting
+from edge_secl.data.listing import Listing
+from edge_secl.data.near_duplicates import Fingerprints, merged
+from edge_secl.data.pixels import load_picture, model_pixels
+from edge_secl.data.samples import LAYOUT_HELP, SPLITS, Sample
+from edge_secl.errors import ImageError, InputError
+
+TESTS_COMPARED = 200  # with the training images while learning; a dry run compares them all
+TINY_CLASS = 20  # images; below it, validation has three or fewer
+SMALL_DECODE_BYTES = 1_750_000  # below it, an image's time goes to Python, where a second thread only waits
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Images are numbered by their place in `Listing.samples`."""
+
+    classes: tuple[str, ...]
+    labels: np.ndarray  # a class id for each sample; -1 for one that is not used
+    train: np.ndarray
+    val: np.ndarray  # never empty
+    split_here: bool  # `val` was split off the training images
+    counts: dict[str, dict[str, int]]  # class → split → images
+    skipped: dict[str, str]  # path → reason
+    duplicates: list[list[str]]
+    warnings: list[str]
+
+
+def survey(
+    listing: Listing,
+    size: int,
+    pixel_max: int,
+    *,
+    seed: int = 0,
+    fewest_classes: int = 2,
+    threads: int = 1,
+    memory: int | None = None,
+    keep: Callable[[int, np.ndarray], None] | None = None,
+    progress: Progress = silent,
+) -> Dataset:
+    """`keep` is given the number and pixels of each training or validation image, from any thread.
+
+    `memory` bounds the bytes that each thread may take to decode.
+    """
+    samples = listing.samples
+    _classes(samples, {}, fewest_classes)  # what the names alone show need not wait for the decoding
+    training, validating, testing = (np.array([s.split == split for s in samples]) for split in SPLITS)
+    read = ~testing
+    read[np.flatnonzero(testing)[:: 1 + int(testing.sum()) // (TESTS_COMPARED + 1) if keep else 1]] = True
+    prints, deep = Fingerprints(len(samples)), np.zeros(len(samples), bool)
+    faults: dict[int, str] = {}
+
+    def decode(rows: np.ndarray) -> int:
+        for i in rows.tolist():
+            try:
+                picture, deep[i] = load_picture(samples[i].source, size, pixel_max, memory=memory)
+            except ImageError as error:
+                faults[i] = str(error)
+                continue
+            prints.add(i, picture)
+            if keep and not testing[i]:
+                keep(i, model_pixels(picture, size))
+        return len(rows)
+
+    rows, done, small = np.flatnonzero(read), 0, listing.decode_cost(size) < SMALL_DECODE_BYTES
+    step = 64 if small else 4
+    jobs = (rows[start : start + step] for start in range(0, len(rows), step))
+    for count in in_parallel(decode, jobs, 1 if small and not keep else threads):
+        progress("Reading images", done := done + count, len(rows))
+
+    classes = _classes(samples, faults, fewest_classes)
+    ids = {name: i for i, name in enumerate(dict.fromkeys([*classes, *(s.label for s in samples)]))}
+    named = np.array([ids[sample.label] for sample in samples])
+    sound = np.ones(len(samples), bool)
+    sound[list(faults)] = False
+    labels = np.where(sound & ~testing & (named < len(classes)), named, -1)
+    train, val = (np.flatnonzero(side & (labels >= 0)) for side in (training, validating))
+    warnings = [*listing.warnings, *_range_warnings(prints, deep & (labels >= 0), pixel_max)]
+
+    everything = _Related.among(np.flatnonzero(read & sound), samples, named, prints)
+    if split_here := not len(val):
+        # Found anew without the others, so that test images have no say in the split.
+        related = everything if len(train) == len(everything.rows) else _Related.among(train, samples, named, prints)
+        held, caveats = _split(related, labels[train], classes, seed)
+        train, val, warnings = train[~held], train[held], warnings + caveats
+    elif len(crowded := np.unique(named[everything.rows[everything.crowded]])):
+        warnings.append(_crowded_warning([list(ids)[label] for label in crowded]))
+    found = duplicates.sets_of(everything.duplicates, everything.samples)
+    warnings += [*duplicates.label_conflicts(found), *duplicates.leaks(found, "is or looks just like")]
+    warnings += duplicates.leaks(duplicates.sets_of(everything.declared, everything.samples), "is of one group with")
+
+    tallies = [np.bincount(named[side], minlength=len(ids)).tolist() for side in (train, val, testing & sound)]
+    counts = {name: {split: tally[ids[name]] for split, tally in zip(SPLITS, tallies, strict=True)} for name in classes}
+    warnings += _class_warnings(samples, counts, split_here)
+    skipped = listing.skipped | {str(samples[i].source): faults[i] for i in sorted(faults)}
+    paths = [[str(sample.source) for sample in members] for members in found]
+    return Dataset(classes, labels, train, val, split_here, counts, skipped, paths, warnings)
+
+
+def _classes(samples: Sequence[Sample], faults: dict[int, str], fewest: int) -> tuple[str, ...]:
+    """The classes to learn; or the reason that these images cannot be a task."""
+    listed = Counter(sample.label for sample in samples if sample.split == "train")
+    lost = Counter(samples[i].label for i in faults if samples[i].split == "train")
+    for name in lost:
+        if 2 * lost[name] > listed[name]:
+            i = min(i for i in faults if samples[i].label == name and samples[i].split == "train")
+            raise InputError(
+                f"Class {name!r} would lose {lost[name]} of its {listed[name]} training images. The first is "
+                f"{samples[i].source}: {faults[i]}"
+            )
+    classes = tuple(sorted(listed, key=natural_order))
+    if not classes:
+        raise InputError("There are only validation or test images. Put those to learn in DIR/train/good/1.jpg, ...")
+    if len(classes) < fewest:
+        raise InputError(
+            f"A task needs two classes or more, and this has only {classes[0]!r}. {LAYOUT_HELP} To add one class to "
+            "a learned task, pass --extend."
+        )
+    validated = {sample.label for i, sample in enumerate(samples) if sample.split == "val" and i not in faults}
+    if lone := [name for name in classes if listed[name] - lost[name] < 2 and name not in validated]:
+        raise InputError(f"Class {some(lone)} has only one image that can be read. Add more, or remove the class.")
+    return classes
+
+
+@dataclass(frozen=True)
+class _Related:
+    """Sets among `rows`, as `likeness` writes them."""
+
+    rows: np.ndarray
+    samples: list[Sample]
+    duplicates: np.ndarray
+    declared: np.ndarray
+    crowded: np.ndarray  # images that look like too many others for that to mean anything
+
+    @classmethod
+    def among(cls, rows: np.ndarray, samples: list[Sample], labels: np.ndarray, prints: Fingerprints) -> "_Related":
+        chosen, alike = [samples[i] for i in rows], prints.alike(rows, labels[rows])
+        crowded = splitting.crowded(alike, labels[rows])
+        same = merged(np.where(crowded, np.arange(len(rows)), alike), prints.copies(rows))
+        return cls(rows, chosen, same, splitting.declared_groups(chosen), crowded)
+
+
+def _split(related: _Related, labels: np.ndarray, classes: tuple[str, ...], seed: int) -> tuple[np.ndarray, list[str]]:
+    alone, bound = np.arange(len(labels)), merged(related.duplicates, related.declared)
+    # One image of each set stands for it: sets that reach into several stretches would chain them all together.
+    stretches = splitting.in_stretches(alone, labels, related.crowded & (bound == alone))
+    held = splitting.held_out(merged(stretches, bound), labels, seed)
+    if not held.any():
+        held = splitting.held_out(splitting.in_stretches(alone, labels, np.ones(len(labels), bool)), labels, seed)
+        return held, [
+            "The images of each class are all duplicates, one burst or one group, so validation had to take some of "
+            "them, and its accuracy will flatter. Add pictures of other parts, or from another day."
+        ]
+    warnings = []
+    if crowded := [classes[label] for label in np.unique(labels[related.crowded])]:
+        warnings.append(_crowded_warning(crowded))
+    if whole := [classes[label] for label in np.setdiff1d(labels, labels[held])]:
+        warnings.append(
+            f"The images of {some(whole)} are all duplicates, one burst or one group. They are learned, but not "
+            "measured. Add pictures of other parts, or from another day."
+        )
+    return held, warnings
+
+
+def _crowded_warning(names: list[str]) -> str:
+    return (
+        f"Many images of {some(names)} look nearly the same. If they are frames of one scene rather than separate "
+        "parts, accuracy will flatter."
+    )
+
+
+def _range_warnings(prints: Fingerprints, deep: np.ndarray, pixel_max: int) -> Iterator[str]:
+    if not deep.any():
+        return
+    remedy = "Start a store with --pixel-max set to the camera's white: 4095 for 12 bits, 1023 for 10."
+    if np.median(prints.thumbnails.max(1)[deep]) <= 20:
+        yield f"The 16-bit images come out nearly black, with {pixel_max} as white. {remedy}"
+    elif np.median(prints.thumbnails.min(1)[deep]) >= 235:
+        yield f"The 16-bit images come out nearly white, with {pixel_max} as white. {remedy}"
+
+
+def _class_warnings(samples: Sequence[Sample], counts: dict[str, dict[str, int]], split_here: bool) -> Iterator[str]:
+    for split in ("val", "test"):
+        if unknown := sorted({s.label for s in samples if s.split == split} - counts.keys(), key=natural_order):
+            yield f"These classes are in {split} but not in train, so they are not learned: {some(unknown, 20)}."
+    if not split_here and (absent := [name for name, row in counts.items() if not row["val"]]):
+        yield f"These classes have no image in val, so they are not measured: {some(absent, 20)}."
+    sizes = {name: row["train"] + row["val"] * split_here for name, row in counts.items()}
+    if tiny := [name for name, size in sizes.items() if size < TINY_CLASS]:
+        yield (
+            f"These classes have fewer than {TINY_CLASS} images, so their accuracy is rough: {some(tiny, 10)}. Every "
+            "class weighs the same in training; go by the balanced accuracy."
+        )

@@ -1,0 +1,1 @@
+"""The frozen pass, and the cache of its outputs."""

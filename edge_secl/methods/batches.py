@@ -1,0 +1,68 @@
+"""A task's images as batches on the training device, and the loss on them."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from edge_secl.device.cuda import training_precision
+from edge_secl.features.frozen import SHIFT, batches
+from edge_secl.learning.training import TrainingTask
+from edge_secl.methods.interpreter import normalised
+from edge_secl.model.structure import INPUT
+
+Batch = tuple[dict[str, torch.Tensor], torch.Tensor]  # inputs by name, and class ids
+
+
+class Batches:
+    """The cached maps when the task has them, else the pixels, as `INPUT`. No loader processes: they cost memory."""
+
+    def __init__(self, task: TrainingTask, flip: bool) -> None:
+        self._task, self._flip = task, flip
+        self.dtype = training_precision(task.device)
+        self.steps = len(self._split(task.train))  # an epoch
+        counts = np.bincount(task.labels[task.train], minlength=len(task.classes))
+        self._weights = torch.tensor(counts.mean() / counts.clip(1), dtype=torch.float32, device=task.device)
+
+    def shuffled(self) -> Iterator[Batch]:
+        """One epoch, drawn from torch's generator."""
+        order = self._task.train[torch.randperm(len(self._task.train)).numpy()]
+        return (self._read(chosen, self._flip) for chosen in self._split(order))
+
+    def plain(self, images: np.ndarray) -> Iterator[Batch]:
+        return (self._read(chosen, False) for chosen in self._split(images))
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(torch.device(self._task.device).type, torch.bfloat16, self.dtype == torch.bfloat16)
+
+    def loss(self, logits: torch.Tensor, labels: torch.Tensor, smoothing: float = 0.0) -> torch.Tensor:
+        """Cross-entropy in which every class weighs the same, however few its images."""
+        losses = F.cross_entropy(logits.float(), labels, reduction="none", label_smoothing=smoothing)
+        return (losses * self._weights[labels]).mean()
+
+    def _split(self, images: np.ndarray) -> list[np.ndarray]:
+        return batches(images, max(3, self._task.batch))  # at 2, an odd count would leave a batch of one
+
+    def _read(self, images: np.ndarray, augment: bool) -> Batch:
+        task, features = self._task, self._task.features
+        labels = torch.from_numpy(task.labels[images]).to(task.device)
+        if features and features.maps:
+            views = torch.randint(features.views, (len(images),)).numpy() if augment else 0
+            maps = features.maps.read(views * features.images + images)
+            tensors = {name: torch.from_numpy(value).to(task.device) for name, value in maps.items()}
+            return {
+                name: value.to(self.dtype).contiguous().permute(0, 3, 1, 2) for name, value in tensors.items()
+            }, labels
+        pixels = torch.from_numpy(task.pixels.read(images)["image"]).to(task.device)
+        return {INPUT: normalised(flipped_and_shifted(pixels) if augment else pixels).to(self.dtype)}, labels
+
+
+def flipped_and_shifted(pixels: torch.Tensor) -> torch.Tensor:
+    """Each image of [N, H, W, 3] mirrored or not, and moved a little, with its edges reflected."""
+    count, side = pixels.shape[:2]
+    moved = torch.arange(side) + torch.randint(-(side // SHIFT), side // SHIFT + 1, (2, count, 1))
+    rows, columns = (side - 1 - (side - 1 - moved.abs()).abs()).to(pixels.device)
+    columns = torch.where(torch.rand(count, 1).to(pixels.device) < 0.5, columns.flip(1), columns)
+    return pixels[torch.arange(count, device=pixels.device)[:, None, None], rows[:, :, None], columns[:, None, :]]

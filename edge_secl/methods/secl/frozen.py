@@ -1,0 +1,120 @@
+"""SECL (Sparsification and Expansion-based Continual Learning) in the limit λs = λe = ∞.
+
+Important filters never move and nothing new feeds them, so a task trains only free filters, on the cached outputs of
+the frozen ones. The first task of a CNN is the same thing with nothing frozen.
+"""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from edge_secl.learning.training import TrainingTask
+from edge_secl.methods.batches import Batches
+from edge_secl.methods.checkpoint import resumable_epochs
+from edge_secl.methods.optimizer import AdamW, one_cycle
+from edge_secl.methods.secl import sparsity
+from edge_secl.methods.secl.network import Network
+from edge_secl.model.structure import INPUT, TRUNK, Model, Task
+from edge_secl.settings import Settings
+from edge_secl.trunks import blueprint, capacity
+
+LEARNING_RATE = 3e-3
+LABEL_SMOOTHING = 0.1
+SPARSE_UNTIL = 0.75  # the share of the run in which the proximal steps act
+RANKING_BATCHES = 4  # of an epoch, on which importance is measured for pruning
+
+
+def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
+    if model.layers:
+        name = f"block-{uuid.uuid4().hex[:8]}"  # unlike any other store's, so that blocks can be merged
+        plan, trained = blueprint.block(model, name, task.filters, len(task.classes)), task.filters
+    else:
+        name, plan, trained = TRUNK, blueprint.cnn_trunk(model, len(task.classes)), capacity.capacity(model)
+    torch.manual_seed(settings.seed)
+    network = Network(plan).to(task.device)
+    data = Batches(task, settings.flip)
+    train(network, data, task, settings, lambda rate: sparsify(network, rate * settings.lambda_p))
+
+    importance = measure(network, data, task)
+    layers, head = network.cut()
+    if name == TRUNK:
+        names = tuple(layer.name for layer in layers)
+        model = replace(model, pooled=names, cuts=names)
+    record = {"trained": list(trained)}
+    learned = Task(
+        task.name, task.output, task.classes, (head,), name, plan.reads, importance=importance, record=record
+    )
+    return replace(model, layers=model.layers + layers).with_task(learned)
+
+
+def train(
+    network: Network, data: Batches, task: TrainingTask, settings: Settings, sparsity_steps: Callable[[float], None]
+) -> None:
+    """Algorithm 1: gradient steps on the cross-entropy, then the proximal steps.
+
+    Those of sparsity act once an epoch, and are given its summed learning rate. Those that hold important filters act
+    after each batch, or the free filters would spend an epoch learning to rely on moves that are then taken back.
+    """
+    optimizer = AdamW(network.parameters())
+    total = task.epochs * data.steps
+    for epoch in resumable_epochs(task, settings.seed, network, optimizer):
+        done = (epoch + 1) / task.epochs
+        share = sparsity.pruned_share(done, settings.prune)
+        pruning = bool(network.layers) and share > sparsity.pruned_share(epoch / task.epochs, settings.prune)
+        importance, summed_rate = sparsity.Importance(), 0.0
+        for i, (inputs, labels) in enumerate(data.shuffled()):
+            step = epoch * data.steps + i
+            with data.autocast():
+                logits, activations = network(inputs)
+            data.loss(logits, labels, LABEL_SMOOTHING).backward()
+            rate = one_cycle(step / total, LEARNING_RATE)
+            optimizer.step(rate)
+            for held in network.held:
+                held.pull_back(rate * settings.lambda_s, rate * settings.lambda_e)
+            summed_rate += rate
+            if pruning and i >= data.steps - RANKING_BATCHES:
+                importance.observe({name: activations[name] for name in network.alive()})
+            del inputs, activations  # or they would live through the next forward pass
+            task.progress("Training", step + 1, total)
+        if done <= SPARSE_UNTIL:
+            sparsity_steps(summed_rate)
+        if pruning:
+            masks = sparsity.survivors(list(importance.result().values()), list(network.alive().values()), share)
+            for filters, mask in zip(network.layers, masks, strict=True):
+                filters.alive.copy_(mask)
+
+
+@torch.no_grad()
+def sparsify(network: Network, strength: float) -> None:
+    """BatchNorm undoes any scaling of a filter's weights, so the group step acts on its scale and shift instead.
+
+    The exclusive penalty grows with a filter's number of weights, and is divided by it to act alike in all layers.
+    """
+    strength = min(strength, 1e6)  # empties all that can be emptied, where an infinite λp would give NaN
+    for level, filters in enumerate(network.layers):
+        zeta = sparsity.zeta(level, len(network.layers))
+        if network.held:  # the whole network is in training, so depth counts from its first layer
+            zeta = sparsity.zeta(filters.layer.level or 0, len(network.held))
+        norm = filters.norm
+        scale, shift = sparsity.group_step(torch.stack([norm.weight, norm.bias], 1), strength * zeta).T
+        norm.weight.copy_(scale)
+        norm.bias.copy_(shift)
+        theta = torch.cat([weight.flatten(1) for weight in filters.weights], 1)
+        theta = sparsity.exclusive_step(theta, strength * (1 - zeta) / filters.fan_in)
+        for weight, part in zip(filters.weights, theta.split([w[0].numel() for w in filters.weights], 1), strict=True):
+            weight.copy_(part.view(weight.shape))
+
+
+@torch.no_grad()
+def measure(network: Network, data: Batches, task: TrainingTask) -> dict[str, np.ndarray]:
+    """Eq. 1 over all training images, for the new filters that survive and for the old ones that they read."""
+    network.eval()
+    importance = sparsity.Importance()
+    for inputs, _ in data.plain(task.train):
+        with data.autocast():
+            importance.observe(network(inputs)[1])
+    alive = network.alive()
+    return {k: v[alive.get(k, slice(None))].cpu().numpy() for k, v in importance.result().items() if k != INPUT}

@@ -1,0 +1,1 @@
+"""SparseGrow: one network and one head that grow."""

@@ -1,0 +1,89 @@
+"""SparseGrow (Zhao et al., 2024): one network and one head for a stream of data sets, with no task at inference.
+
+A data set is learned in the weights that earlier ones left free, as few of them as will do, and those are frozen.
+Then every layer is widened, the new weights are tuned on the same data with all else held, and are frozen too.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from edge_secl.learning.training import TrainingTask
+from edge_secl.methods.batches import Batches
+from edge_secl.methods.checkpoint import resumable_epochs
+from edge_secl.methods.optimizer import AdamW, one_cycle
+from edge_secl.methods.sparsegrow.network import SparseNetwork
+from edge_secl.methods.sparsegrow.widening import new_filters
+from edge_secl.model.structure import TRUNK, Model, Task, weights
+from edge_secl.settings import Settings
+
+# Adam's peak rate is RATE / √steps, so that weights can cross their thresholds in a short run too.
+RATE = 0.02
+FIRST_ALPHA = 0.3  # the weight of the mean of exp(−threshold) in the loss
+LATER_ALPHA = 14.0  # what a later data set unmasks also acts on the earlier ones' images, so it costs more
+FULL_ALPHA_STEPS = 200  # a shorter run pays less, or its thresholds would rise before it had learned anything
+PRETRAINED_PACE = 0.1  # the share of that rate for a pretrained trunk, which has no BatchNorm left to steady it
+TUNING_SHARE = 0.25  # of the epochs, those that follow the widening
+
+
+def learn(model: Model, task: TrainingTask, settings: Settings, tune: bool = True) -> Model:
+    """Without `tune` there is no on-data initialisation: new weights stay random and free, for the next data set."""
+    known = model.tasks[0].classes if model.tasks else ()
+    classes = (*known, *(name for name in task.classes if name not in known))
+    torch.manual_seed(settings.seed)
+    network = SparseNetwork(model, len(classes)).to(task.device)
+    added = new_filters([part.layer for part in network.body], network.head.layer, settings.growth)
+    tuning = max(1, int(TUNING_SHARE * task.epochs)) if tune and any(added.values()) else 0
+    rows = torch.tensor([classes.index(name) for name in dict.fromkeys((*task.classes, *classes))], device=task.device)
+
+    train(network, model, replace(task, epochs=max(1, task.epochs - tuning)), rows, settings, "Training")
+    torch.manual_seed(settings.seed + len(model.tasks) + 1)
+    network.widen(added)
+    if tuning:  # with no checkpoint of its own, which would overwrite the one of the longer stage
+        train(network, model, replace(task, epochs=tuning, checkpoint=None), rows, settings, "Tuning new filters")
+
+    body, head = network.plain()
+    layers = tuple(replace(layer, level=level) for level, layer in enumerate(body))
+    widths = [layer.filters for layer in layers]
+    used = [np.asarray(t) != 0 for t in (*weights(layers), *(tap.weight for tap in head.taps), head.bias)]
+    record = {
+        "trained": widths,
+        "kept": widths,
+        "added": list(added.values()),
+        "parameters": sum(mask.size for mask in used),
+        "frozen_parameters": sum(int(mask.sum()) for mask in used),
+    }
+    output = model.tasks[0].output if model.tasks else task.output
+    tasks = (*model.tasks, Task(task.name, output, classes, block=TRUNK, record=record))
+    shared = tuple(replace(each, classes=classes, heads=(head,)) for each in tasks)
+    return replace(model, layers=layers, tasks=shared, capacity=tuple(widths))
+
+
+def train(
+    network: SparseNetwork, model: Model, task: TrainingTask, rows: torch.Tensor, settings: Settings, stage: str
+) -> None:
+    """Dynamic sparse training, then freezing. `rows` orders the head's classes with this data set's first."""
+    data = Batches(task, settings.flip)
+    total = task.epochs * data.steps
+    masked = [weight for part in network.layers for weight in part.weights]
+    thresholds: list[torch.Tensor] = [weight.threshold for weight in masked]
+    first = not any(part.settled for part in network.layers)
+    rate = RATE / total**0.5
+    alpha = FIRST_ALPHA if first else LATER_ALPHA * min(1, total / FULL_ALPHA_STEPS)
+    body = AdamW((parameter for part in network.body for parameter in part.parameters()), decay=0)
+    rates = {body: rate * (PRETRAINED_PACE if model.fingerprint else 1), AdamW(network.head.parameters(), 0): rate}
+    for epoch in resumable_epochs(task, settings.seed, network, *rates):
+        for step, (inputs, labels) in enumerate(data.shuffled(), epoch * data.steps):
+            with data.autocast():
+                logits = network(inputs)
+
+            (data.loss(logits[:, rows], labels) + alpha * torch.cat(thresholds).neg().exp().mean()).backward()
+            for part in network.layers:
+                part.hold()
+            for optimizer, peak in rates.items():
+                optimizer.step(one_cycle(step / total, peak))
+            for weight in masked:
+                weight.tidy(may_reset=first)
+            task.progress(stage, step + 1, total)
+    network.freeze()

@@ -1,0 +1,209 @@
+"""The service's HTTP routes. Every error is `{"error": text}`."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from edge_secl.core.names import task_index
+from edge_secl.errors import ImageTooLargeError, InputError, UnknownTaskError
+from edge_secl.inference.predictor import Prediction, Predictor
+from edge_secl.inference.reloader import Reloader
+from edge_secl.service import protocol
+from edge_secl.service.limits import Limits
+from edge_secl.service.middleware import Gate, refusal
+from edge_secl.service.monitoring import Monitor, Timed
+from edge_secl.service.workers import Workers
+
+PAGE = Path(__file__).with_name("page")
+PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
+STATUSES = {InputError: 400, UnknownTaskError: 404, ImageTooLargeError: 413, ClientDisconnect: 400}
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
+
+
+@dataclass(frozen=True)
+class Answer(Prediction):
+    """As a line of `edge-secl predict --json`. `path` is the name of the uploaded file, if it had one."""
+
+    path: str | None
+
+
+@dataclass(frozen=True)
+class Refusal:
+    error: str
+
+
+@dataclass(frozen=True)
+class Service:
+    reloader: Reloader
+    workers: Workers
+    limits: Limits
+
+    def ready(self) -> Predictor:
+        """The version that answers this request from start to end."""
+        predictor = self.reloader.current
+        if not predictor.tasks:
+            raise HTTPException(503, "The model has no task. Learn one with `edge-secl learn --task-dir DIR`.")
+        return predictor
+
+
+def build_app(service: Service, token: str | None = None, loopback: bool = True) -> FastAPI:
+    app = FastAPIOffline(
+        title="edge-secl",
+        version=version("edge-secl"),
+        summary="Labels images with the newest version of a model, while the device goes on learning.",
+        redoc_url=None,
+        responses={"4XX": {"model": Refusal}, 503: {"model": Refusal}},
+        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
+    )
+    monitor = Monitor(service.reloader, service.workers)
+    _add_prediction(app, service, monitor)
+    _add_operation(app, service, monitor)
+    _add_protocol(app, service)
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": PAGE_POLICY})
+
+    app.mount("/page", StaticFiles(directory=PAGE))
+    for kind in (HTTPException, *STATUSES):
+        app.add_exception_handler(kind, _refuse)
+    app.add_exception_handler(Exception, _fail)
+    app.add_middleware(Gate, limits=service.limits, token=token, loopback=loopback)
+    app.add_middleware(Timed, monitor=monitor)
+    if token:  # the gate checks it; this gives /docs its Authorize button
+        schema = app.openapi()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"token": []}]
+    return app
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    # These hold the upload and its pixels in a cycle, so bad images would pile up until Python's next full collection.
+    error.__traceback__ = error.__cause__ = error.__context__ = None
+    if isinstance(error, HTTPException):
+        return refusal(error)
+    return refusal(HTTPException(next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES), str(error)))
+
+
+async def _fail(_: Request, error: Exception) -> Response:
+    return refusal(HTTPException(500, f"The service failed ({type(error).__name__}). Its log has the details."))
+
+
+def _body(kinds: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {kind: {"schema": schema} for kind, schema in kinds.items()}}}
+
+
+def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
+    uploads = _body({"multipart/form-data": _FORM, "application/octet-stream": _FILE})
+
+    @app.post("/predict", tags=["Predict"], response_model=Answer, openapi_extra=uploads)
+    async def predict(request: Request, task: str | None = None) -> Response:
+        """Label one image, sent as the body or as a form's file. Without `task`, the model picks one."""
+        if task:
+            task_index(list(service.ready().tasks), task)  # before the upload, and a place in the queue, are spent
+        service.workers.require_room()
+        image, path, form_task = await _upload(request)
+        if not image:
+            raise InputError("The request has no image. Send one as the body, or as a form's file.")
+        answer = await service.workers.predict(service.ready(), task or form_task or None, image)
+        monitor.count(answer)
+        return JSONResponse({"path": path, **vars(answer)})
+
+    @app.get("/tasks", tags=["Predict"])
+    async def tasks() -> dict[str, Any]:
+        """The tasks and their classes, the version that answers, and what it runs on."""
+        predictor = service.reloader.current
+        return {
+            **{key: predictor.metadata[key] for key in ("version", "size", "trunk", "method", "routes", "tasks")},
+            "provider": predictor.trunk.provider if predictor.tasks else None,
+            "batch": service.workers.batch,
+            "limits": vars(service.limits),
+            "reload_error": service.reloader.problem,
+        }
+
+
+async def _upload(request: Request) -> tuple[bytes, str | None, str | None]:
+    """The image, its file's name, and a form's field `task`. curl calls a raw body a URL-encoded form."""
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return await request.body(), None, None
+    try:
+        async with request.form(max_files=1, max_fields=16) as form:
+            task = form.get("task")
+            for _, value in form.multi_items():
+                if isinstance(value, UploadFile):
+                    return await value.read(), value.filename, task if isinstance(task, str) else None
+    except ValueError as error:
+        raise InputError("The form is malformed. Send the image as the body, or with `curl -F file=@PATH`.") from error
+    return b"", None, None
+
+
+def _add_operation(app: FastAPI, service: Service, monitor: Monitor) -> None:
+    @app.get("/v2/health/live", tags=["Open Inference Protocol"])
+    @app.get("/healthz", tags=["Operate"])
+    async def live() -> dict[str, bool]:
+        """The process answers."""
+        return {"live": True}
+
+    @app.get("/v2/health/ready", tags=["Open Inference Protocol"])
+    @app.get("/readyz", tags=["Operate"])
+    async def ready() -> dict[str, bool]:
+        """A model with at least one task is loaded."""
+        service.ready()
+        return {"ready": True}
+
+    @app.get("/metrics", tags=["Operate"], response_class=Response)
+    async def metrics() -> Response:
+        """Latency, counts by task and label, and the unknown rate, for Prometheus."""
+        return Response(generate_latest(monitor.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _add_protocol(app: FastAPI, service: Service) -> None:
+    shown: dict[str, Any] = {"tags": ["Open Inference Protocol"]}
+    latest, numbered = f"/v2/models/{protocol.MODEL}", f"/v2/models/{protocol.MODEL}/versions/{{version}}"
+    tensors = _body({"application/json": {"type": "object"}, "application/octet-stream": _FILE})
+
+    def model(request: Request) -> Predictor:
+        predictor, asked = service.ready(), request.path_params.get("version")
+        if asked not in (None, str(predictor.version)):
+            raise HTTPException(404, f"Only version {predictor.version} is served. Leave the version out to follow it.")
+        return predictor
+
+    @app.get("/v2", **shown)
+    async def server_metadata() -> dict[str, Any]:
+        return {"name": "edge-secl", "version": app.version, "extensions": ["binary_tensor_data"]}
+
+    @app.get(numbered, include_in_schema=False)
+    @app.get(latest, **shown)
+    async def model_metadata(request: Request) -> dict[str, Any]:
+        """The input and the outputs. Each model route also takes /versions/N after the model's name."""
+        return protocol.describe(model(request))
+
+    @app.get(f"{numbered}/ready", include_in_schema=False)
+    @app.get(f"{latest}/ready", **shown)
+    async def model_ready(request: Request) -> dict[str, Any]:
+        model(request)
+        return {"name": protocol.MODEL, "ready": True}
+
+    @app.post(f"{numbered}/infer", include_in_schema=False)
+    @app.post(f"{latest}/infer", openapi_extra=tensors, **shown)
+    async def infer(request: Request) -> Response:
+        """Run resized pixels, as JSON or binary. Only the outputs that are asked for are computed."""
+        workers = service.workers
+        workers.require_room()
+        body, length = await request.body(), request.headers.get(protocol.JSON_LENGTH)
+        return await workers.call(protocol.infer, model(request), body, length, service.limits.images, workers.batch)
+
+    @app.api_route("/v2/models/{rest:path}", methods=["GET", "POST"], include_in_schema=False)
+    async def no_such_model() -> None:
+        raise HTTPException(404, f"There is no such model or route. The one model is at {latest}.")

@@ -1,0 +1,104 @@
+"""Running the service: its address, its start and its end."""
+
+import ctypes
+import errno
+import gc
+import re
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+
+from edge_secl.core.threads import cores
+from edge_secl.errors import InputError
+from edge_secl.inference.providers import choose_batch, choose_providers
+from edge_secl.inference.reloader import Reloader
+from edge_secl.service.limits import Limits
+from edge_secl.service.middleware import is_loopback
+from edge_secl.service.routes import Service, build_app
+from edge_secl.service.workers import Workers
+
+MOST_WORKERS = 4  # each has its own activations and decoded image; the trunk's threads fill further cores
+GRACE_SECONDS = 15
+M_ARENA_MAX = -8  # of glibc's mallopt
+
+
+def check_access(host: str, token: str | None, waived: bool) -> None:
+    if token is not None and not re.fullmatch("[!-~]+", token):
+        raise InputError("A token is ASCII with no spaces, and not empty. `openssl rand -hex 16` makes one.")
+    if token and waived:
+        raise InputError("Both a token and --no-token were given. Drop one; the token may be in $EDGE_SECL_TOKEN.")
+    if not (token or waived or is_loopback(host)):
+        raise InputError(
+            f"Other machines could reach {host!r}, so it needs a token. Set $EDGE_SECL_TOKEN or give --token; "
+            "or give --no-token to let anyone on the network ask."
+        )
+
+
+def serve(
+    path: Path,
+    announce: Callable[[dict[str, Any]], None],
+    *,
+    host: str,
+    port: int,
+    token: str | None,
+    waived: bool,
+    provider: str,
+    threads: int | None,
+    batch: int | None,
+    limits: Limits,
+) -> None:
+    """Answer until SIGINT or SIGTERM, then finish the requests in hand."""
+    check_access(host, token, waived)
+    threads = threads or cores()
+    with suppress(AttributeError):  # with a heap for each thread, a reload's and a large image's memory is never reused
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+    with (
+        listen(host, port) as listener,
+        Reloader(path, threads=threads, providers=choose_providers(provider)) as reloader,
+    ):
+        first = reloader.current
+        batch = batch or (choose_batch(first.trunk, first.size) if first.tasks else 1)
+        with closing(Workers(min(threads, MOST_WORKERS), batch, limits)) as workers:
+            app = build_app(Service(reloader, workers, limits), token, is_loopback(host))
+            config = uvicorn.Config(
+                app,
+                log_config=None,
+                access_log=False,
+                http="h11",  # httptools is a little faster, but takes headers of any length
+                ws="none",
+                lifespan="off",
+                proxy_headers=False,
+                timeout_keep_alive=75,  # longer than a proxy's or a slow camera's pause, which would race with a close
+                timeout_graceful_shutdown=GRACE_SECONDS,
+            )
+            server = uvicorn.Server(config)
+            for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has shut down
+                signal.signal(number, server.handle_exit)
+            announce(
+                {
+                    "url": f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}",
+                    "version": first.version,
+                    "tasks": list(first.tasks),
+                    "provider": first.trunk.provider if first.tasks else None,
+                    "batch": batch,
+                }
+            )
+            gc.freeze()  # or each reload's collection would walk every import, and stall all requests
+            server.run([listener])
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise InputError(f"Port {port} is in use. Stop what has it, or give another --port.") from error
+        raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port.") from error
+    # asyncio leaves this off for a socket that it did not make, and each kept-alive answer would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,1 +1,0 @@
-"""Answers from a model: in a program, and over HTTP. Never imports torch."""

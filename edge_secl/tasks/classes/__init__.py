@@ -1,0 +1,1 @@
+"""The kind of task that names one of several classes."""

@@ -1,0 +1,87 @@
+"""A task's heads once training is over: the Gaussian head, its blend with the block, and their calibration."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from edge_secl.data.scan import Dataset
+from edge_secl.features.frozen import Features, batches
+from edge_secl.model.structure import POOLED, Gaussian, Model, Task
+from edge_secl.tasks import calibration, gaussian
+from edge_secl.tasks.calibration import clearly_worse, fit_scale, spread
+from edge_secl.tasks.gaussian import Discriminant, NoveltyScorer
+from edge_secl.tasks.metrics import score
+
+
+def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Features, images: Dataset) -> Task:
+    """Give a new task its Gaussian, and the head that validation favours.
+
+    That is the block and the Gaussian head with an equal say, unless one of them alone is clearly better.
+    """
+    truth, classes = images.labels[images.val], len(task.classes)
+    fitted = fit(features, features.all_copies(images.train), images.labels, classes)
+    logits, strangeness = judge(fitted, features, images.val)
+    alone, gaussian_scale = logits.argmax(1) == truth, fit_scale(logits, truth)
+    share, block_share = 1 / spread(logits), 0.0
+    if block_logits is not None:
+        block_share = 1 / spread(block_logits)
+        blended = (share * logits + block_share * block_logits).argmax(1) == truth
+        if clearly_worse(blended, block_logits.argmax(1) == truth):
+            share = 0.0
+        elif clearly_worse(blended, alone):
+            block_share = 0.0
+        logits = share * logits + block_share * block_logits
+    else:
+        logits = share * logits
+
+    if images.split_here:  # a validation folder of the user's stays unlearned, so that `eval` on it means something
+        fitted = fit(features, images.val, images.labels, classes, fitted)
+    parts = [(task.heads[0], block_share)] if block_share else []
+    parts += [(Discriminant.of(fitted).head(), share)] if share else []
+    record = {
+        "head": "block" if block_share else "gaussian",
+        "validation": score(task.classes, truth, logits.argmax(1)),
+        "gaussian_accuracy": float(alone.mean()),
+        "gaussian_scale": gaussian_scale,
+    }
+    if not block_share:
+        task = replace(task, reads=(), importance={})
+    return replace(
+        task,
+        heads=(replace(calibration.blend(*parts), scale=fit_scale(logits, truth)),),
+        gaussian=replace(fitted, reach=calibration.fit_novelty_scale(strangeness)),
+        record={**task.record, **record},
+    )
+
+
+def calibrated(model: Model, name: str, logits: np.ndarray, images: Dataset) -> Model:
+    """Calibrate the head of a method that has no Gaussians, for every task that shares it."""
+    task = model.task(name)
+    truth = np.array([task.classes.index(label) for label in images.classes])[images.labels[images.val]]
+    head = replace(task.heads[0], scale=task.heads[0].scale * fit_scale(logits, truth))
+    record = {**task.record, "head": "block", "validation": score(task.classes, truth, logits.argmax(1))}
+    model = model.with_task(replace(task, record=record))
+    return replace(model, tasks=tuple(replace(t, heads=(head,)) if t.output == task.output else t for t in model.tasks))
+
+
+def fit(
+    features: Features, rows: np.ndarray, labels: np.ndarray, classes: int, start: Gaussian | None = None
+) -> Gaussian:
+    """Shuffled, because each step keeps only the strongest directions of what it has seen so far."""
+    shuffled = np.random.default_rng(0).permutation(rows)
+    return gaussian.fit(((x, labels[r % features.images]) for r, x in _chunks(features, shuffled)), classes, start)
+
+
+def judge(fitted: Gaussian, features: Features, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Gaussian head's logits for `rows`, and their strangeness."""
+    ready = NoveltyScorer(fitted)
+    logits, strangeness = zip(
+        *((ready.whole.logits(x), ready.strangeness(x)) for _, x in _chunks(features, rows)), strict=True
+    )
+    return np.concatenate(logits), np.concatenate(strangeness)
+
+
+def _chunks(features: Features, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for chunk in batches(rows, gaussian.CHUNK):
+        yield chunk, features.pooled.read(chunk)[POOLED]

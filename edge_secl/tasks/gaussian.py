@@ -1,0 +1,134 @@
+"""The Gaussian head: linear discriminant analysis with a factor-analysis covariance, fitted in one streaming pass.
+
+The pooled features outnumber a task's images, so the covariance is kept as its strongest directions plus a
+diagonal. That bounds its size, and lets it take in new images with the old ones gone.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_secl.model.structure import POOLED, Gaussian, Head, Tap
+
+RANK = 192
+SHRINKAGE = 0.5  # of the correlations, toward zero
+VARIANCE_FLOOR = 0.1  # of the mean variance: a filter that never fired in training may fire later
+LEAST_ENERGY = 1e-6
+DEEP_PART = 6  # the last part in so many of the features tells what a picture shows, more than how it looks
+CHUNK = 320  # images taken in at a time; the cost of a step is cubic in CHUNK + RANK
+
+
+def fit(chunks: Iterable[tuple[np.ndarray, np.ndarray]], classes: int, start: Gaussian | None = None) -> Gaussian:
+    """Take in chunks of (features, class ids), on top of what `start` has seen."""
+    for features, labels in chunks:
+        start = _take_in(start, features.astype(np.float32), labels, classes)
+    if start is None:
+        raise ValueError("a Gaussian head needs at least one image")
+    return start
+
+
+def _take_in(old: Gaussian | None, features: np.ndarray, labels: np.ndarray, classes: int) -> Gaussian:
+    width = features.shape[1]
+    counts, means = np.zeros(classes, np.float32), np.zeros((classes, width), np.float32)
+    scatter, earlier = np.zeros(width, np.float32), np.zeros((0, width), np.float32)
+    if old is not None:
+        known = old.counts.shape[0]
+        counts[:known], means[:known] = np.asarray(old.counts), np.asarray(old.means)
+        scatter = np.asarray(old.variance) * counts.sum()
+        earlier = np.asarray(old.factor, np.float32) * (_spread(np.asarray(old.variance)) * np.sqrt(counts.sum()))
+
+    # Chan's update: the new scatter is that of the chunk about its own means, plus one row for each mean's shift.
+    rows = []
+    for label in np.unique(labels):
+        members = features[labels == label]
+        mean, total = members.mean(0), counts[label] + len(members)
+        rows.append(members - mean)
+        if counts[label]:
+            rows.append((mean - means[label])[None] * np.sqrt(counts[label] * len(members) / total))
+        means[label] += (mean - means[label]) * (len(members) / total)
+        counts[label] = total
+    variance = (scatter + sum(np.square(r).sum(0) for r in rows)) / counts.sum()
+
+    stacked = np.concatenate([earlier, *rows], dtype=np.float32)
+    stacked /= _spread(variance) * np.sqrt(counts.sum())
+    directions = np.linalg.eigh(stacked @ stacked.T)[1][:, -min(RANK, width) :]
+    factor = np.ascontiguousarray(directions.T) @ stacked
+    return Gaussian(counts, means, variance.astype(np.float32), factor.astype(np.float16), old.reach if old else 1.0)
+
+
+def _spread(variance: np.ndarray) -> np.ndarray:
+    return np.sqrt(variance + VARIANCE_FLOOR * variance.mean() + 1e-8, dtype=np.float32)
+
+
+def first_deep(width: int) -> int:
+    return width * (DEEP_PART - 1) // DEEP_PART
+
+
+@dataclass(frozen=True)
+class Discriminant:
+    """A Gaussian made ready to score. With z = (x - centre) * gain, the squared distance to class c is
+
+    |z|² - |mix @ factor @ (z * regain)|² - 2 * (weight[c] @ z + bias[c]).
+    """
+
+    centre: np.ndarray
+    gain: np.ndarray
+    regain: np.ndarray
+    factor: np.ndarray  # the Gaussian's own, still fp16, so that a graph stays as small as the store
+    mix: np.ndarray
+    weight: np.ndarray
+    bias: np.ndarray
+    log_det: float
+
+    @classmethod
+    def of(cls, gaussian: Gaussian, start: int = 0) -> "Discriminant":
+        """Invert diagonal + low rank by Woodbury's identity, over the features from `start` on."""
+        means, variance, stored = (
+            np.ascontiguousarray(np.asarray(tensor)[..., start:])
+            for tensor in (gaussian.means, gaussian.variance, gaussian.factor)
+        )
+        factor = stored.astype(np.float32)
+        noise = np.sqrt(1 - (1 - SHRINKAGE) * np.minimum(np.square(factor).sum(0), 1))
+        regain = np.float32(np.sqrt(1 - SHRINKAGE)) / noise
+        gain = 1 / (_spread(variance) * noise)
+        factor *= regain
+        lower = np.linalg.cholesky(np.eye(len(factor)) + factor @ factor.T)
+        mix = np.linalg.inv(lower).astype(np.float32)
+        centre = means.mean(0)
+        targets = (means - centre) * gain
+        weight = targets - targets @ factor.T @ mix.T @ mix @ factor
+        log_det = 2 * float(np.log(np.diag(lower)).sum() - np.log(gain, dtype=np.float64).sum())
+        return cls(centre, gain, regain, stored, mix, weight, -0.5 * (weight * targets).sum(1), log_det)
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        """Every class has the same prior, so a rare class weighs as much as a common one."""
+        return (features - self.centre) * self.gain @ self.weight.T + self.bias
+
+    def distance(self, features: np.ndarray) -> np.ndarray:
+        """The squared Mahalanobis distance to the nearest class."""
+        z = (features - self.centre) * self.gain
+        explained = (z * self.regain) @ self.factor.astype(np.float32).T @ self.mix.T
+        return np.square(z).sum(1) - np.square(explained).sum(1) - 2 * self.logits(features).max(1)
+
+    def relative_distance(self, features: np.ndarray) -> np.ndarray:
+        """The distance relative to the features' own energy: a plain image excites few filters, so is near anything."""
+        return self.distance(features) / (np.square(features, dtype=np.float32).sum(1) + LEAST_ENERGY)
+
+    def head(self, scale: float = 1.0) -> Head:
+        """The same logits as a linear head, which no later update of the Gaussian changes."""
+        weight = self.weight * self.gain
+        return Head((Tap(POOLED, "flat", weight),), self.bias - weight @ self.centre, scale)
+
+
+class NoveltyScorer:
+    """A Gaussian made ready to tell how strange an image is."""
+
+    def __init__(self, gaussian: Gaussian) -> None:
+        self._start = first_deep(gaussian.variance.shape[0])
+        self.whole, self.deep = Discriminant.of(gaussian), Discriminant.of(gaussian, self._start)
+
+    def strangeness(self, features: np.ndarray) -> np.ndarray:
+        """The geometric mean over all features and over the deep ones alone, which the rest would drown out."""
+        product = self.whole.relative_distance(features) * self.deep.relative_distance(features[:, self._start :])
+        return np.sqrt(np.maximum(product, 0))

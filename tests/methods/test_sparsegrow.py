@@ -1,0 +1,225 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image, ImageOps
+from support import answers, cli, photos, pixels, snapshot
+
+import edge_secl
+from edge_secl.learning.training import TrainingTask
+from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
+from edge_secl.methods.sparsegrow import training as sparsegrow
+from edge_secl.methods.sparsegrow.masking import Masked, SparseWeight
+from edge_secl.methods.sparsegrow.network import SparseNetwork
+from edge_secl.methods.sparsegrow.widening import new_filters, parameters
+from edge_secl.model.structure import INPUT
+from edge_secl.settings import Settings
+from edge_secl.store import Store
+from edge_secl.trunks.catalog import new_model
+from tools import sparsegrow_baselines as plain
+from tools.sparsegrow_experiment import moved, summary, tensors
+from tools.task_arrays import load_task
+
+SIZE = 32
+CLASSES = ["amber", "green", "red", "bolt", "nut", "washer"]
+
+
+@pytest.fixture(scope="module")
+def dusk(tasks, tmp_path_factory):
+    """The lamps, in another light."""
+    folder = shutil.copytree(tasks["lamps"], tmp_path_factory.mktemp("drift") / "dusk")
+    for path in folder.rglob("*.jpg"):
+        ImageOps.invert(Image.open(path)).save(path)
+    return folder
+
+
+@pytest.fixture(scope="module", params=["cnn-small", "resnet"])
+def grown(request, tasks, dusk, trunk, learn, tmp_path_factory):
+    """A store that learned lamps, dusk and fasteners, and its model after each. Read only."""
+    path, models = tmp_path_factory.mktemp("grown") / "store", []
+    options = {"trunk": trunk if request.param == "resnet" else request.param, "size": SIZE, "method": "sparsegrow"}
+    for folder in (tasks["lamps"], dusk, tasks["fasteners"]):
+        result = learn(folder, path, epochs=4, **options)
+        assert result.expanded
+        assert any("old accuracy may move" in warning for warning in result.warnings)
+        models.append(Store(path).load())
+    return path, models
+
+
+def training_task(folder, epochs, **options):
+    images, _ = load_task(folder, SIZE)
+    rows = np.arange(len(images.labels))
+    return TrainingTask(
+        folder.name, "logits", images.classes, images.labels, rows, rows[:0], images, epochs, 8, **options
+    )
+
+
+def test_the_mask_has_the_long_tailed_derivative():
+    weight = torch.tensor([0.1, -0.3, 0.9, -1.5, 0.0]).view(1, 5, 1, 1).requires_grad_()
+    threshold = torch.full((1, 1, 1, 1), 0.2, requires_grad=True)
+    masked = Masked.apply(weight, threshold)
+    masked.sum().backward()
+    assert masked.flatten().tolist() == pytest.approx([0, -0.3, 0.9, -1.5, 0])
+    assert weight.grad.flatten().tolist() == pytest.approx([0.1 * 1.6, 1 + 0.3 * 1.6, 1 + 0.9 * 0.4, 1, 0])
+    assert threshold.grad.item() == pytest.approx(-(0.1 * 1.6 - 0.3 * 1.6 + 0.9 * 0.4))
+
+
+def test_thresholds_stay_positive_and_start_again_when_a_layer_is_emptied():
+    weight = SparseWeight.untrained((2, 8, 3, 3))
+    weight.threshold.data[:, 0, 0, 0] = torch.tensor([-1.0, 5.0])
+    weight.tidy(may_reset=True)
+    assert weight.threshold.flatten().tolist() == [0, 5]
+    weight.threshold.data.fill_(5)
+    weight.tidy(may_reset=True)
+    assert not weight.threshold.any()
+
+
+def test_frozen_weights_never_change_while_free_ones_are_taken_up(grown):
+    _, (first, second, third) = grown
+    assert (moved(first, second), moved(second, third), moved(first, third)) == (0, 0, 0)
+    pairs = zip(tensors(first), tensors(third), strict=True)
+    assert any(new[tuple(map(slice, old.shape))][old == 0].any() for old, new in pairs)
+    assert all(0 < task.record["frozen_parameters"] < task.record["parameters"] for task in third.tasks)
+
+
+def test_the_count_of_moved_weights_sees_one_bit(grown):
+    model = grown[1][0]
+    bias = np.array(model.layers[0].bias)
+    bias[0] = np.nextafter(bias[0], np.float32(9))
+    assert moved(model, replace(model, layers=(replace(model.layers[0], bias=bias), *model.layers[1:]))) == 1
+
+
+def test_the_network_grows_within_its_allowance(grown):
+    path, models = grown
+    first, second, _ = (sum(tensor.size for tensor in tensors(model)) for model in models)
+    assert 1.02 < second / first <= 1 + Settings.growth
+    status = edge_secl.status(path)
+    assert [task["parameters"] for task in status["tasks"]][:2] == [first, second]
+    assert [level["capacity"] for level in status["layers"]] == [layer.filters for layer in models[-1].layers]
+    assert list(np.subtract(models[2].capacity, models[1].capacity)) == status["tasks"][2]["added"]
+
+
+def test_widening_reaches_every_layer_and_changes_no_output(grown, dusk):
+    model = grown[1][-1]
+    network, images = SparseNetwork(model, 6), {INPUT: normalised(torch.from_numpy(pixels(dusk, SIZE)))}
+    before, head = network(images), network.head.layer
+    added = new_filters(model.layers, head, 0.5)
+    network.widen(added)
+    assert all(added.values())
+    assert sum(p.numel() for n, p in network.named_parameters() if "threshold" not in n) == parameters(
+        [*model.layers, head], added
+    )
+    torch.testing.assert_close(network(images), before, rtol=1e-4, atol=1e-4)
+
+
+def test_on_data_initialisation_trains_the_new_weights_and_no_other(grown, dusk):
+    model = grown[1][0]
+    narrow = sparsegrow.learn(model, training_task(dusk, 3), Settings(growth=0))
+    wide = sparsegrow.learn(model, training_task(dusk, 4), Settings(growth=0.3))
+    untuned = sparsegrow.learn(model, training_task(dusk, 3), Settings(growth=0.3), tune=False)
+    assert narrow.capacity == model.capacity
+    for old, new in zip(tensors(narrow), tensors(wide), strict=True):
+        assert np.array_equal(new[tuple(map(slice, old.shape))], old)
+    assert np.asarray(wide.tasks[0].heads[0].taps[0].weight)[:, narrow.capacity[-1] :].any()
+    frozen = [each.tasks[-1].record["frozen_parameters"] for each in (narrow, untuned, wide)]
+    assert frozen[0] == frozen[1] < frozen[2]
+
+
+def test_one_output_answers_for_every_data_set(grown, tasks):
+    path, models = grown
+    session = onnxruntime.InferenceSession(path / "model.onnx")
+    (output,) = session.get_outputs()
+    described = json.loads(session.get_modelmeta().custom_metadata_map["edge_secl"])["tasks"]
+    assert [(task["output"], task["classes"]) for task in described] == [(output.name, CLASSES)] * 3
+    images, head = pixels(tasks["fasteners"], SIZE), models[-1].tasks[0].heads[0]
+    expected = head_logits(head, Interpreter(models[-1], [tap.source for tap in head.taps])(images))
+    np.testing.assert_allclose(session.run(None, {"image": images})[0], expected, rtol=1e-3, atol=1e-3)
+    assert answers(path, tasks["lamps"], None) == answers(path, tasks["lamps"], "dusk")
+
+
+def test_classes_are_matched_by_name_whatever_their_place(tasks, learn, tmp_path):
+    options = {"trunk": "cnn-small", "size": SIZE, "method": "sparsegrow", "epochs": 6}
+    learn(tasks["lamps"], tmp_path / "store", **options)
+    assert edge_secl.evaluate(tasks["lamps"], tmp_path / "store", route=True)["accuracy"] > 0.9
+    for split in ("train", "test"):
+        shutil.copytree(tasks["lamps"] / split / "red", tmp_path / "mixed" / split / "red")
+        shutil.copytree(tasks["gears"] / split / "six-teeth", tmp_path / "mixed" / split / "gear")
+    assert learn(tmp_path / "mixed", tmp_path / "store", **options).classes == ["amber", "green", "red", "gear"]
+    assert edge_secl.evaluate(tmp_path / "mixed", tmp_path / "store", route=True)["accuracy"] > 0.9
+    shutil.copytree(tasks["lamps"] / "train" / "green", tmp_path / "lone" / "green")
+    assert learn(tmp_path / "lone", tmp_path / "store", **options | {"epochs": 20}).validation_accuracy == 1
+
+
+def test_rollback_restores_the_answers(grown, tasks, learn, tmp_path):
+    store = shutil.copytree(grown[0], tmp_path / "store")
+    before = answers(store, tasks["lamps"], None)
+    learn(tasks["gears"], store, trunk=None, size=None, epochs=1)
+    assert answers(store, tasks["lamps"], None) != before
+    edge_secl.rollback(store=store)
+    assert answers(store, tasks["lamps"], None) == before
+
+
+@pytest.mark.parametrize("grown", ["cnn-small"], indirect=True)
+def test_the_command_line_needs_no_task_and_says_what_cannot_apply(grown, dusk, tmp_path):
+    store = shutil.copytree(grown[0], tmp_path / "store")
+    answer = json.loads(cli("predict", photos(dusk)[0], "--store", store, "--json").stdout)
+    assert (answer["task"], answer["unknown"], list(answer["probabilities"])) == (None, None, CLASSES)
+    before = snapshot(store)
+    for words in (
+        ("learn", "--task-dir", dusk, "--extend"),
+        ("learn", "--task-dir", dusk, "--replace"),
+        ("forget", "dusk"),
+        ("merge", grown[0], "--task", "dusk"),
+    ):
+        assert "sparsegrow" in cli(*words, "--store", store, code=2).stderr
+    assert snapshot(store) == before
+    cli("rollback", "--store", store)
+    assert edge_secl.Predictor(store).tasks == {"lamps": CLASSES[:3], "dusk": CLASSES[:3]}
+
+
+@pytest.mark.parametrize("stop", [("Training", 20), ("Tuning new filters", 2)])
+def test_an_interrupted_run_goes_on_to_the_same_model(stop, tasks, tmp_path):
+    model, seen = new_model("cnn-small", SIZE, "sparsegrow", False), []
+    task = training_task(tasks["lamps"], 4)
+
+    def interrupt(stage, done, total):
+        if (stage, done) == stop:
+            raise KeyboardInterrupt
+
+    unbroken = sparsegrow.learn(model, task, Settings())
+    task = replace(task, checkpoint=tmp_path / "checkpoint")
+    with pytest.raises(KeyboardInterrupt):
+        sparsegrow.learn(model, replace(task, progress=interrupt), Settings())
+    resumed = sparsegrow.learn(model, replace(task, progress=lambda *state: seen.append(state[:2])), Settings())
+    assert ("Training", 1) not in seen
+    assert all(map(np.array_equal, tensors(unbroken), tensors(resumed)))
+
+
+def test_batch_norm_folds_into_an_untrained_resnet(trunk, dusk):
+    model = replace(new_model(str(trunk), SIZE, "sparsegrow", False), fingerprint="")
+    network, images = SparseNetwork(model, 3), {INPUT: normalised(torch.from_numpy(pixels(dusk, SIZE)))}
+    network(images)
+    before = network.eval()(images)
+    network.freeze()
+    torch.testing.assert_close(network(images), before, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("grow", [plain.expand_layers, plain.connect_laterally, plain.add_depth])
+def test_a_baseline_keeps_its_weights_as_it_grows(grow):
+    network = plain.Plain(plain.stages("cnn-small", SIZE, 0), 3)
+    size, first = plain.size_of(network), next(network.parameters()).clone()
+    for _ in range(2):
+        grow(network)
+    assert 1.04 < plain.size_of(network) / size < 1.12
+    assert torch.equal(next(network.parameters())[: len(first)], first)
+    assert network(torch.zeros(2, SIZE, SIZE, 3)).shape == (2, 3)
+
+
+def test_transfer_is_read_from_the_matrix():
+    result = {"accuracy_matrix": [[0.9, 0.3, 0.1], [0.7, 0.8, 0.5], [0.6, 0.7, 0.8]], "parameters": [100, 104, 105]}
+    expected = {"average_accuracy": 0.7, "backward_transfer": -0.2, "forward_transfer": 0.3, "largest_growth": 0.04}
+    assert summary(result, 10) == pytest.approx(expected)
