@@ -12,9 +12,9 @@ from edge_secl.errors import BudgetError, EdgeSeclError, ImageError, InputError,
 if TYPE_CHECKING:
     from edge_secl.api.editing import forget, merge, rename, rollback, set_threshold
     from edge_secl.api.evaluation import evaluate
+    from edge_secl.api.learning import learn
     from edge_secl.api.overview import status
     from edge_secl.inference.predictor import Prediction, Predictor
-    from edge_secl.learning.pipeline import learn
 
 __all__ = [
     "BudgetError",
@@ -37,11 +37,11 @@ __all__ = [
 
 # Imported on first use, so that `edge-secl --help` loads neither numpy nor onnxruntime.
 _HOMES = {
-    "learn": "pipeline",
-    "evaluate": "evaluation",
-    "status": "overview",
-    **dict.fromkeys(("Prediction", "Predictor"), "serving.predictor"),
-    **dict.fromkeys(("forget", "merge", "rename", "rollback", "set_threshold"), "editing"),
+    "learn": "api.learning",
+    "evaluate": "api.evaluation",
+    "status": "api.overview",
+    **dict.fromkeys(("Prediction", "Predictor"), "inference.predictor"),
+    **dict.fromkeys(("forget", "merge", "rename", "rollback", "set_threshold"), "api.editing"),
 }
 
 

@@ -12,13 +12,13 @@ class Method:
 
     module: str  # holds learn(model, task, settings) -> model
     frozen: bool  # old filters never move, so features can be cached and Gaussian heads stay true
-    trunks: tuple[str, ...]  # the first is the default
+    trunks: tuple[str, ...]  # the first is the default; none stands for all that can be frozen
     epochs: int
     note: str = ""
 
 
 METHODS = {
-    "secl": Method("edge_secl.methods.secl.frozen", True, ("resnet18", "resnet50", "cnn", "cnn-small"), 8),
+    "secl": Method("edge_secl.methods.secl.frozen", True, (), 8),
     "secl-soft": Method(
         "edge_secl.methods.secl.soft",
         False,

@@ -5,23 +5,43 @@ import shutil
 
 import numpy as np
 import pytest
-import torch  # loaded here, so that `learn` trains in this process and pays for the import once
+import torch
 from hypothesis import settings
 from safetensors.numpy import save_file
 
 import edge_secl
 from edge_secl.data import synthetic
+from edge_secl.device import builds
 from edge_secl.trunks.resnet import random_resnet18
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 os.environ.pop("EDGE_SECL_STORE", None)
 torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"  # the same for a child: tests run side by side
+
+
+def pytest_addoption(parser):
+    parser.addoption("--in-process", action="store_true", help="train without a child process, which is quicker")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def child_process(pytestconfig):
+    """The tests have torch loaded, so `learn` would train in their process. Users get a child."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(builds, "torch_loaded", lambda: pytestconfig.getoption("--in-process"))
+        yield
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """For a test that patches what runs in training."""
+    monkeypatch.setattr(builds, "torch_loaded", lambda: True)
 
 
 @pytest.fixture(scope="session")

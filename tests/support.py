@@ -9,6 +9,8 @@ import pytest
 
 from edge_secl import Predictor
 from edge_secl.data.pixels import load_pixels
+from edge_secl.model.structure import Model, Trunk, View
+from edge_secl.trunks.cnn import CNNS
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"
@@ -22,6 +24,10 @@ def cli(*words, code=0, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == code, done.stderr
     return done
+
+
+def bare_model(trunk, size, **parts):
+    return Model(View(Trunk(trunk, "cnn" if trunk in CNNS else "resnet"), size), **parts)
 
 
 def photos(folder):

@@ -91,7 +91,9 @@ def floor_seconds(folders: list[Path], model: Model) -> float:
     session = Session(graph.cut(["image"], graph.metadata["cuts"][:-1] or graph.metadata["cuts"]))
     sources = [s.source for folder in folders for s in list_task(folder).samples if s.split != "test"]
     started = time.perf_counter()
-    for _ in in_parallel(lambda source: session({"image": load_pixels(source, model.size)[None]}), sources, cores()):
+    for _ in in_parallel(
+        lambda source: session({"image": load_pixels(source, model.view.size)[None]}), sources, cores()
+    ):
         pass
     return time.perf_counter() - started
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from edge_secl.methods.secl.frozen import LABEL_SMOOTHING
 from edge_secl.methods.secl.network import DROPOUT
-from edge_secl.trunks.blueprint import CNNS
+from edge_secl.trunks.cnn import CNNS
 from tools.peers import Recipe, run_peer
 
 

@@ -48,7 +48,7 @@ def main() -> None:
             print(f"  {count} {folder.name}", file=sys.stderr)
             if count + 1 in best:
                 shutil.copytree(store, Path(scratch, str(count + 1)))
-        blocks = sum(task.record["head"] == "block" for task in Store(store).load().tasks)
+        blocks = sum(task.record.head == "block" for task in Store(store).load().tasks)
         commands = {
             "learn": ("--task-dir", last, "--flip", "--epochs", args.epochs, "--device", "cpu"),
             "predict": (last / "test", "--task", last.name),

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import edge_secl
-from edge_secl.features.frozen import task_logits
 from edge_secl.store import Store
+from edge_secl.tasks.classes.nodes import task_logits
 from edge_secl.trunks import capacity
 from tools.task_arrays import Images, load_task
 
@@ -34,16 +34,16 @@ def run_stream(folders: list[Path], options: dict[str, Any], test: bool, work: P
         row = []
         for earlier, task in zip(folders, model.tasks, strict=False):
             if earlier not in scored:
-                scored[earlier] = load_task(earlier, model.size, options.get("seed", 0), test)[1]
+                scored[earlier] = load_task(earlier, model.view.size, options.get("seed", 0), test)[1]
             images = scored[earlier]
-            logits = task_logits(model, task.name, images, np.arange(len(images.labels)))
+            logits = task_logits(model, task, images, np.arange(len(images.labels)))
             row.append(float((logits.argmax(1) == images.labels).mean()))
         record = model.tasks[-1].record
-        filters = {key: record[key] for key in ("trained", "kept", "added")}
+        filters = {key: getattr(record, key) for key in ("trained", "kept", "added")}
         totals = {"important": capacity.important(model), "capacity": capacity.capacity(model)}
         tasks.append({"task": folder.name, "cpu_seconds": seconds, "accuracies": row, **filters, **totals})
         journal.write_text(json.dumps(tasks))
-        print(f"  {folder.name}: {seconds:.0f} s, {np.round(row, 3)}, kept {record['kept']}", file=sys.stderr)
+        print(f"  {folder.name}: {seconds:.0f} s, {np.round(row, 3)}, kept {record.kept}", file=sys.stderr)
     return {
         "accuracy_matrix": [task.pop("accuracies") for task in tasks],
         "cpu_seconds": sum(task["cpu_seconds"] for task in tasks),

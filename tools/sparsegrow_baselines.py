@@ -12,8 +12,7 @@ from torch import nn
 
 from edge_secl.device.cuda import training_precision
 from edge_secl.methods.interpreter import normalised
-from edge_secl.trunks import blueprint
-from edge_secl.trunks import catalog as trunks
+from edge_secl.trunks import catalog, cnn, resnet
 from edge_secl.trunks.resnet import random_resnet18
 from tools.finetune import ResNet18
 from tools.task_arrays import Images
@@ -28,17 +27,17 @@ def stages(trunk: str, size: int, seed: int) -> list[nn.Module]:
     torch.manual_seed(seed)
     if trunk == "cnn-small":
         found, inputs = [], 3
-        for layer in blueprint.cnn_trunk(trunks.new_model(trunk, size, "sparsegrow", False), 2).layers:
+        for layer in cnn.whole_network(catalog.new_model(trunk, size, "sparsegrow", False), 2).layers:
             (link,) = layer.links
             assert link.weight is not None
             pool = [nn.MaxPool2d(*layer.pool)] if layer.pool else []
             found.append(nn.Sequential(*_unit(inputs, layer.filters, link.weight.shape[2], link.padding), *pool))
             inputs = layer.filters
         return [*found]
-    if trunk == trunks.SCRATCH_RESNET:
+    if trunk == resnet.SCRATCH:
         state = {name: torch.from_numpy(x) for name, x in random_resnet18(np.random.default_rng(seed)).items()}
     else:
-        state = load_file(trunks.weights_file(trunk))
+        state = load_file(catalog.weights_file(trunk))
     net = ResNet18(state, 2)
     stem = nn.Sequential(net.conv1, net.bn1, nn.ReLU(), nn.MaxPool2d(3, 2, 1))
     return [stem, *(net.get_submodule(f"layer{stage}") for stage in range(1, 5)), nn.AdaptiveAvgPool2d(1)]

@@ -23,12 +23,13 @@ import torch
 
 import edge_secl
 from edge_secl.cli.output import print_table
-from edge_secl.features.frozen import batches, task_logits
+from edge_secl.features.frozen import batches
 from edge_secl.learning.training import TrainingTask
 from edge_secl.methods.sparsegrow import training as sparsegrow
 from edge_secl.model.structure import Model, weights
 from edge_secl.settings import Settings
 from edge_secl.store import Store
+from edge_secl.tasks.classes.nodes import task_logits
 from edge_secl.trunks.catalog import new_model
 from tools import sparsegrow_baselines as plain
 from tools.measure import average_accuracy, task_folders, write_results
@@ -92,10 +93,10 @@ def run_sparsegrow(stream: Stream, growth: float = Settings.growth, tune: bool =
         changed += moved(before, model) if before.tasks else 0
         row, names = [], np.array(model.tasks[0].classes)
         for _, scored in stream.data:
-            logits = task_logits(model, folder.name, scored, np.arange(len(scored.labels)))
+            logits = task_logits(model, model.task(folder.name), scored, np.arange(len(scored.labels)))
             row.append(float((names[logits.argmax(1)] == np.array(scored.classes)[scored.labels]).mean()))
         matrix.append(row)
-    counts = {key: [task.record[key] for task in model.tasks] for key in ("parameters", "frozen_parameters")}
+    counts = {key: [getattr(task.record, key) for task in model.tasks] for key in ("parameters", "frozen_parameters")}
     return {"accuracy_matrix": matrix, **counts, "frozen_weights_moved": changed}
 
 

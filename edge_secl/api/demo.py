@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge_secl.api.evaluation import evaluate
+from edge_secl.api.learning import learn
 from edge_secl.core.progress import Progress
 from edge_secl.data import synthetic
 from edge_secl.errors import InputError
 from edge_secl.inference.predictor import Predictor
-from edge_secl.learning.pipeline import learn
 from edge_secl.learning.results import Learned
 
 

@@ -10,9 +10,10 @@ from typing import Any
 from edge_secl.core.names import checked_name, normal_name
 from edge_secl.errors import InputError
 from edge_secl.learning.validation import output_for, require_frozen
-from edge_secl.model.structure import TRUNK, Model, weights
+from edge_secl.model.structure import TRUNK, Model, Task, weights
 from edge_secl.store import Store
 from edge_secl.store.tensors import StoredTensor
+from edge_secl.store.versions import Verb
 from edge_secl.trunks import capacity
 
 StorePath = str | os.PathLike[str] | None
@@ -45,25 +46,21 @@ def rename(old: str, new: str, store: StorePath = None, *, task: str | None = No
                 raise InputError(f"Task {task!r} has no class {old!r}. Its classes are: {', '.join(owner.classes)}.")
             if new in owner.classes:
                 raise InputError(f"Task {task!r} already has a class {new!r}. Choose another name.")
-            classes = tuple(new if name == old else name for name in owner.classes)
-            tasks = [
-                replace(
-                    t, classes=classes, record={**t.record, "validation": _relabelled(t.record["validation"], old, new)}
-                )
-                if t.output == owner.output
-                else t
-                for t in model.tasks
-            ]
-        model = target.commit(replace(model, tasks=tuple(tasks)), f"rename {old} to {new}")
+            tasks = [_with_class_renamed(t, old, new) if t.output == owner.output else t for t in model.tasks]
+        model = target.commit(replace(model, tasks=tuple(tasks)), Verb.RENAME, f"{old} to {new}")
     return {"old": old, "new": new, "task": task, "version": model.version}
 
 
-def _relabelled(scores: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+def _with_class_renamed(task: Task, old: str, new: str) -> Task:
     def keyed(table: dict[str, Any]) -> dict[str, Any]:
         return {new if name == old else name: value for name, value in table.items()}
 
+    scores = task.record.validation
     confusion = keyed({name: keyed(row) for name, row in scores["confusion"].items()})
-    return scores | {"per_class": keyed(scores["per_class"]), "confusion": confusion}
+    record = replace(
+        task.record, validation={**scores, "per_class": keyed(scores["per_class"]), "confusion": confusion}
+    )
+    return replace(task, classes=tuple(new if name == old else name for name in task.classes), record=record)
 
 
 def set_threshold(task: str, value: float, store: StorePath = None) -> dict[str, Any]:
@@ -72,7 +69,7 @@ def set_threshold(task: str, value: float, store: StorePath = None) -> dict[str,
         raise InputError(f"A threshold cannot be {value}. Give a positive number: 1 is the default, 1.5 is lenient.")
     with _changing(store) as (target, model):
         require_frozen(model, "A threshold")
-        model = target.commit(model.with_task(replace(model.task(task), threshold=value)), f"threshold {task}")
+        model = target.commit(model.with_task(replace(model.task(task), threshold=value)), Verb.THRESHOLD, task)
     return {"task": task, "threshold": value, "version": model.version}
 
 
@@ -84,7 +81,7 @@ def rollback(version: int | None = None, store: StorePath = None) -> dict[str, A
         if wanted is None or wanted not in versions:
             missing = "There is no earlier version" if version is None else f"There is no version {version}"
             raise InputError(f"{missing} to go back to. The store keeps: {', '.join(map(str, versions))}.")
-        model = target.commit(versions[wanted].model, f"rollback to {wanted}", like=versions[wanted])
+        model = target.commit(versions[wanted].model, Verb.ROLLBACK, f"to {wanted}", like=versions[wanted])
     return {"restored": wanted, "version": model.version, "tasks": [task.name for task in model.tasks]}
 
 
@@ -102,13 +99,13 @@ def forget(task: str, store: StorePath = None) -> dict[str, Any]:
             return replace(old, tasks=tuple(t for t in old.tasks if t.output != output)).drop_unused_layers()
 
         history = [replace(version, model=without(version.model)) for version in versions]
-        model = target.commit(without(model), f"forget {task}", history=history)
+        model = target.commit(without(model), Verb.FORGET, task, history=history)
         target.checkpoint_path.unlink(missing_ok=True)
     remains: dict[str, dict[str, Any]] = {}
     for kept in (*(version.model for version in history), model):
         for block in blocks & {layer.block for layer in kept.layers}:
             readers = [t.name for t in kept.tasks if any(x.block == block for x in kept.needed(t.sources))]
-            filters = sum(layer.filters for layer in kept.layers if layer.block == block)
+            filters = sum(layer.filters for layer in kept.layers_of(block))
             part = "trunk" if block == TRUNK else "block"
             remains[block] = {"part": part, "filters": filters, "read_by": readers, "version": kept.version}
     return {"forgotten": task, "version": model.version, "remains": list(remains.values())}
@@ -124,8 +121,9 @@ def merge(
     name = checked_name(name or incoming.name)
     with target.writing():
         versions = target.versions()
-        trunk = tuple(layer for layer in source.layers if layer.block == TRUNK)
-        model = versions[-1].model if versions else replace(source, layers=trunk, tasks=(), capacity=())
+        model = (
+            versions[-1].model if versions else replace(source, layers=source.layers_of(TRUNK), tasks=(), capacity=())
+        )
         _check_alike(model, source)
         if any(t.name == name for t in model.tasks):
             raise InputError(f"This store already has a task {name!r}. Give --name, or `forget` that one first.")
@@ -134,19 +132,20 @@ def merge(
         model = replace(model, layers=model.layers + layers)
         model = replace(model, capacity=tuple(map(max, capacity.capacity(model), capacity.important(model))))
         model = model.with_task(replace(incoming, name=name, output=output_for(name, versions)))
-        model = target.commit(model, f"merge {name}")
+        model = target.commit(model, Verb.MERGE, name)
     return {"task": name, "version": model.version, "filters": sum(layer.filters for layer in layers)}
 
 
 def _check_alike(model: Model, source: Model) -> None:
     require_frozen(model, "merge")
     remedy = "Learn the task in a copy of this store, and merge from that."
-    for option in ("trunk", "size", "pixel_max"):
-        if (ours := getattr(model, option)) != (theirs := getattr(source, option)):
+    here, there = ({**vars(each.view), "trunk": each.trunk.name} for each in (model, source))
+    for option in here:
+        if (ours := here[option]) != (theirs := there[option]):
             raise InputError(
                 f"The other store has --{option.replace('_', '-')} {theirs}, and this one {ours}. {remedy}"
             )
-    trunks = [weights(layer for layer in each.layers if layer.block == TRUNK) for each in (model, source)]
+    trunks = [weights(each.layers_of(TRUNK)) for each in (model, source)]
     ours, theirs = ([tensor.digest for tensor in trunk if isinstance(tensor, StoredTensor)] for trunk in trunks)
     if ours != theirs:
-        raise InputError(f"Both stores have a {model.trunk} trunk, but with different weights. {remedy}")
+        raise InputError(f"Both stores have a {model.trunk.name} trunk, but with different weights. {remedy}")

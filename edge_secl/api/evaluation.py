@@ -87,7 +87,7 @@ class _Verdict:
 def _chosen_split(listing: Listing) -> tuple[str, list[Sample], list[str]]:
     for split in ("test", "val"):
         if samples := [sample for sample in listing.samples if sample.split == split]:
-            caveat = ["There is no test split, so val was scored; `learn` chose its head on those."] * (split == "val")
-            return split, samples, [*listing.warnings, *caveat]
+            caveat = ["There is no test split, so val was scored; `learn` chose its head on those."]
+            return split, samples, [*listing.warnings, *(caveat if split == "val" else [])]
     caveat = ["There is no test or val split, so every image was scored. If the task learned them, this flatters it."]
     return "all", listing.samples, [*listing.warnings, *caveat]

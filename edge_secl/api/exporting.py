@@ -5,15 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from onnx import TensorProto
+
 from edge_secl.core import files
 from edge_secl.errors import InputError
 from edge_secl.model.graph import Graph
 from edge_secl.model.structure import Model
-from edge_secl.service.protocol import DATATYPES, MODEL
 from edge_secl.store import Store
 from edge_secl.tasks.graph import build_graph
 
 TRITON_BATCH = 16
+MODEL = "edge_secl"  # its name in the Open Inference Protocol
+DATATYPES: dict[int, str] = {TensorProto.UINT8: "UINT8", TensorProto.FLOAT: "FP32", TensorProto.BOOL: "BOOL"}
 
 
 def export(store: Store, task: str | None, output: Path | None, triton: bool) -> dict[str, Any]:
@@ -64,8 +67,8 @@ def write_outside(store: Store, path: Path, chunks: Iterable[bytes]) -> None:
 def _alone(model: Model, name: str) -> Model:
     """The model with one task. A cut point that only other tasks read would not be in its file."""
     task = model.task(name)
-    unread = {layer.name for layer in set(model.layers) - set(model.needed([*task.sources, *model.pooled]))}
-    return replace(model, tasks=(task,), cuts=tuple(cut for cut in model.cuts if cut not in unread))
+    unread = {layer.name for layer in set(model.layers) - set(model.needed([*task.sources, *model.trunk.pooled]))}
+    return replace(model, tasks=(task,)).with_trunk(outputs=tuple(x for x in model.trunk.outputs if x not in unread))
 
 
 def _triton_config(name: str, graph: Graph) -> str:

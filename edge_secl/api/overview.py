@@ -7,8 +7,7 @@ from edge_secl.errors import StoreError
 from edge_secl.model.structure import TRUNK, Model, Task, weights
 from edge_secl.settings import Settings
 from edge_secl.store import Store
-from edge_secl.store.format1 import tensors_in
-from edge_secl.store.tensors import StoredTensor
+from edge_secl.store.tensors import StoredTensor, tensors_in
 from edge_secl.trunks import capacity
 
 
@@ -19,18 +18,18 @@ def status(store: str | os.PathLike[str] | None = None) -> dict[str, Any]:
     target.repair()
     versions = target.versions()
     model = versions[-1].model
-    levels = zip(capacity.capacity(model), capacity.important(model), capacity.free(model), strict=True)
+    stages = zip(capacity.capacity(model), capacity.important(model), capacity.free(model), strict=True)
     return {
         "store": str(target.path),
         "version": model.version,
-        "trunk": model.trunk,
-        "size": model.size,
+        "trunk": model.trunk.name,
+        "size": model.view.size,
         "method": model.method,
         "parameters": sum(tensor.nbytes for tensor in weights(model.layers)) // 4,
         "tasks": [_task(model, task) for task in model.tasks],
         "layers": [
-            {"level": level, "capacity": room, "important": used, "free": left, "importance": _omega(model, level)}
-            for level, (room, used, left) in enumerate(levels)
+            {"level": stage, "capacity": room, "important": used, "free": left, "importance": _omega(model, stage)}
+            for stage, (room, used, left) in enumerate(stages)
         ],
         "store_bytes": target.size(),
         "onnx_bytes": target.onnx_path.stat().st_size if target.onnx_path.exists() else None,
@@ -40,20 +39,23 @@ def status(store: str | os.PathLike[str] | None = None) -> dict[str, Any]:
 
 
 def _task(model: Model, task: Task) -> dict[str, Any]:
-    own = [layer for layer in model.layers if layer.block == task.block != TRUNK]
+    own = model.layers_of(task.block) if task.block != TRUNK else ()
+    record = {key: list(value) if isinstance(value, tuple) else value for key, value in vars(task.record).items()}
+    if task.record.parameters is None:
+        del record["parameters"], record["frozen_parameters"]
     return {
         "name": task.name,
         "classes": list(task.classes),
         "output": task.output,
         "threshold": task.threshold if task.gaussian else None,
         "bytes": sum(tensor.nbytes for tensor in tensors_in([task, own])),
-        **task.record,
+        **record,
     }
 
 
-def _omega(model: Model, level: int) -> float | None:
-    """The mean of Eq. 2 over a level's filters."""
-    layers = [layer for layer in model.layers if layer.level == level]
+def _omega(model: Model, stage: int) -> float | None:
+    """The mean of Eq. 2 over a stage's filters."""
+    layers = [layer for layer in model.layers if layer.stage == stage]
     try:
         total = sum(float(model.importance(layer.name, Settings.gamma).sum()) for layer in layers)
     except StoreError:  # named under "damaged"

@@ -16,6 +16,7 @@ from edge_secl.bridge.captures import Captures, folder_name
 from edge_secl.bridge.model import LiveModel, refusing
 from edge_secl.errors import EdgeSeclError
 from edge_secl.store import Store
+from edge_secl.store.versions import Verb
 from firmware_bridge.images import Picture
 from firmware_bridge.messages import Code, Learning, Progress, Refusal
 
@@ -70,7 +71,7 @@ class CaptureLearner:
     def _spawn(self, folder: Path, task: str, known: bool) -> subprocess.Popen[str]:
         words = [f"--task-dir={folder}", f"--name={task}", f"--store={self._store.path}", *self._options]
         child = subprocess.Popen(
-            [sys.executable, "-m", "edge_secl", "learn", "--json", *words, *["--extend"] * known],
+            [sys.executable, "-m", "edge_secl", "learn", "--json", *words, *(["--extend"] if known else [])],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -106,7 +107,7 @@ class CaptureLearner:
     def _learned(self, task: str, after: int) -> Sequence[str]:
         """The store decides, not the child's exit code: the power may have gone just after the commit."""
         for version in self._store.versions():
-            if version.model.version > after and version.action in (f"learn {task}", f"extend {task}"):
+            if version.model.version > after and version.verb in (Verb.LEARN, Verb.EXTEND) and version.subject == task:
                 return next((entry.classes for entry in version.model.tasks if entry.name == task), ())
         return ()
 

@@ -44,3 +44,6 @@ def main() -> None:
     except EdgeSeclError as error:
         complain("Error", str(error))
         sys.exit(error.exit_code)
+    except OSError as error:
+        complain("Error", f"{error}. Mend that, and run the command again.")
+        sys.exit(1)

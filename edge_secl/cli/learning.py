@@ -55,7 +55,7 @@ def learn(
     """
     options = {key: value for key, value in locals().items() if key in Settings.__dataclass_fields__}
     with importing():
-        from edge_secl.learning import pipeline
+        from edge_secl.api import learning
         from edge_secl.learning.results import DryRun
     told = set()
 
@@ -65,7 +65,7 @@ def learn(
 
     try:
         with progress_bars() as progress:
-            result = pipeline.learn(task_dir, store, progress=progress, warn=warn, **options)
+            result = learning.learn(task_dir, store, progress=progress, warn=warn, **options)
     except KeyboardInterrupt:
         complain("Interrupted", "nothing is lost. `edge-secl status` shows the store; run this again to go on.")
         raise Exit(130) from None
@@ -95,7 +95,8 @@ def print_learned(result: "Learned") -> None:
     elif result.head == "gaussian":
         filters = f"{trained} trained, but the Gaussian head was clearly better, and answers"
     else:
-        filters = f"{trained} trained, {trained - kept} pruned, {kept} kept" + "; capacity expanded" * result.expanded
+        filters = f"{trained} trained, {trained - kept} pruned, {kept} kept"
+        filters += "; capacity expanded" if result.expanded else ""
     say(f"  Filters   {filters}")
     energy = f", {result.energy_joules:.0f} J" if result.energy_joules else ""
     memory = f"{result.peak_mib:.0f} of {result.plan['budget_mib']:.0f} MiB"
@@ -123,7 +124,7 @@ def _print_dry_run(result: "DryRun") -> None:
         "network": "train the whole network",
         "nothing": "fit the Gaussian head",
     }[plan["trains"]]
-    steps = f", {plan['epochs']} epochs in batches of {plan['batch']}" * (plan["trains"] != "nothing")
+    steps = f", {plan['epochs']} epochs in batches of {plan['batch']}" if plan["trains"] != "nothing" else ""
     say(f"\nPlan: {work} on {_where(plan)}{steps}")
     say(f"  Memory  at most {plan['peak_mib']} of {plan['budget_mib']:.0f} MiB")
     say(f"  Time    about {plan['seconds']:.0f} s with {plan['threads']} desktop-class cores")
@@ -165,8 +166,8 @@ def fetch_trunk(
     as_json: JsonOption = False,
 ) -> None:
     """Save a pretrained trunk, to carry to a device with no network."""
-    from edge_secl.core.files import write_whole
-    from edge_secl.trunks.catalog import download, file_digest
+    from edge_secl.core.files import file_digest, write_whole
+    from edge_secl.trunks.catalog import download
 
     source = download(trunk)
     try:

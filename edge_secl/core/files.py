@@ -2,10 +2,29 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 PARTIAL = ".partial"
+
+
+def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write or flush names no file, and whoever reports it must know whose it was."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
 
 
 def partial_path(path: Path) -> Path:
@@ -15,7 +34,7 @@ def partial_path(path: Path) -> Path:
 def stage(path: Path, chunks: Iterable[bytes]) -> str:
     """Write and flush what `publish` will put at `path`. Returns its SHA-256."""
     digest = hashlib.sha256()
-    with partial_path(path).open("wb") as file:
+    with naming(path), partial_path(path).open("wb") as file:
         for chunk in chunks:
             file.write(chunk)
             digest.update(chunk)

@@ -95,14 +95,15 @@ def decoding_bytes(image: Image.Image, full: tuple[int, int], size: int) -> int:
         copies = 4 if image.mode == "RGBA" else 8
     else:
         copies = 0 if image.mode in ("L", "RGB") else 4
-    copies += 4 * is_deep_colour(packing(image))
+    if is_deep_colour(packing(image)):
+        copies += 4
     library = _LIBRARY_BYTES.get(image.format or "", 0)
     if image.format == "TIFF":  # one strip may hold the whole picture, packed and unpacked; and Pillow turns a TIFF
         tags = image.tag_v2  # type: ignore[attr-defined]
         bits = max(tags.get(258, (8,))) * len(image.getbands())
         compressed = image.info.get("compression") != "raw"
-        library = compressed * (3 * bits // 8 + 1) + stored * (tags.get(274, 1) != 1)
-    total = (stored + copies + library + 4 * turns_first(image, size)) * image.width * image.height
+        library = (3 * bits // 8 + 1 if compressed else 0) + (stored if tags.get(274, 1) != 1 else 0)
+    total = (stored + copies + library + (4 if turns_first(image, size) else 0)) * image.width * image.height
     if image.format in ("JPEG", "MPO") and image.info.get("progressive"):  # all coefficients, whatever the scale
         blocks = [across * down for _, across, down, _ in image.layer]  # type: ignore[attr-defined]
         total += 2 * full[0] * full[1] * sum(blocks) // max(blocks)

@@ -36,7 +36,7 @@ class Dataset:
     warnings: list[str]
 
 
-def survey(
+def scan(
     listing: Listing,
     size: int,
     pixel_max: int,
@@ -134,7 +134,7 @@ def _classes(samples: Sequence[Sample], faults: dict[int, str], fewest: int) -> 
 
 @dataclass(frozen=True)
 class _Related:
-    """Sets among `rows`, as `likeness` writes them."""
+    """Sets among `rows`, as `near_duplicates` writes them."""
 
     rows: np.ndarray
     samples: list[Sample]
@@ -195,7 +195,7 @@ def _class_warnings(samples: Sequence[Sample], counts: dict[str, dict[str, int]]
             yield f"These classes are in {split} but not in train, so they are not learned: {some(unknown, 20)}."
     if not split_here and (absent := [name for name, row in counts.items() if not row["val"]]):
         yield f"These classes have no image in val, so they are not measured: {some(absent, 20)}."
-    sizes = {name: row["train"] + row["val"] * split_here for name, row in counts.items()}
+    sizes = {name: row["train"] + (row["val"] if split_here else 0) for name, row in counts.items()}
     if tiny := [name for name, size in sizes.items() if size < TINY_CLASS]:
         yield (
             f"These classes have fewer than {TINY_CLASS} images, so their accuracy is rough: {some(tiny, 10)}. Every "

@@ -1,6 +1,7 @@
 """Whether torch and onnxruntime have a GPU to use, found without the cost of importing torch."""
 
 import os
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,6 +16,11 @@ def torch_build() -> str | None:
     if spec is None or spec.origin is None:
         return None
     return "cuda" if (Path(spec.origin).parent / "lib" / "libtorch_cuda.so").exists() else "cpu"
+
+
+def torch_loaded() -> bool:
+    """A program that has imported torch has paid for it already, and trains in its own process."""
+    return "torch" in sys.modules
 
 
 def gpu_device() -> str | None:

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from edge_secl.core.progress import Progress
@@ -25,11 +26,10 @@ AnyChild = TypeVar("AnyChild", bound="Child")
 
 
 class Child:
-    """Runs one job. Leaving its `with` ends the process."""
+    """Runs jobs, one at a time. Leaving its `with` ends the process."""
 
-    def __init__(self, module: str, handles: Sequence[int], meter: Meter) -> None:
-        """`handles` are the open files that the job reads or writes."""
-        self._module, self._handles, self._meter = module, handles, meter
+    def __init__(self, module: str, meter: Meter) -> None:
+        self._module, self._meter = module, meter
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self: AnyChild) -> AnyChild:
@@ -42,23 +42,23 @@ class Child:
                 self._process.kill()
         self._meter.note_device(0)
 
-    def start(self) -> subprocess.Popen[bytes]:
-        """Let the module load while the caller does something else."""
+    def start(self, handles: Sequence[int]) -> subprocess.Popen[bytes]:
+        """Let the module load while the caller does something else. `handles` are the open files that jobs use."""
         if not self._process:
             paths = os.pathsep.join(filter(None, sys.path))
             self._process = self._meter.child = subprocess.Popen(
                 [sys.executable, "-m", __name__, self._module],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                pass_fds=self._handles,
+                pass_fds=handles,
                 env={"CUDA_MODULE_LOADING": "LAZY", **os.environ, "PYTHONPATH": paths},
-                cwd=Path(__file__).parents[1],  # never the user's folder, where a file could shadow a library
+                cwd=Path(__file__).parents[2],  # never the user's folder, where a file could shadow a library
                 start_new_session=True,  # Ctrl-C is the parent's to answer
             )
         return self._process
 
-    def run(self, job: Any, progress: Progress) -> Any:
-        process = self.start()
+    def run(self, job: Any, handles: Sequence[int], progress: Progress) -> Any:
+        process = self.start(handles)
         assert process.stdin and process.stdout
         with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
             pickle.dump(job, process.stdin)
@@ -90,20 +90,23 @@ def main() -> None:
         except BrokenPipeError:
             os._exit(1)
 
-    def end_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(1)
+    def receive() -> None:
+        """Ends the process, even in the middle of a job, once the parent is gone."""
+        try:
+            while True:
+                jobs.put(pickle.load(parent))
+        finally:
+            os._exit(1)
 
-    try:
-        job = pickle.load(sys.stdin.buffer)
-    except (EOFError, pickle.UnpicklingError):
-        os._exit(1)
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    parent = os.fdopen(os.dup(0), "rb")  # the interpreter could not exit while a thread reads its own stdin
+    jobs: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=receive, daemon=True).start()
     progress = Thermostat().pausing(lambda *state: send("progress", state))
-    try:
-        send("result", work(job, progress, lambda used: send("device", used)))
-    except (EdgeSeclError, OutOfMemory, Unusable, OSError) as error:
-        send("error", error)
+    while True:
+        try:
+            send("result", work(jobs.get(), progress, lambda used: send("device", used)))
+        except (EdgeSeclError, OutOfMemory, Unusable, OSError) as error:
+            send("error", error)
 
 
 if __name__ == "__main__":

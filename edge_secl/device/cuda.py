@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 
 import torch
 
@@ -46,17 +47,23 @@ def first_kernel() -> None:
         raise Unusable(first_line(error)) from error
 
 
+@cache
+def _context_bytes() -> int:
+    """Measured once, as the first kernel makes the context."""
+    hidden = HiddenUse()
+    first_kernel()
+    properties = torch.cuda.get_device_properties(0)
+    taken = hidden.taken() if properties.is_integrated else properties.total_memory - torch.cuda.mem_get_info()[0]
+    return min(taken, CONTEXT_BYTES)  # neither meter tells this process from the others
+
+
 @contextmanager
 def capped(device: str, budget: int, note: Callable[[int], None]) -> Iterator[None]:
     """Keep the CUDA context and allocator within `budget` bytes, and `note` what they took."""
     if device != "cuda":
         yield
         return
-    hidden = HiddenUse()
-    first_kernel()
-    properties = torch.cuda.get_device_properties(0)
-    taken = hidden.taken() if properties.is_integrated else properties.total_memory - torch.cuda.mem_get_info()[0]
-    context = min(taken, CONTEXT_BYTES)  # neither meter tells this process from the others
+    context, properties = _context_bytes(), torch.cuda.get_device_properties(0)
     torch.cuda.set_per_process_memory_fraction(min(1.0, max(0, budget - context) / properties.total_memory))
     torch.cuda.reset_peak_memory_stats()
     note(context)

@@ -102,6 +102,10 @@ class Meter:
     def peak_mib(self) -> float:
         return max(phase["peak_mib"] for phase in self.phases)
 
+    @property
+    def phase(self) -> str:
+        return self.phases[-1]["name"]
+
     def begin(self, name: str) -> None:
         if self.phases:
             self._sample()

@@ -10,6 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
+from edge_secl.core.files import naming
 from edge_secl.data.listing import Source
 from edge_secl.data.pixels import load_pixels
 
@@ -29,7 +30,7 @@ class Cache:
     def __init__(
         self, files: ExitStack, folder: Path, rows: np.ndarray, kind: type, shapes: Mapping[str, Sequence[int]]
     ) -> None:
-        self.rows = np.sort(rows)
+        self.rows, self._folder = np.sort(rows), folder
         self.record = np.dtype([(name, kind, tuple(shape)) for name, shape in shapes.items()])
         self.handle = files.enter_context(tempfile.TemporaryFile(dir=folder)).fileno()  # noqa: SIM115
 
@@ -42,7 +43,8 @@ class Cache:
                     record[name] = values[name][i]
                 left, end = record.view(np.uint8).data, (int(slot) + 1) * self.record.itemsize
                 while left:  # a write that meets the end of the disk is first cut short, and only then fails
-                    left = left[os.pwrite(self.handle, left, end - len(left)) :]
+                    with naming(self._folder):
+                        left = left[os.pwrite(self.handle, left, end - len(left)) :]
 
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         raw = np.empty((len(rows), self.record.itemsize), np.uint8)

@@ -20,7 +20,8 @@ class Extraction:
     pixels: Rows
     features: Features  # to fill
     batch: int
-    device_budget: int  # bytes for the CUDA context and onnxruntime's arena together
+    device_budget: int  # bytes for the CUDA context and the allocator together
+    device: str  # torch's name for the GPU, where torch runs this job
 
 
 def work(job: Extraction, progress: Progress, note_device: Callable[[int], None]) -> None:

@@ -189,7 +189,7 @@ def _outputs(entry: dict[str, Any]) -> tuple[str, ...]:
 
 def _digests(graph: Graph) -> dict[str, bytes]:
     """A hash of all that each value is computed from. Inner names, which shift as tasks come and go, are left out."""
-    digests = {"image": repr(graph.types["image"]).encode()}
+    digests = {"": b"", "image": repr(graph.types["image"]).encode()}
     for name, read in graph.tensors.items():
         values = np.ascontiguousarray(read())
         digest = hashlib.sha256(f"{values.dtype}{values.shape}".encode())

@@ -3,18 +3,21 @@
 The constants were fitted to runs of `tools/profile_memory.py` on x86-64, and lean to the high side.
 """
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
-from edge_secl.device.builds import torch_build
+from edge_secl.core.threads import cores
+from edge_secl.device import builds
 from edge_secl.device.memory import MIB
+from edge_secl.learning.plan import Estimate, Plan, Runtime, Strategy, Workload
 from edge_secl.model.structure import POOLED, Layer, Model, weights
 from edge_secl.tasks import gaussian
+from edge_secl.trunks import capacity, cnn
 from edge_secl.trunks.blueprint import Blueprint
+from edge_secl.trunks.catalog import family_of
 
 TORCH_IMPORT = {"cpu": 265 * MIB, "cuda": 560 * MIB}  # a process that has imported that build
 TORCH_KERNELS = 60 * MIB  # what the first training step adds
@@ -51,38 +54,83 @@ class Load:
         return replace(load, weights=load.weights + head, inputs=sum(prod(shapes[n]) for n in blueprint.sources))
 
 
-def held(model: Model) -> int:
+def estimate(plan: Plan, work: Workload, base: int) -> Estimate:
+    """`base` is what this process holds already."""
+    model, frozen, trained = _loads(plan, work)
+    trains = plan.strategy is not Strategy.GAUSSIAN
+    copied = _held(work.model) if trains or plan.frozen_on is Runtime.TORCH else 0  # to the child, and back
+    after = base + 10 * MIB + copied
+    phases, gpu_bytes = {"read": base + plan.threads * (work.decode_bytes + MIB) + 2 * MIB}, {}
+    # The graph's bytes, its parsed form, and the weights before and after onnxruntime reorders them.
+    building = 30 * MIB + int(4.9 * frozen.weights)
+    frozen_on_gpu = 2 * frozen.weights + plan.frozen_batch * 12 * frozen.widest
+
+    def in_torch(phase: str, computing: int) -> None:
+        phases[phase] = after + copied + torch_import() + TORCH_KERNELS + computing
+        if plan.device == "cuda":
+            outside = builds.CONTEXT_BYTES + CUDA_WORKSPACE
+            phases[phase] += outside + CUDA_HOST
+            gpu_bytes[phase] = outside + computing + max(0, plan.budget - phases[phase]) // 2
+
+    if plan.strategy is Strategy.NETWORK:
+        phases["validate"] = after + building + 4 * trained.weights
+    if plan.frozen_on is Runtime.TORCH:
+        in_torch("extract", frozen_on_gpu)
+    elif plan.frozen_on is Runtime.CUDA:
+        on_gpu = builds.ONNXRUNTIME_CONTEXT_BYTES + CUDA_WORKSPACE + frozen_on_gpu
+        phases["extract"] = base + ONNXRUNTIME_CUDA_HOST + 2 * _held(work.model) + building + on_gpu
+        gpu_bytes["extract"] = on_gpu + min(on_gpu, max(0, plan.budget - phases["extract"]) // 2)
+    elif plan.copies:
+        running = 20 * MIB + int(1.2 * frozen.weights) + plan.threads * plan.frozen_batch * 16 * frozen.widest
+        preloaded = torch_import() if plan.strategy is Strategy.BLOCK else 0
+        phases["extract"] = base + max(building, running + preloaded)
+    if trains:  # weights with their gradients, moments and a checkpoint; activations with what autograd keeps
+        in_torch("train", 10 * trained.weights + plan.batch * (13 * trained.activations + 14 * trained.inputs))
+    if plan.copies:
+        rows = 3 * (gaussian.CHUNK + gaussian.RANK) + 6 * work.classes
+        phases["fit"] = after + 24 * MIB + 4 * model.shapes()[POOLED][0] * rows
+    # Tensors are written one at a time, so only the largest counts.
+    phases["commit"] = after + 18 * MIB + 7 * max(tensor.nbytes for tensor in weights(model.layers))
+    allowance = max(work.decode_bytes, (plan.budget - base) // plan.threads - MIB)
+    return Estimate(phases, gpu_bytes, allowance, _seconds(plan, work, frozen, trained))
+
+
+def disk(plan: Plan, work: Workload) -> tuple[int, int, int]:
+    """The bytes that are written in any case, and those for each image's cached pixels and maps."""
+    model, _, trained = _loads(plan, work)
+    pooled = work.images * plan.copies * 2 * prod(model.shapes()[POOLED]) if plan.copies else 0
+    fixed = pooled + _held(model) + sum(tensor.nbytes for tensor in weights(model.layers))  # and model.onnx
+    maps = plan.copies * 2 * trained.inputs if plan.strategy is Strategy.BLOCK else 0
+    return fixed, 3 * model.view.size**2, maps
+
+
+def torch_import() -> int:
+    return 0 if builds.torch_loaded() else TORCH_IMPORT[builds.torch_build() or "cpu"]
+
+
+def _seconds(plan: Plan, work: Workload, frozen: Load, trained: Load) -> float:
+    start, an_image = 1.0, (DECODE_SECONDS + work.decode_bytes / DECODE_BYTES_A_SECOND) / plan.threads
+    an_image += plan.copies * frozen.macs / (CORE_MACS * plan.threads if plan.frozen_on is Runtime.CPU else GPU_MACS)
+    if plan.strategy is not Strategy.GAUSSIAN:
+        start += TORCH_SECONDS
+        an_image += plan.epochs * 3 * trained.macs / (GPU_MACS if plan.device == "cuda" else TRAINING_MACS * cores())
+    return start + work.images * an_image
+
+
+def _held(model: Model) -> int:
     """The weights that are in memory because no store has them yet."""
     return sum(tensor.nbytes for tensor in weights(model.layers) if isinstance(tensor, np.ndarray))
 
 
-def session_building(load: Load) -> int:
-    """The graph's bytes, its parsed form, and the weights before and after onnxruntime reorders them."""
-    return 30 * MIB + int(4.9 * load.weights)
-
-
-def session_running(load: Load, batch: int, threads: int) -> int:
-    return 20 * MIB + int(1.2 * load.weights) + threads * batch * 16 * load.widest
-
-
-def gaussian_fit(model: Model, classes: int) -> int:
-    width = model.shapes()[POOLED][0]
-    return 24 * MIB + 4 * width * (3 * (gaussian.CHUNK + gaussian.RANK) + 6 * classes)
-
-
-def commit(model: Model) -> int:
-    """Tensors are written one at a time, so only the largest counts."""
-    return 18 * MIB + 7 * max(tensor.nbytes for tensor in weights(model.layers))
-
-
-def torch_import() -> int:
-    return 0 if "torch" in sys.modules else TORCH_IMPORT[torch_build() or "cpu"]
-
-
-def training(load: Load, batch: int) -> int:
-    """Weights with their gradients, moments and a checkpoint; activations with what autograd keeps."""
-    return 10 * load.weights + batch * (13 * load.activations + 14 * load.inputs)
-
-
-def frozen_on_gpu(load: Load, batch: int) -> int:
-    return 2 * load.weights + batch * 12 * load.widest
+def _loads(plan: Plan, work: Workload) -> tuple[Model, Load, Load]:
+    """The model as the frozen pass will find it, that pass, and the training."""
+    model = work.model
+    if plan.strategy is not Strategy.NETWORK:
+        block = family_of(model).block(model, "planned", plan.filters or capacity.block_filters(model), work.classes)
+        sources = block.sources if plan.strategy is Strategy.BLOCK else []
+        return model, Load.of(model, model.needed([POOLED, *sources])), Load.training(model, block)
+    if model.layers:
+        return model, Load.of(model, model.layers), Load.of(model, model.layers)
+    network = cnn.whole_network(model, work.classes)
+    whole = replace(model, layers=network.layers).with_trunk(pooled=tuple(layer.name for layer in network.layers))
+    return whole, Load.of(whole, network.layers), Load.training(model, network)

@@ -5,10 +5,9 @@ from typing import Any
 
 from edge_secl.data.listing import Listing
 from edge_secl.data.scan import Dataset
-from edge_secl.device.memory import Meter
-from edge_secl.learning.plan import Plan
+from edge_secl.learning.plan import Plan, Strategy
+from edge_secl.learning.run import Run
 from edge_secl.model.structure import Model
-from edge_secl.store import Store
 
 
 @dataclass(frozen=True)
@@ -35,30 +34,22 @@ class Learned:
 
     @classmethod
     def of(
-        cls,
-        model: Model,
-        name: str,
-        store: Store,
-        images: Dataset,
-        plan: Plan,
-        meter: Meter,
-        seconds: float,
-        joules: float | None,
-        warnings: list[str],
+        cls, model: Model, run: Run, plan: Plan, seconds: float, joules: float | None, warnings: list[str]
     ) -> "Learned":
-        record = model.task(name).record
+        name, images, meter = run.task.name, run.dataset, run.meter
+        record, trains = model.task(name).record, plan.strategy is not Strategy.GAUSSIAN
         return cls(
             task=name,
             classes=list(model.task(name).classes),
-            head=record["head"],
-            filters={key: sum(record[key]) * plan.trains for key in ("trained", "kept")},
-            expanded=any(record["added"]) and plan.trains,
-            validation_accuracy=record["validation"]["accuracy"],
-            balanced_accuracy=record["validation"]["balanced_accuracy"],
-            gaussian_accuracy=record.get("gaussian_accuracy"),
+            head=record.head,
+            filters={"trained": sum(record.trained) if trains else 0, "kept": sum(record.kept) if trains else 0},
+            expanded=trains and any(record.added),
+            validation_accuracy=record.validation["accuracy"],
+            balanced_accuracy=record.validation["balanced_accuracy"],
+            gaussian_accuracy=record.gaussian_accuracy,
             images={"train": len(images.train), "val": len(images.val)},
             version=model.version,
-            store=str(store.path),
+            store=str(run.store.path),
             peak_mib=meter.peak_mib,
             seconds=seconds,
             energy_joules=joules and round(joules, 1),

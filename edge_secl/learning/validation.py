@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from edge_secl.core.files import file_digest
 from edge_secl.core.names import checked_name, output_name
 from edge_secl.errors import InputError
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
-from edge_secl.store.manifest import Version
-from edge_secl.trunks import capacity
-from edge_secl.trunks import catalog as trunks
+from edge_secl.store.versions import Version
+from edge_secl.trunks import capacity, catalog, resnet
 
 
-def admit(versions: Sequence[Version], settings: Settings, folder_name: str) -> tuple[str, Model, Model]:
+def validate(versions: Sequence[Version], settings: Settings, folder_name: str) -> tuple[str, Model, Model]:
     """The task's name, and the model to learn it in: before Algorithm 2, and after."""
     name = checked_name(folder_name if settings.name is None else settings.name)
     if versions:
@@ -26,8 +26,8 @@ def admit(versions: Sequence[Version], settings: Settings, folder_name: str) -> 
     if settings.extend or settings.replace:
         require_frozen(model, "--extend" if settings.extend else "--replace")
         task = model.task(name)
-        if settings.replace:  # an empty task keeps its place in the order
-            model = model.with_task(Task(name, task.output, ())).drop_unused_layers()
+        if settings.replace:  # an empty task keeps its place in the order, and the user's threshold
+            model = model.with_task(Task(name, task.output, (), threshold=task.threshold)).drop_unused_layers()
     elif any(task.name == name for task in model.tasks):
         ways = "Add to it with --extend, learn it anew with --replace, or give" if _frozen(model) else "Give"
         raise InputError(f"Task {name!r} is already learned. {ways} this one another --name.")
@@ -59,25 +59,27 @@ def _frozen(model: Model) -> bool:
 def _new_model(settings: Settings) -> Model:
     name = settings.method or "secl"
     method = METHODS[name]
-    trunk = settings.trunk or method.trunks[0]
-    refusal = InputError(f"--method {name} cannot use --trunk {trunk}. Choose from {', '.join(method.trunks)}.")
-    if trunk in trunks.NAMES and trunk not in method.trunks:  # before any download
+    suited = method.trunks or [trunk for trunk in catalog.NAMES if trunk != resnet.SCRATCH]
+    trunk = settings.trunk or suited[0]
+    refusal = InputError(f"--method {name} cannot use --trunk {trunk}. Choose from {', '.join(suited)}.")
+    if trunk in catalog.NAMES and trunk not in suited:  # before any download
         raise refusal
-    model = trunks.new_model(trunk, settings.size, name, method.frozen, settings.seed)
-    if model.trunk not in method.trunks:
+    model = catalog.new_model(trunk, settings.size, name, method.frozen, settings.seed)
+    if method.trunks and model.trunk.name not in method.trunks:
         raise refusal
-    return replace(model, pixel_max=settings.pixel_max or model.pixel_max)
+    return replace(model, view=replace(model.view, pixel_max=settings.pixel_max or model.view.pixel_max))
 
 
 def _check_unchanged(model: Model, settings: Settings) -> None:
     asked = {"size": settings.size, "method": settings.method, "pixel_max": settings.pixel_max, "trunk": settings.trunk}
-    if settings.trunk and settings.trunk not in trunks.NAMES:
-        same = trunks.file_digest(trunks.weights_file(settings.trunk)) == model.fingerprint
+    if settings.trunk and settings.trunk not in catalog.NAMES:
+        same = file_digest(catalog.weights_file(settings.trunk)) == model.trunk.fingerprint
         asked["trunk"] = None if same else settings.trunk
+    stored = {**vars(model.view), "trunk": model.trunk.name, "method": model.method}
     for option, value in asked.items():
-        if value not in (None, getattr(model, option)):
+        if value not in (None, stored[option]):
             flag = "--" + option.replace("_", "-")
             raise InputError(
-                f"This store's first task set {flag} to {getattr(model, option)}, and {value} differs. "
+                f"This store's first task set {flag} to {stored[option]}, and {value} differs. "
                 f"Leave {flag} out, or start another store with --store."
             )

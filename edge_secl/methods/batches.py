@@ -49,8 +49,8 @@ class Batches:
         task, features = self._task, self._task.features
         labels = torch.from_numpy(task.labels[images]).to(task.device)
         if features and features.maps:
-            views = torch.randint(features.views, (len(images),)).numpy() if augment else 0
-            maps = features.maps.read(views * features.images + images)
+            copies = torch.randint(features.copies, (len(images),)).numpy() if augment else 0
+            maps = features.maps.read(copies * features.images + images)
             tensors = {name: torch.from_numpy(value).to(task.device) for name, value in maps.items()}
             return {
                 name: value.to(self.dtype).contiguous().permute(0, 3, 1, 2) for name, value in tensors.items()

@@ -41,7 +41,7 @@ class Interpreter:
         self, model: Model, names: Sequence[str], device: str = "cpu", dtype: torch.dtype = torch.float32
     ) -> None:
         self._names, self._device, self._dtype = names, device, dtype
-        self._pooled = model.pooled if POOLED in names else ()
+        self._pooled = model.trunk.pooled if POOLED in names else ()
         self._layers = model.needed(names)
         self._biases = {layer: to_torch(layer.bias, device, dtype) for layer in self._layers}
         links = [link for layer in self._layers for link in layer.links]

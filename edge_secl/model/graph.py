@@ -113,7 +113,7 @@ class Graph:
         for value in (*model.graph.input, *model.graph.value_info, *model.graph.output):
             kind = value.type.tensor_type
             graph.declare(value.name, [dim.dim_value for dim in kind.shape.dim[1:]], kind.elem_type)
-        made = {"image", *graph.tensors, *(node.output for node in graph.nodes)}
+        made = {"", "image", *graph.tensors, *(node.output for node in graph.nodes)}  # "": an omitted input
         if any(name not in made for node in graph.nodes for name in node.inputs):
             raise InputError(f"{path} lacks some of its weights. {remedy}")
         return graph

@@ -10,9 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from edge_secl.core.names import task_index
+from edge_secl.model.record import Record
 
 INPUT = "input"  # the image once normalised: float, [N, 3, H, W]
-POOLED = "pooled"  # the square root of each filter's mean in `Model.pooled`: [N, D]
+POOLED = "pooled"  # the square root of each filter's mean in `Trunk.pooled`: [N, D]
 TRUNK = "trunk"  # the block name of the shared layers
 PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
 PIXEL_STD = np.array([0.229, 0.224, 0.225], np.float32) * 255
@@ -49,7 +50,7 @@ class Layer:
     bias: Tensor
     pool: tuple[int, int, int] | None = None  # max pooling: kernel, stride, padding
     block: str = TRUNK
-    level: int | None = None  # the entry of `Model.capacity` that these filters count against
+    stage: int | None = None  # the entry of `Model.capacity` that these filters count against
     extras: Mapping[str, Tensor] = field(default_factory=dict)  # a method's own state; never exported
 
     @property
@@ -84,7 +85,7 @@ class Gaussian:
     means: Tensor  # [classes, D]
     variance: Tensor  # [D], within classes
     factor: Tensor  # [rank, D], fp16; factor.T @ factor approximates the correlation matrix
-    reach: float = 1.0  # the strangeness within which most validation images lay
+    novelty_scale: float = 1.0  # the distance within which most validation images lay
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,30 +99,56 @@ class Task:
     block: str | None = None  # the one that it trained, even if it no longer reads it
     reads: tuple[str, ...] = ()  # earlier tasks' blocks that this one reads
     gaussian: Gaussian | None = None
-    threshold: float = 1.0  # an image is unknown when its novelty, strangeness / reach, is above this
+    threshold: float = 1.0  # an image is unknown when its novelty, distance / novelty_scale, is above this
     importance: Mapping[str, Tensor] = field(default_factory=dict)  # Eq. 1 for this task, a vector a layer
-    record: Mapping[str, Any] = field(default_factory=dict)  # what `learn` measured, as JSON
+    record: Record = field(default_factory=Record)
+    kind: str = "classes"  # a key of `KINDS`
 
     @property
     def sources(self) -> set[str]:
         return {tap.source for head in self.heads for tap in head.taps}
 
 
+@dataclass(frozen=True)
+class Trunk:
+    """A frozen network, and what tasks may read of it. Its weights are the model's layers of the block `TRUNK`."""
+
+    name: str
+    family: str  # a key of `FAMILIES`
+    fingerprint: str = ""  # SHA-256 of its weights file; empty unless it is pretrained
+    outputs: tuple[str, ...] = ()  # the maps that blocks and heads may read; `Model.shapes` has their sizes
+    pooled: tuple[str, ...] = ()  # the maps whose means are `POOLED`
+
+
+@dataclass(frozen=True)
+class View:
+    """A trunk at an input size and a pixel range."""
+
+    trunk: Trunk
+    size: int
+    pixel_max: int = 65535
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Layers are in an order in which they can be run."""
+    """A view, and the tasks learned in it. Layers are in an order in which they can be run."""
 
-    trunk: str
-    size: int
+    view: View
     method: str = "secl"
-    pixel_max: int = 65535
-    fingerprint: str = ""  # SHA-256 of a pretrained trunk's weights file
     layers: tuple[Layer, ...] = ()
     tasks: tuple[Task, ...] = ()
-    pooled: tuple[str, ...] = ()  # the trunk layers that Gaussian heads read
-    cuts: tuple[str, ...] = ()  # the trunk layers that blocks and heads may read
     capacity: tuple[int, ...] = ()
     version: int = 0
+
+    @property
+    def trunk(self) -> Trunk:
+        return self.view.trunk
+
+    def with_trunk(self, **changes: Any) -> "Model":
+        return replace(self, view=replace(self.view, trunk=replace(self.trunk, **changes)))
+
+    def layers_of(self, block: str | None) -> tuple[Layer, ...]:
+        return tuple(layer for layer in self.layers if layer.block == block)
 
     def layer(self, name: str) -> Layer:
         return next(layer for layer in self.layers if layer.name == name)
@@ -139,7 +166,7 @@ class Model:
         """The layers that must run to get `names` when `given` are known."""
         wanted, known, found = set(names), set(given), []
         if POOLED in wanted - known:
-            wanted |= set(self.pooled)
+            wanted |= set(self.trunk.pooled)
         for layer in reversed(self.layers):
             if layer.name in wanted and layer.name not in known:
                 found.append(layer)
@@ -149,12 +176,14 @@ class Model:
     def drop_unused_layers(self) -> "Model":
         """Without the layers that no task reads. A pretrained trunk always stays."""
         live = {layer.name for layer in self.needed(s for task in self.tasks for s in task.sources)}
-        kept = tuple(x for x in self.layers if x.name in live or (x.block == TRUNK and self.fingerprint))
-        return replace(self, layers=kept) if kept else replace(self, layers=(), pooled=(), cuts=(), capacity=())
+        kept = tuple(x for x in self.layers if x.name in live or (x.block == TRUNK and self.trunk.fingerprint))
+        if not kept:
+            return replace(self, layers=(), capacity=()).with_trunk(pooled=(), outputs=())
+        return replace(self, layers=kept)
 
     def shapes(self, pooling: bool = True) -> dict[str, tuple[int, ...]]:
         """Each layer's [filters, height, width] for one image, after its max pooling or before it."""
-        after: dict[str, tuple[int, ...]] = {INPUT: (3, self.size, self.size)}
+        after: dict[str, tuple[int, ...]] = {INPUT: (3, self.view.size, self.view.size)}
         before = dict(after)
         for layer in self.layers:
             link = layer.links[0]
@@ -163,8 +192,8 @@ class Model:
             if layer.pool:
                 side = (side + 2 * layer.pool[2] - layer.pool[0]) // layer.pool[1] + 1
             after[layer.name] = (layer.filters, side, side)
-        if self.pooled:
-            before[POOLED] = after[POOLED] = (sum(after[name][0] for name in self.pooled),)
+        if self.trunk.pooled:
+            before[POOLED] = after[POOLED] = (sum(after[name][0] for name in self.trunk.pooled),)
         return after if pooling else before
 
     def importance(self, layer: str, gamma: float) -> np.ndarray:

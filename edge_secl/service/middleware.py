@@ -30,7 +30,7 @@ def refusal(error: HTTPException) -> JSONResponse:
     return JSONResponse({"error": error.detail}, error.status_code, error.headers)
 
 
-class Gate:
+class Guard:
     def __init__(self, app: ASGIApp, limits: Limits, token: str | None, loopback: bool) -> None:
         self._app, self._limits, self._token, self._loopback = app, limits, token, loopback
         self._held = 0  # bytes of the bodies in hand

@@ -5,18 +5,16 @@ import math
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 from pydantic import BaseModel, StrictInt, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from edge_secl.api.exporting import DATATYPES, MODEL
 from edge_secl.errors import InputError
 from edge_secl.inference.predictor import Predictor
 from edge_secl.model.graph import Graph
 
-MODEL = "edge_secl"
 JSON_LENGTH = "Inference-Header-Content-Length"
-DATATYPES: dict[int, str] = {TensorProto.UINT8: "UINT8", TensorProto.FLOAT: "FP32", TensorProto.BOOL: "BOOL"}
 
 
 class Output(BaseModel):

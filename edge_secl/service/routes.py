@@ -20,7 +20,7 @@ from edge_secl.inference.predictor import Prediction, Predictor
 from edge_secl.inference.reloader import Reloader
 from edge_secl.service import protocol
 from edge_secl.service.limits import Limits
-from edge_secl.service.middleware import Gate, refusal
+from edge_secl.service.middleware import Guard, refusal
 from edge_secl.service.monitoring import Monitor, Timed
 from edge_secl.service.workers import Workers
 
@@ -79,9 +79,9 @@ def build_app(service: Service, token: str | None = None, loopback: bool = True)
     for kind in (HTTPException, *STATUSES):
         app.add_exception_handler(kind, _refuse)
     app.add_exception_handler(Exception, _fail)
-    app.add_middleware(Gate, limits=service.limits, token=token, loopback=loopback)
+    app.add_middleware(Guard, limits=service.limits, token=token, loopback=loopback)
     app.add_middleware(Timed, monitor=monitor)
-    if token:  # the gate checks it; this gives /docs its Authorize button
+    if token:  # the middleware checks it; this gives /docs its Authorize button
         schema = app.openapi()
         schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         schema["security"] = [{"token": []}]

@@ -1,63 +1,84 @@
-"""A model's structure as JSON, with each tensor replaced by a reference to its file."""
+"""Store format 1, key by key. A layer or task that several versions share is described once, under `parts`."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from edge_secl.model.record import Record
+from edge_secl.model.structure import Gaussian, Head, Layer, Link, Model, Tap, Task, Trunk, View
+from edge_secl.store.tensors import json_digest, with_references, with_tensors
+from edge_secl.store.versions import History, Verb, Version
 
-from edge_secl.model.structure import Gaussian, Head, Layer, Link, Tap, Task, Tensor
-from edge_secl.store.tensors import StoredTensor, save
-
-
-def encode(value: Any, folder: Path) -> Any:
-    """Describe a layer or a task, saving its tensors in `folder` on the way."""
-    if isinstance(value, np.ndarray | StoredTensor):
-        stored = save(value, folder)
-        return {"sha256": stored.digest, "shape": list(stored.shape), "bytes": stored.nbytes}
-    if is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
-    if isinstance(value, Mapping):
-        return {key: encode(item, folder) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [encode(item, folder) for item in value]
-    return value
+Entry = dict[str, Any]
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    """Every tensor in a model, or in a part of one."""
-    if isinstance(value, np.ndarray | StoredTensor):
-        yield value
-    elif is_dataclass(value):
-        yield from tensors_in([getattr(value, field.name) for field in fields(value) if field.name != "record"])
-    elif isinstance(value, Mapping | tuple | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from tensors_in(item)
+def decode(body: Entry, folder: Path) -> History:
+    layer = cache(lambda key: read_layer(with_tensors(body["parts"][key], folder)))
+    task = cache(lambda key: read_task(with_tensors(body["parts"][key], folder)))
+    versions = []
+    for entry in body["versions"]:
+        m = entry["model"]
+        family = "cnn" if m["trunk"].startswith("cnn") else "resnet"
+        trunk = Trunk(m["trunk"], family, m["fingerprint"], tuple(m["cuts"]), tuple(m["pooled"]))
+        parts = tuple(map(layer, m["layers"])), tuple(map(task, m["tasks"]))
+        model = Model(View(trunk, m["size"], m["pixel_max"]), m["method"], *parts, tuple(m["capacity"]), m["version"])
+        verb, _, subject = entry["action"].partition(" ")
+        versions.append(Version(model, Verb(verb), subject, entry["time"], entry["parent"]))
+    return History(versions, body["exported"])
 
 
-def decode_layer(entry: dict[str, Any], folder: Path) -> Layer:
-    found = _with_tensors(entry, folder)
-    found["links"] = tuple(Link(**link) for link in found["links"])
-    found["pool"] = found["pool"] and tuple(found["pool"])
-    return Layer(**found)
+def read_layer(x: Entry) -> Layer:
+    links = tuple(Link(link["source"], link["weight"], link["stride"], link["padding"]) for link in x["links"])
+    return Layer(x["name"], links, x["bias"], x["pool"] and tuple(x["pool"]), x["block"], x["level"], x["extras"])
 
 
-def decode_task(entry: dict[str, Any], folder: Path) -> Task:
-    found = _with_tensors(entry | {"record": None}, folder)
-    for head in found["heads"]:
-        head["taps"] = tuple(Tap(**tap) for tap in head["taps"])
-    found["heads"] = tuple(Head(**head) for head in found["heads"])
-    found["gaussian"] = found["gaussian"] and Gaussian(**found["gaussian"])
-    found.update(classes=tuple(found["classes"]), reads=tuple(found["reads"]), record=entry["record"])
-    return Task(**found)
+def read_head(x: Entry) -> Head:
+    taps = tuple(Tap(tap["source"], tap["reduce"], tap["weight"]) for tap in x["taps"])
+    return Head(taps, x["bias"], x["scale"], x["extras"])
 
 
-def _with_tensors(value: Any, folder: Path) -> Any:
-    if isinstance(value, list):
-        return [_with_tensors(item, folder) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "sha256" in value:
-        return StoredTensor(folder, value["sha256"], tuple(value["shape"]), value["bytes"])
-    return {key: _with_tensors(item, folder) for key, item in value.items()}
+def read_task(x: Entry) -> Task:
+    g, heads = x["gaussian"], tuple(map(read_head, x["heads"]))
+    gaussian = g and Gaussian(g["counts"], g["means"], g["variance"], g["factor"], g["reach"])
+    record = Record(**x["record"] | {key: tuple(x["record"][key]) for key in ("trained", "kept", "added")})
+    names = x["name"], x["output"], tuple(x["classes"])
+    return Task(*names, heads, x["block"], tuple(x["reads"]), gaussian, x["threshold"], x["importance"], record)
+
+
+def encode(history: History, folder: Path) -> Entry:
+    parts: Entry = {}
+
+    @cache
+    def key(part: Layer | Task) -> str:
+        entry = with_references(write_layer(part) if isinstance(part, Layer) else write_task(part), folder)
+        parts[name := json_digest(entry)[:16]] = entry
+        return name
+
+    versions = []
+    for version in history.versions:
+        m, view, trunk = version.model, version.model.view, version.model.trunk
+        model: Entry = {"trunk": trunk.name, "size": view.size, "method": m.method, "pixel_max": view.pixel_max}
+        model |= {"fingerprint": trunk.fingerprint, "layers": [*map(key, m.layers)], "tasks": [*map(key, m.tasks)]}
+        model |= {"pooled": trunk.pooled, "cuts": trunk.outputs, "capacity": m.capacity, "version": m.version}
+        versions.append({"action": version.action, "time": version.time, "parent": version.parent, "model": model})
+    return {"exported": history.exported, "versions": versions, "parts": parts}
+
+
+def write_layer(x: Layer) -> Entry:
+    links = [{"source": i.source, "weight": i.weight, "stride": i.stride, "padding": i.padding} for i in x.links]
+    entry = {"name": x.name, "links": links, "bias": x.bias, "pool": x.pool}
+    return entry | {"block": x.block, "level": x.stage, "extras": x.extras}
+
+
+def write_head(x: Head) -> Entry:
+    taps = [{"source": tap.source, "reduce": tap.reduce, "weight": tap.weight} for tap in x.taps]
+    return {"taps": taps, "bias": x.bias, "scale": x.scale, "extras": x.extras}
+
+
+def write_task(x: Task) -> Entry:
+    g = x.gaussian
+    tensors = g and {"counts": g.counts, "means": g.means, "variance": g.variance, "factor": g.factor}
+    entry: Entry = {"name": x.name, "output": x.output, "classes": x.classes, "heads": [*map(write_head, x.heads)]}
+    entry |= {"block": x.block, "reads": x.reads, "gaussian": g and tensors and tensors | {"reach": g.novelty_scale}}
+    return entry | {"threshold": x.threshold, "importance": x.importance, "record": asdict(x.record)}

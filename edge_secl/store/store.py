@@ -6,7 +6,7 @@ Replacing `store.json` is the only commit point. All else is flushed before it, 
 import errno
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -14,14 +14,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from edge_secl.core import files
+from edge_secl.core.files import file_digest
 from edge_secl.errors import InputError, StoreError
 from edge_secl.model.structure import Model
 from edge_secl.store import manifest
-from edge_secl.store.format1 import tensors_in
-from edge_secl.store.manifest import Manifest, Version
-from edge_secl.store.tensors import StoredTensor
+from edge_secl.store.tensors import StoredTensor, tensors_in
+from edge_secl.store.versions import History, Verb, Version
 from edge_secl.tasks.graph import build_graph
-from edge_secl.trunks.catalog import file_digest
 
 KEPT_VERSIONS = 10
 
@@ -70,7 +69,9 @@ class Store:
         made = not self.path.exists()
         try:
             self._tensors.mkdir(parents=True, exist_ok=True)
-            with lock:
+            with ExitStack() as held:
+                with files.naming(self.path):
+                    held.enter_context(lock)
                 if after is not None and _last_number(after) != _last_number(self.versions()):
                     raise Timeout(lock.lock_file)
                 try:
@@ -85,10 +86,18 @@ class Store:
         except Timeout as error:
             raise StoreError(f"Another edge-secl is changing {self.path}. Run this again when it is done.") from error
         except OSError as error:
+            if not error.filename or not _related(Path(error.filename), self.path):
+                raise
             raise self._write_fault(error) from error
 
     def commit(
-        self, model: Model, action: str, *, history: Sequence[Version] | None = None, like: Version | None = None
+        self,
+        model: Model,
+        verb: Verb,
+        subject: str,
+        *,
+        history: Sequence[Version] | None = None,
+        like: Version | None = None,
     ) -> Model:
         """Make `model` the current version, within `writing`.
 
@@ -97,30 +106,31 @@ class Store:
         earlier = self.versions()
         last = _last_number(earlier)
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-        version = Version(replace(model, version=last + 1), action, now, like.parent if like else last or None)
-        self._publish([*(earlier if history is None else history), version][-KEPT_VERSIONS:])
+        version = Version(replace(model, version=last + 1), verb, subject, now, like.parent if like else last or None)
+        with files.naming(self.path):
+            self._publish([*(earlier if history is None else history), version][-KEPT_VERSIONS:])
         return version.model
 
     def repair(self) -> None:
         """Write `model.onnx` again if a crash left it old, or it is gone or damaged. A reader may be unable to."""
         if self.exists() and not self._exported():
-            with suppress(StoreError), self.writing(wait=0):
+            with suppress(StoreError), self.writing(wait=0), files.naming(self.path):
                 if not self._exported():
                     self._publish(self.versions())
 
     def _exported(self) -> bool:
         return self.onnx_path.is_file() and file_digest(self.onnx_path) == self._manifest().exported
 
-    def _manifest(self) -> Manifest:
+    def _manifest(self) -> History:
         try:
-            return manifest.loads(self.manifest_path, self._tensors) if self.exists() else Manifest()
+            return manifest.loads(self.manifest_path, self._tensors) if self.exists() else History()
         except OSError as error:
             raise StoreError(f"Cannot read {self.manifest_path}: {error.strerror}. Check its permissions.") from error
 
     def _publish(self, versions: list[Version]) -> None:
         graph = build_graph(versions[-1].model)
         exported = files.stage(self.onnx_path, graph.chunks(["image"], graph.outputs or ["image"]))
-        files.stage(self.manifest_path, [manifest.dumps(Manifest(versions, exported), self._tensors)])
+        files.stage(self.manifest_path, [manifest.dumps(History(versions, exported), self._tensors)])
         for folder in (self._tensors, self.path, self.path.parent):
             with suppress(PermissionError):  # a parent that may not be listed
                 files.flush_folder(folder)
@@ -159,6 +169,11 @@ class Store:
         else:
             cause = f"Could not write to {self.path}: {error.strerror or error}. Check the disk and run this again."
         return StoreError(f"{cause} The model is as it was.")
+
+
+def _related(path: Path, store: Path) -> bool:
+    """In the store, or a folder that had to be made for it."""
+    return path.is_relative_to(store) or store.is_relative_to(path)
 
 
 def _last_number(versions: Sequence[Version]) -> int:

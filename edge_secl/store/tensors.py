@@ -1,16 +1,19 @@
 """Tensors as safetensors files named by their hash, so that each is stored once and damage is seen."""
 
 import hashlib
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from edge_secl.core import files
+from edge_secl.core.files import file_digest
 from edge_secl.errors import StoreError
 from edge_secl.model.structure import Tensor
-from edge_secl.trunks.catalog import file_digest
 
 
 @dataclass(frozen=True)
@@ -55,3 +58,37 @@ def save(tensor: Tensor, folder: Path) -> StoredTensor:
     if not stored.is_sound():
         files.write_whole(stored.path, [content])
     return stored
+
+
+def with_references(value: Any, folder: Path) -> Any:
+    """`value` as JSON: each tensor in it is saved in `folder`, and replaced by a reference to its file."""
+    if isinstance(value, np.ndarray | StoredTensor):
+        stored = save(value, folder)
+        return {"sha256": stored.digest, "shape": list(stored.shape), "bytes": stored.nbytes}
+    if isinstance(value, Mapping):
+        return {key: with_references(item, folder) for key, item in value.items()}
+    return [with_references(item, folder) for item in value] if isinstance(value, tuple | list) else value
+
+
+def with_tensors(value: Any, folder: Path) -> Any:
+    """The reverse of `with_references`."""
+    if not isinstance(value, dict):
+        return [with_tensors(item, folder) for item in value] if isinstance(value, list) else value
+    if isinstance(value.get("sha256"), str):  # a class may be called so too, but its entry is never text
+        return StoredTensor(folder, value["sha256"], tuple(value["shape"]), value["bytes"])
+    return {key: with_tensors(item, folder) for key, item in value.items()}
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Every tensor in a model, or in a part of one."""
+    if isinstance(value, np.ndarray | StoredTensor):
+        yield value
+    elif is_dataclass(value):
+        yield from tensors_in([getattr(value, field.name) for field in fields(value) if field.name != "record"])
+    elif isinstance(value, Mapping | tuple | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(item)
+
+
+def json_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, separators=(",", ":")).encode()).hexdigest()

@@ -36,10 +36,10 @@ def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(candidates[np.argmin(losses)])
 
 
-def fit_novelty_scale(strangeness: np.ndarray) -> float:
+def fit_novelty_scale(distances: np.ndarray) -> float:
     """The conformal quantile: a new image of the same kind falls within it with a chance of `KNOWN_SHARE`."""
-    rank = math.ceil(KNOWN_SHARE * (len(strangeness) + 1))
-    return max(float(np.sort(strangeness)[min(rank, len(strangeness)) - 1]), 1e-3)
+    rank = math.ceil(KNOWN_SHARE * (len(distances) + 1))
+    return max(float(np.sort(distances)[min(rank, len(distances)) - 1]), 1e-3)
 
 
 def blend(*parts: tuple[Head, float]) -> Head:

@@ -6,6 +6,7 @@ diagonal. That bounds its size, and lets it take in new images with the old ones
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
@@ -15,7 +16,7 @@ RANK = 192
 SHRINKAGE = 0.5  # of the correlations, toward zero
 VARIANCE_FLOOR = 0.1  # of the mean variance: a filter that never fired in training may fire later
 LEAST_ENERGY = 1e-6
-DEEP_PART = 6  # the last part in so many of the features tells what a picture shows, more than how it looks
+DEEP_SHARE = Fraction(1, 6)  # of the features: late layers describe content, early ones texture
 CHUNK = 320  # images taken in at a time; the cost of a step is cubic in CHUNK + RANK
 
 
@@ -54,7 +55,9 @@ def _take_in(old: Gaussian | None, features: np.ndarray, labels: np.ndarray, cla
     stacked /= _spread(variance) * np.sqrt(counts.sum())
     directions = np.linalg.eigh(stacked @ stacked.T)[1][:, -min(RANK, width) :]
     factor = np.ascontiguousarray(directions.T) @ stacked
-    return Gaussian(counts, means, variance.astype(np.float32), factor.astype(np.float16), old.reach if old else 1.0)
+    return Gaussian(
+        counts, means, variance.astype(np.float32), factor.astype(np.float16), old.novelty_scale if old else 1.0
+    )
 
 
 def _spread(variance: np.ndarray) -> np.ndarray:
@@ -62,7 +65,7 @@ def _spread(variance: np.ndarray) -> np.ndarray:
 
 
 def first_deep(width: int) -> int:
-    return width * (DEEP_PART - 1) // DEEP_PART
+    return int(width * (1 - DEEP_SHARE))
 
 
 @dataclass(frozen=True)
@@ -122,13 +125,13 @@ class Discriminant:
 
 
 class NoveltyScorer:
-    """A Gaussian made ready to tell how strange an image is."""
+    """A Gaussian made ready to tell how far an image lies from all its classes."""
 
     def __init__(self, gaussian: Gaussian) -> None:
         self._start = first_deep(gaussian.variance.shape[0])
         self.whole, self.deep = Discriminant.of(gaussian), Discriminant.of(gaussian, self._start)
 
-    def strangeness(self, features: np.ndarray) -> np.ndarray:
+    def distance(self, features: np.ndarray) -> np.ndarray:
         """The geometric mean over all features and over the deep ones alone, which the rest would drown out."""
         product = self.whole.relative_distance(features) * self.deep.relative_distance(features[:, self._start :])
         return np.sqrt(np.maximum(product, 0))

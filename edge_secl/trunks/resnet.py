@@ -1,13 +1,91 @@
 """ResNets (He et al., 2016) as layers, from weights named as torchvision and timm name them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from itertools import count, takewhile
+from pathlib import Path
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
-from edge_secl.model.structure import INPUT, Layer, Link
+from edge_secl.core.files import file_digest
+from edge_secl.core.names import some
+from edge_secl.errors import InputError
+from edge_secl.model.structure import INPUT, Layer, Link, Model, Trunk, View
+from edge_secl.trunks.blueprint import Blueprint, blank, pooling_head
+from edge_secl.trunks.family import Family, Request
 
+SCRATCH = "resnet18-scratch"
+WIDTHS = (48, 64, 64)  # of a block, on stages 2, 3 and 4
 BATCH_NORM_EPSILON = 1e-5
+
+
+def create(request: Request) -> Model:
+    if request.file is None:
+        state = random_resnet18(np.random.default_rng(request.seed))
+        layers = resnet_layers(state, state.__getitem__)
+        return Model(View(Trunk(request.name, "resnet"), request.size), layers=tuple(layers))
+    layers = _read(request.file)
+    name = "resnet50" if layers[2].name.endswith("conv2") else "resnet18"
+    model = Model(View(Trunk(name, "resnet", file_digest(request.file)), request.size), layers=tuple(layers))
+    return _for_blocks(model) if request.frozen else model
+
+
+def _read(path: Path) -> list[Layer]:
+    unread: set[str] = set()
+
+    def read(name: str) -> np.ndarray:
+        unread.discard(name)
+        with safe_open(path, "numpy") as file:  # opened anew each time, since its mapped pages count as memory
+            return file.get_tensor(name)
+
+    try:
+        with safe_open(path, "numpy") as file:
+            unread.update(file.keys())
+        layers = resnet_layers(set(unread), read)
+    except (SafetensorError, OSError, ValueError, TypeError):
+        layers = []
+    if not {f"layer{stage}.0" for stage in range(1, 5)} <= {layer.name for layer in layers}:
+        raise InputError(
+            f"{path} is not a whole ResNet in safetensors form, with torchvision's names. Make one with "
+            "`edge-secl fetch-trunk FILE`, or save your own with `safetensors.torch.save_file(net.state_dict(), FILE)`."
+        )
+    remedy = "Give the weights of a plain ResNet."
+    inner = (name for name in unread if name.startswith(("layer", "conv1.", "bn1.", "maxpool.")))
+    if extra := sorted(name for name in inner if not name.endswith("num_batches_tracked")):
+        raise InputError(f"{path} has layers that a plain ResNet lacks: {some(extra, 3)}. {remedy}")
+    widths = {INPUT: 3} | {layer.name: layer.filters for layer in layers}
+    for layer in layers:
+        if any(link.weight is not None and link.weight.shape[1] != widths[link.source] for link in layer.links):
+            raise InputError(f"{path} has a grouped convolution, or one for other inputs, in {layer.name}. {remedy}")
+    return layers
+
+
+def _for_blocks(model: Model) -> Model:
+    """End the trunk at the first unit of its last stage, and choose what blocks and Gaussian heads read.
+
+    The units after that are specific to ImageNet: they hold two fifths of the weights, and lowered accuracy.
+    """
+    layers = model.needed(["layer4.0"])
+    outputs = tuple([x.name for x in layers if x.name.startswith(f"layer{stage}")][-1] for stage in (2, 3, 4))
+    pooled = [layer.name for layer in layers]
+    if model.trunk.name == "resnet50":  # all of its layers would make 17,000 features
+        pooled = [name for name in pooled if name == "stem" or name.endswith("conv2") or name in outputs]
+    return replace(model, layers=tuple(layers)).with_trunk(outputs=outputs, pooled=tuple(pooled))
+
+
+def block(model: Model, name: str, filters: Sequence[int], classes: int) -> Blueprint:
+    """A stage with no filters is left out."""
+    layers: list[Layer] = []
+    for stage, (source, width) in enumerate(zip(model.trunk.outputs, filters, strict=True)):
+        if not width:
+            continue
+        kernel = 3 if stage == 0 and model.trunk.name == "resnet18" else 1  # ResNet-50's stages are four times as wide
+        links = [Link(source, blank(width, model.layer(source).filters, kernel, kernel), 1, kernel // 2)]
+        if layers and layers[-1].stage == stage - 1:
+            links.append(Link(layers[-1].name, blank(width, layers[-1].filters, 3, 3), 2, 1))
+        layers.append(Layer(f"{name}.{stage}", tuple(links), blank(width), block=name, stage=stage))
+    return Blueprint(tuple(layers), pooling_head(layers, classes))
 
 
 def resnet_layers(names: Collection[str], read: Callable[[str], np.ndarray]) -> list[Layer]:
@@ -61,3 +139,14 @@ def random_resnet18(rng: "np.random.Generator", width: int = 64) -> dict[str, np
                 add(f"{unit}.downsample.0", f"{unit}.downsample.1", filters, inputs, 1)
             inputs = filters
     return state
+
+
+FAMILY = Family(
+    create=create,
+    size=128,
+    widths=lambda _: WIDTHS,
+    capacity=lambda _: tuple(2 * width for width in WIDTHS),
+    block=block,
+    pretrained={"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"},
+    untrained=(SCRATCH,),
+)

@@ -12,8 +12,8 @@ import edge_secl
 from edge_secl import InputError, Predictor
 from edge_secl.data import synthetic
 from edge_secl.store import Store
-from edge_secl.store.format1 import tensors_in
 from edge_secl.store.store import KEPT_VERSIONS
+from edge_secl.store.tensors import tensors_in
 
 
 def classes_of(source, folder, *names):
@@ -87,6 +87,18 @@ def test_replace_keeps_the_place_and_output_and_other_tasks(store, tasks, learn)
     first = Predictor(store).metadata["tasks"][0]
     assert (first["output"], first["classes"]) == ("logits_lamps", ["cracked", "drilled", "good"])
     assert answers(store, tasks["fasteners"], "fasteners") == others
+
+
+def test_replace_keeps_the_threshold_that_the_user_set(store, tasks, learn):
+    edge_secl.set_threshold("lamps", 1.5, store)
+    learn(tasks["lamps"], store, replace=True, epochs=2)
+    assert edge_secl.status(store)["tasks"][0]["threshold"] == 1.5
+
+
+def test_copies_of_an_image_count_as_one_image(tasks, learn, tmp_path):
+    for extend, count in ((False, 24), (True, 48)):
+        learn(tasks["lamps"], tmp_path, flip=True, head="gaussian", extend=extend)
+        assert np.asarray(Store(tmp_path).load().task("lamps").gaussian.counts).tolist() == [count] * 3
 
 
 def test_rename_changes_names_but_no_output_or_number(store, tasks):

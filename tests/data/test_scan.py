@@ -17,12 +17,12 @@ from edge_secl import InputError, Predictor
 from edge_secl.data import synthetic
 from edge_secl.data.listing import list_task
 from edge_secl.data.pixels import load_pixels
-from edge_secl.data.scan import survey
+from edge_secl.data.scan import scan
 from edge_secl.data.splitting import held_out
 
 
-def surveyed(folder, **options):
-    return survey(list_task(folder), 32, options.pop("pixel_max", 65535), **options)
+def scanned(folder, **options):
+    return scan(list_task(folder), 32, options.pop("pixel_max", 65535), **options)
 
 
 def warned(result, words):
@@ -31,7 +31,7 @@ def warned(result, words):
 
 def sides(folder, seed):
     """The files of train, and of val."""
-    samples, found = list_task(folder).samples, surveyed(folder, seed=seed)
+    samples, found = list_task(folder).samples, scanned(folder, seed=seed)
     return [[str(samples[i].source).removeprefix(f"{folder}/") for i in rows] for rows in (found.train, found.val)]
 
 
@@ -46,37 +46,37 @@ def frame(seed, number):
 def test_each_class_gives_its_share_and_keep_gets_the_pixels_of_all_but_test(tmp_path):
     write(tmp_path, classes("train/", **{"1": 40, "10": 20, "2": 100}) | classes("test/", 500, **{"2": 3}))
     kept, samples = {}, list_task(tmp_path).samples
-    found = surveyed(tmp_path, keep=kept.__setitem__, threads=2)
+    found = scanned(tmp_path, keep=kept.__setitem__, threads=2)
     assert found.classes == ("1", "2", "10")
     assert [tuple(row.values()) for row in found.counts.values()] == [(34, 6, 0), (85, 15, 3), (17, 3, 0)]
     assert sorted(kept) == sorted([*found.train, *found.val])
     assert all(np.array_equal(pixels, load_pixels(samples[i].source, 32)) for i, pixels in kept.items())
     assert not found.warnings and not found.duplicates
-    assert np.array_equal(found.val, surveyed(tmp_path).val)
-    assert not np.array_equal(found.val, surveyed(tmp_path, seed=1).val)
+    assert np.array_equal(found.val, scanned(tmp_path).val)
+    assert not np.array_equal(found.val, scanned(tmp_path, seed=1).val)
 
 
 def test_damaged_files_are_listed_until_a_class_loses_most(tmp_path):
-    found = surveyed(write(tmp_path, classes(a=4, b=4) | {"a/0.png": b"", "a/1.png": photo(1)[:200]}))
+    found = scanned(write(tmp_path, classes(a=4, b=4) | {"a/0.png": b"", "a/1.png": photo(1)[:200]}))
     assert list(found.skipped) == [f"{tmp_path}/a/0.png", f"{tmp_path}/a/1.png"]
     assert found.counts["a"] == {"train": 1, "val": 1, "test": 0}
     with pytest.raises(InputError, match=r"'a' would lose 3 of its 4 .*a/0\.png: The file is empty"):
-        surveyed(write(tmp_path, {"a/2.png": b""}))
+        scanned(write(tmp_path, {"a/2.png": b""}))
 
 
 def test_an_image_over_the_memory_is_skipped_as_too_large(tmp_path):
-    found = surveyed(write(tmp_path, classes(a=3, b=3) | {"a/0.png": encoded(picture(0, 900))}), memory=2 << 20)
+    found = scanned(write(tmp_path, classes(a=3, b=3) | {"a/0.png": encoded(picture(0, 900))}), memory=2 << 20)
     assert "900 × 900 pixels is too large" in found.skipped[f"{tmp_path}/a/0.png"]
 
 
 def test_too_few_classes_or_images_are_named(tmp_path):
     with pytest.raises(InputError, match="Class 'b' has only one image"):
-        surveyed(write(tmp_path / "1", classes(a=3, b=1)))
+        scanned(write(tmp_path / "1", classes(a=3, b=1)))
     with pytest.raises(InputError, match=r"only 'a'.*--extend"):
-        surveyed(write(tmp_path / "2", classes(a=3)))
-    assert surveyed(tmp_path / "2", fewest_classes=1).classes == ("a",)
+        scanned(write(tmp_path / "2", classes(a=3)))
+    assert scanned(tmp_path / "2", fewest_classes=1).classes == ("a",)
     with pytest.raises(InputError, match="only validation or test"):
-        surveyed(write(tmp_path / "3", classes("test/", a=3, b=3)))
+        scanned(write(tmp_path / "3", classes("test/", a=3, b=3)))
 
 
 def test_twelve_bit_images_get_a_warning_until_the_range_is_set(tmp_path):
@@ -84,9 +84,9 @@ def test_twelve_bit_images_get_a_warning_until_the_range_is_set(tmp_path):
         return encoded(Image.fromarray(np.asarray(picture(seed).convert("L")).astype(np.uint16) * 16))
 
     write(tmp_path, {name: deep(seed) for name, seed in classes(a=2, b=2).items()})
-    assert warned(surveyed(tmp_path), "nearly black")
-    assert not warned(surveyed(tmp_path, pixel_max=4095), "nearly")
-    assert warned(surveyed(tmp_path, pixel_max=255), "nearly white")
+    assert warned(scanned(tmp_path), "nearly black")
+    assert not warned(scanned(tmp_path, pixel_max=4095), "nearly")
+    assert warned(scanned(tmp_path, pixel_max=255), "nearly white")
 
 
 RELATED = {
@@ -112,14 +112,14 @@ def test_related_images_are_never_on_both_sides(tmp_path, kind):
         train, val = sides(tmp_path, seed)
         assert not {group[name] for name in train} & {group[name] for name in val}
         assert 15 <= len(val) <= 21
-    assert len(surveyed(tmp_path).duplicates) == (0 if kind in ("roboflow", "group column") else 40)
+    assert len(scanned(tmp_path).duplicates) == (0 if kind in ("roboflow", "group column") else 40)
 
 
 def test_a_class_that_is_one_burst_is_learned_whole_unless_nothing_else_can_validate(tmp_path):
-    found = surveyed(write(tmp_path, classes(b=10) | {f"a/{n}.png": frame(50, n) for n in range(10)}))
+    found = scanned(write(tmp_path, classes(b=10) | {f"a/{n}.png": frame(50, n) for n in range(10)}))
     assert (found.counts["a"]["val"], found.counts["b"]["val"]) == (0, 2)
     assert warned(found, "'a' are all duplicates, one burst")
-    found = surveyed(write(tmp_path, {f"b/{n}.png": frame(51, n) for n in range(10)}))
+    found = scanned(write(tmp_path, {f"b/{n}.png": frame(51, n) for n in range(10)}))
     assert all(row["val"] and row["train"] for row in found.counts.values())
     assert warned(found, "will flatter")
 
@@ -132,7 +132,7 @@ def test_a_fixed_camera_does_not_make_one_group(tmp_path):
         ImageDraw.Draw(view).ellipse((x, y, x + rng.randint(6, 12), y + rng.randint(6, 12)), ("white", "black")[label])
         write(tmp_path, {f"belt/{label}/{i}.png": encoded(view), f"still/{label}/{i}.jpg": frame(label, i)})
     for folder in (tmp_path / "belt", tmp_path / "still", synthetic.write_task(tmp_path / "plates", "plates", 40)):
-        found = surveyed(folder)
+        found = scanned(folder)
         assert max(map(len, found.duplicates), default=0) <= 4
         assert all(0.13 <= row["val"] / (row["val"] + row["train"]) <= 0.17 for row in found.counts.values())
         assert warned(found, "look nearly the same") == (folder.name == "still")
@@ -146,7 +146,7 @@ def test_duplicates_across_labels_and_the_users_splits_are_reported(tmp_path):
         "train/a/x.rf.1.jpg": 70,
         "test/a/x.rf.2.jpg": 71,
     }
-    found = surveyed(write(tmp_path, classes("train/", a=4, b=4) | files))
+    found = scanned(write(tmp_path, classes("train/", a=4, b=4) | files))
     assert len(found.duplicates) == 3
     for words in ("two labels", "on val may flatter", "on test may flatter", "x.rf.2.jpg is of one group with"):
         assert warned(found, words)

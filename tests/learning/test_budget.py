@@ -87,7 +87,7 @@ def test_a_dry_run_shows_the_plan_and_changes_nothing(store, tasks, trunk, tmp_p
     assert snapshot(store) == before and not (tmp_path / "new").exists()
 
 
-def test_short_of_disk_the_block_trains_on_a_balanced_sample(store, tasks, learn, monkeypatch):
+def test_short_of_disk_the_block_trains_on_a_balanced_sample(store, tasks, learn, monkeypatch, in_process):
     seen, train = [], secl.train
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1))
     monkeypatch.setattr(secl, "train", lambda *args: (seen.append(args[2]), train(*args)))
@@ -98,7 +98,7 @@ def test_short_of_disk_the_block_trains_on_a_balanced_sample(store, tasks, learn
 
 
 @pytest.fixture
-def gpu_on_cpu(monkeypatch):
+def gpu_on_cpu(monkeypatch, in_process):
     """The path that a GPU takes, with torch's CPU device standing in for it."""
     monkeypatch.setattr(builds, "gpu_device", lambda: "cpu")
 
@@ -116,7 +116,7 @@ def failing(monkeypatch, owner, name, errors):
 
 def test_the_torch_path_learns_what_onnxruntime_does(gpu_on_cpu, learned, tasks, learn, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("edge_secl.learning.steps.frozen_in_onnxruntime", None)
+        patch.setattr("edge_secl.learning.extraction.frozen_in_onnxruntime", None)
         learn(tasks["lamps"], tmp_path / "store", device="cuda")
     learn(tasks["fasteners"], tmp_path / "store", device="cpu")
     stores = (tmp_path / "store", learned)
@@ -172,7 +172,7 @@ def test_where_cuda_is_present_but_unusable_auto_warns_and_uses_the_cpu(options,
     assert sum("CUDA does not work in torch" in warning for warning in result.warnings) == 1
 
 
-def test_another_error_is_not_taken_for_lack_of_memory(store, tasks, learn, monkeypatch):
+def test_another_error_is_not_taken_for_lack_of_memory(store, tasks, learn, monkeypatch, in_process):
     failing(monkeypatch, secl, "train", [RuntimeError("shapes differ")])
     with pytest.raises(RuntimeError, match="shapes differ"):
         learn(tasks["gears"], store)

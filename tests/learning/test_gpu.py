@@ -22,8 +22,8 @@ pytestmark = pytest.mark.gpu
 
 def test_the_frozen_part_in_fp16_agrees_with_onnxruntime(learned, tasks):
     model, images = Store(learned).load(), pixels(tasks["gears"])
-    on_gpu = frozen_in_torch(model, model.cuts, "cuda", torch.float16)(images)
-    for name, expected in frozen_in_onnxruntime(model, model.cuts)(images).items():
+    on_gpu = frozen_in_torch(model, model.trunk.outputs, "cuda", torch.float16)(images)
+    for name, expected in frozen_in_onnxruntime(model, model.trunk.outputs)(images).items():
         np.testing.assert_allclose(on_gpu[name], expected, atol=0.03 * expected.max())
 
 

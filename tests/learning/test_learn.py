@@ -13,7 +13,7 @@ from support import ROOT, answers, cli, photos, snapshot
 import edge_secl
 from edge_secl import InputError, Predictor
 from edge_secl.store import Store
-from edge_secl.trunks import catalog as trunks
+from edge_secl.trunks import catalog
 
 
 def test_a_stream_is_learned_pruned_and_never_forgotten(tasks, learn, tmp_path):
@@ -30,7 +30,7 @@ def test_a_stream_is_learned_pruned_and_never_forgotten(tasks, learn, tmp_path):
     blocks = [result.filters for result in results if result.head == "block"]
     assert blocks and all(0 < filters["kept"] <= 0.7 * filters["trained"] for filters in blocks)
     model, kept = Store(store).load(), sum(filters["kept"] for filters in blocks)
-    assert sum(layer.filters for layer in model.layers if layer.level is not None) == kept
+    assert sum(layer.filters for layer in model.layers if layer.stage is not None) == kept
     graph = onnx.load(store / "model.onnx").graph
     in_graph = [v.type.tensor_type.shape.dim[1].dim_value for v in graph.value_info if v.name.startswith("block-")]
     assert sum(in_graph) == kept
@@ -103,12 +103,12 @@ def test_a_failed_download_says_how_to_do_without(monkeypatch):
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(edge_secl.EdgeSeclError, match=r"Could not download.*fetch-trunk"):
-        trunks.download("resnet18")
+        catalog.download("resnet18")
 
 
 def test_the_commands_learn_predict_score_and_show(trunk, tasks, tmp_path):
-    store = ("--store", tmp_path / "store")
-    done = cli("learn", "--task-dir", tasks["lamps"], "--trunk", trunk, "--size", 48, "--name", "[b]lamps", *store)
+    store, small = ("--store", tmp_path / "store"), ("--size", 48, "--batch", 8)
+    done = cli("learn", "--task-dir", tasks["lamps"], "--trunk", trunk, *small, "--name", "[b]lamps", *store)
     assert "Learned [b]lamps" in done.stdout and "pruned" in done.stdout and "edge-secl predict" in done.stdout
     assert "Training" in done.stderr
 

@@ -3,46 +3,46 @@
 import numpy as np
 import pytest
 import torch
-from support import answers
+from support import answers, bare_model
 
 import edge_secl
 from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
 from edge_secl.methods.secl.network import Network
-from edge_secl.model.structure import INPUT, TRUNK, Layer, Model, weights
+from edge_secl.model.structure import INPUT, TRUNK, Layer, weights
 from edge_secl.store import Store
-from edge_secl.trunks import blueprint, capacity
+from edge_secl.trunks import capacity, cnn
 
 SMALL = {"trunk": "cnn-small", "size": 16, "device": "cpu", "batch": 8, "epochs": 6}
 
 
 def holding(important, room=()):
-    layers = tuple(Layer(str(i), (), np.zeros(count), level=i) for i, count in enumerate(important))
-    return Model("cnn-small", 32, layers=layers, capacity=room)
+    layers = tuple(Layer(str(i), (), np.zeros(count), stage=i) for i, count in enumerate(important))
+    return bare_model("cnn-small", 32, layers=layers, capacity=room)
 
 
 def test_free_capacity_is_used_before_any_is_added():
     model = capacity.expand(holding((31, 20, 30)), tau=0.7)
     assert capacity.capacity(model) == (32, 32, 64)
-    assert capacity.block_filters(model) == (1, *blueprint.widths(model)[1:])
+    assert capacity.block_filters(model) == (1, *capacity.widths(model)[1:])
 
 
 def test_expansion_fires_by_tau_and_only_in_the_layers_that_are_short():
     model = holding((20, 31, 40))
-    assert capacity.expand(model, tau=0.7).capacity == (32, 31 + 2 * blueprint.widths(model)[1], 64)
+    assert capacity.expand(model, tau=0.7).capacity == (32, 31 + 2 * capacity.widths(model)[1], 64)
     assert capacity.expand(model, tau=0.72).capacity == (32, 32, 64)
 
 
-@pytest.mark.parametrize("trunk", blueprint.CNNS)
+@pytest.mark.parametrize("trunk", cnn.CNNS)
 def test_pruning_leaves_outputs_as_the_masked_network_gave_them(trunk):
     """For the trunk, then for blocks, which read the trunk and the blocks before them."""
     torch.manual_seed(0)
-    model, images = Model(trunk, 16), torch.randint(256, (6, 16, 16, 3), dtype=torch.uint8)
+    model, images = bare_model(trunk, 16), torch.randint(256, (6, 16, 16, 3), dtype=torch.uint8)
     for name in (TRUNK, "first", "second"):
         if model.layers:
-            plan = blueprint.block(model, name, blueprint.widths(model), 3)
+            plan = cnn.block(model, name, capacity.widths(model), 3)
             inputs = Interpreter(model, plan.sources)(images.numpy())
         else:
-            plan, inputs = blueprint.cnn_trunk(model, 3), {INPUT: normalised(images)}
+            plan, inputs = cnn.whole_network(model, 3), {INPUT: normalised(images)}
         network = Network(plan)
         with torch.no_grad():
             for filters in network.layers:
@@ -52,7 +52,7 @@ def test_pruning_leaves_outputs_as_the_masked_network_gave_them(trunk):
             expected = network.eval()(inputs)[0]
         layers, head = network.cut()
         assert [2 * layer.filters for layer in layers] == [layer.filters for layer in plan.layers]
-        model = Model(trunk, 16, layers=model.layers + layers)
+        model = bare_model(trunk, 16, layers=model.layers + layers)
         values = Interpreter(model, [tap.source for tap in head.taps])(images.numpy())
         assert torch.allclose(head_logits(head, values), expected, atol=1e-5)
 

@@ -83,7 +83,7 @@ def test_frozen_weights_never_change_while_free_ones_are_taken_up(grown):
     assert (moved(first, second), moved(second, third), moved(first, third)) == (0, 0, 0)
     pairs = zip(tensors(first), tensors(third), strict=True)
     assert any(new[tuple(map(slice, old.shape))][old == 0].any() for old, new in pairs)
-    assert all(0 < task.record["frozen_parameters"] < task.record["parameters"] for task in third.tasks)
+    assert all(0 < task.record.frozen_parameters < task.record.parameters for task in third.tasks)
 
 
 def test_the_count_of_moved_weights_sees_one_bit(grown):
@@ -125,7 +125,7 @@ def test_on_data_initialisation_trains_the_new_weights_and_no_other(grown, dusk)
     for old, new in zip(tensors(narrow), tensors(wide), strict=True):
         assert np.array_equal(new[tuple(map(slice, old.shape))], old)
     assert np.asarray(wide.tasks[0].heads[0].taps[0].weight)[:, narrow.capacity[-1] :].any()
-    frozen = [each.tasks[-1].record["frozen_parameters"] for each in (narrow, untuned, wide)]
+    frozen = [each.tasks[-1].record.frozen_parameters for each in (narrow, untuned, wide)]
     assert frozen[0] == frozen[1] < frozen[2]
 
 
@@ -200,7 +200,7 @@ def test_an_interrupted_run_goes_on_to_the_same_model(stop, tasks, tmp_path):
 
 
 def test_batch_norm_folds_into_an_untrained_resnet(trunk, dusk):
-    model = replace(new_model(str(trunk), SIZE, "sparsegrow", False), fingerprint="")
+    model = new_model(str(trunk), SIZE, "sparsegrow", False).with_trunk(fingerprint="")
     network, images = SparseNetwork(model, 3), {INPUT: normalised(torch.from_numpy(pixels(dusk, SIZE)))}
     network(images)
     before = network.eval()(images)

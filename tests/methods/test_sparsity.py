@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from support import bare_model
 
 from edge_secl.methods.optimizer import AdamW
 from edge_secl.methods.secl import sparsity
-from edge_secl.model.structure import Layer, Model, Task
+from edge_secl.model.structure import Layer, Task
 
 OLD = torch.linspace(-1, 1, 48, dtype=torch.float64).view(8, 6)
 OMEGA = torch.linspace(0, 2, 8, dtype=torch.float64)
@@ -52,7 +53,7 @@ def test_importance_is_the_deviation_across_images_averaged_over_positions():
 def test_importance_accumulates_over_tasks_by_gamma():
     seen = [{"a": np.array([1.0, 0.0])}, {}, {"a": np.array([2.0, 4.0, 8.0])}]
     tasks = tuple(Task(str(i), str(i), (), importance=omega) for i, omega in enumerate(seen))
-    model = Model("cnn", 32, layers=(Layer("a", (), np.zeros(3)),), tasks=tasks)
+    model = bare_model("cnn", 32, layers=(Layer("a", (), np.zeros(3)),), tasks=tasks)
     assert model.importance("a", gamma=0.5).tolist() == [2.25, 4, 8]
 
 

@@ -5,18 +5,17 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from support import pixels
+from support import bare_model, pixels
 
 from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
 from edge_secl.methods.secl.network import Network
 from edge_secl.model.session import Session
-from edge_secl.model.structure import INPUT, POOLED, Layer, Model
+from edge_secl.model.structure import INPUT, POOLED, Layer
 from edge_secl.store import Store
 from edge_secl.tasks import calibration, gaussian
 from edge_secl.tasks.gaussian import Discriminant, NoveltyScorer
 from edge_secl.tasks.graph import build_graph
-from edge_secl.trunks import blueprint, capacity
-from edge_secl.trunks import catalog as trunks
+from edge_secl.trunks import capacity, catalog, cnn, resnet
 from edge_secl.trunks.resnet import random_resnet18, resnet_layers
 from tools.finetune import ResNet18
 
@@ -29,8 +28,10 @@ def test_the_exported_file_is_valid_and_agrees_with_torch(learned, tasks):
         values = Interpreter(model, list(task.sources))(images)
         logits, novelty = session.run([task.output, "novelty"], {"image": images})
         np.testing.assert_allclose(logits, head_logits(task.heads[0], values), atol=5e-3, rtol=1e-3)
-        strange = NoveltyScorer(task.gaussian).strangeness(values[POOLED].numpy())
-        np.testing.assert_allclose(novelty[:, model.tasks.index(task)], strange / task.gaussian.reach, rtol=2e-3)
+        strange = NoveltyScorer(task.gaussian).distance(values[POOLED].numpy())
+        np.testing.assert_allclose(
+            novelty[:, model.tasks.index(task)], strange / task.gaussian.novelty_scale, rtol=2e-3
+        )
 
 
 def test_a_folded_resnet_computes_what_the_batch_norm_one_does():
@@ -38,7 +39,7 @@ def test_a_folded_resnet_computes_what_the_batch_norm_one_does():
     state = random_resnet18(rng, 4)
     state |= {k: rng.uniform(0.5, 1.5, v.shape).astype(np.float32) for k, v in state.items() if v.ndim == 1}
     images = rng.integers(0, 256, (2, 50, 50, 3), np.uint8)
-    model = Model("resnet18", 50, layers=tuple(resnet_layers(state, state.__getitem__)))
+    model = bare_model("resnet18", 50, layers=tuple(resnet_layers(state, state.__getitem__)))
     folded = Session(build_graph(model).cut(["image"], ["layer4.1"]))({"image": images})["layer4.1"]
     reference = ResNet18({k: torch.from_numpy(v) for k, v in state.items()}, 2).eval()
     expected = reference.maps(normalised(torch.from_numpy(images))).detach().numpy()
@@ -48,8 +49,8 @@ def test_a_folded_resnet_computes_what_the_batch_norm_one_does():
 @pytest.mark.parametrize("kind", ["block", "cnn", "cnn-small"])
 def test_cutting_leaves_outputs_as_the_masked_network_gave_them(kind, trunk, tasks):
     torch.manual_seed(0)
-    model = trunks.new_model(str(trunk) if kind == "block" else kind, 48, "secl", frozen=True)
-    plan = blueprint.block(model, "b", (6, 8, 8), 3) if kind == "block" else blueprint.cnn_trunk(model, 3)
+    model = catalog.new_model(str(trunk) if kind == "block" else kind, 48, "secl", frozen=True)
+    plan = resnet.block(model, "b", (6, 8, 8), 3) if kind == "block" else cnn.whole_network(model, 3)
     images = pixels(tasks["gears"])
     inputs = Interpreter(model, plan.sources)(images) if kind == "block" else {INPUT: normalised(torch.tensor(images))}
     network = Network(plan)
@@ -65,12 +66,12 @@ def test_cutting_leaves_outputs_as_the_masked_network_gave_them(kind, trunk, tas
 
 
 def filters_trained(tau, count):
-    model, trained = Model("resnet18", 128), []
+    model, trained = bare_model("resnet18", 128), []
     for _ in range(count):
         before, model = capacity.capacity(model), capacity.expand(model, tau)
         filters = capacity.block_filters(model)
         trained.append((sum(filters), model.capacity != before))
-        kept = tuple(Layer("", (), np.zeros(round(0.6 * n)), level=i) for i, n in enumerate(filters))
+        kept = tuple(Layer("", (), np.zeros(round(0.6 * n)), stage=i) for i, n in enumerate(filters))
         model = replace(model, layers=model.layers + kept)
     return trained
 
@@ -83,8 +84,8 @@ def test_expansion_fires_now_and_then_and_blocks_narrow_without_it():
 
 
 def test_expansion_tops_up_only_the_layers_that_are_short():
-    layers = tuple(Layer("", (), np.zeros(n), level=i) for i, n in enumerate((90, 120, 60)))
-    assert capacity.expand(Model("resnet18", 128, layers=layers), 0.7).capacity == (90 + 96, 120 + 128, 128)
+    layers = tuple(Layer("", (), np.zeros(n), stage=i) for i, n in enumerate((90, 120, 60)))
+    assert capacity.expand(bare_model("resnet18", 128, layers=layers), 0.7).capacity == (90 + 96, 120 + 128, 128)
 
 
 def correlated(count, width=40):

@@ -88,6 +88,16 @@ def test_a_disk_that_fills_while_caching_says_so(store, tasks, learn, monkeypatc
     assert snapshot(store) == before
 
 
+def test_a_failure_outside_the_store_is_not_blamed_on_it(store, tasks, learn):
+    def log_to_a_full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = snapshot(store)
+    with pytest.raises(OSError, match="No space"):
+        learn(tasks["gears"], store, progress=log_to_a_full_disk)
+    assert snapshot(store) == before
+
+
 def test_a_read_only_store_refuses_to_learn_and_still_predicts(store, tasks, learn, monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.EROFS, "Read-only file system")

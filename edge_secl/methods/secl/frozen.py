@@ -17,9 +17,11 @@ from edge_secl.methods.checkpoint import resumable_epochs
 from edge_secl.methods.optimizer import AdamW, one_cycle
 from edge_secl.methods.secl import sparsity
 from edge_secl.methods.secl.network import Network
+from edge_secl.model.record import Record
 from edge_secl.model.structure import INPUT, TRUNK, Model, Task
 from edge_secl.settings import Settings
-from edge_secl.trunks import blueprint, capacity
+from edge_secl.trunks import capacity, cnn
+from edge_secl.trunks.catalog import family_of
 
 LEARNING_RATE = 3e-3
 LABEL_SMOOTHING = 0.1
@@ -28,11 +30,11 @@ RANKING_BATCHES = 4  # of an epoch, on which importance is measured for pruning
 
 
 def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
-    if model.layers:
+    if model.trunk.outputs:
         name = f"block-{uuid.uuid4().hex[:8]}"  # unlike any other store's, so that blocks can be merged
-        plan, trained = blueprint.block(model, name, task.filters, len(task.classes)), task.filters
+        plan, trained = family_of(model).block(model, name, task.filters, len(task.classes)), task.filters
     else:
-        name, plan, trained = TRUNK, blueprint.cnn_trunk(model, len(task.classes)), capacity.capacity(model)
+        name, plan, trained = TRUNK, cnn.whole_network(model, len(task.classes)), capacity.capacity(model)
     torch.manual_seed(settings.seed)
     network = Network(plan).to(task.device)
     data = Batches(task, settings.flip)
@@ -42,8 +44,8 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
     layers, head = network.cut()
     if name == TRUNK:
         names = tuple(layer.name for layer in layers)
-        model = replace(model, pooled=names, cuts=names)
-    record = {"trained": list(trained)}
+        model = model.with_trunk(pooled=names, outputs=names)
+    record = Record(trained=trained)
     learned = Task(
         task.name, task.output, task.classes, (head,), name, plan.reads, importance=importance, record=record
     )
@@ -94,10 +96,10 @@ def sparsify(network: Network, strength: float) -> None:
     The exclusive penalty grows with a filter's number of weights, and is divided by it to act alike in all layers.
     """
     strength = min(strength, 1e6)  # empties all that can be emptied, where an infinite λp would give NaN
-    for level, filters in enumerate(network.layers):
-        zeta = sparsity.zeta(level, len(network.layers))
+    for stage, filters in enumerate(network.layers):
+        zeta = sparsity.zeta(stage, len(network.layers))
         if network.held:  # the whole network is in training, so depth counts from its first layer
-            zeta = sparsity.zeta(filters.layer.level or 0, len(network.held))
+            zeta = sparsity.zeta(filters.layer.stage or 0, len(network.held))
         norm = filters.norm
         scale, shift = sparsity.group_step(torch.stack([norm.weight, norm.bias], 1), strength * zeta).T
         norm.weight.copy_(scale)

@@ -128,7 +128,7 @@ class Network(nn.Module):
         super().__init__()
         self.layers, self.held = [Filters(layer) for layer in blueprint.layers], held
         self._in_order: list[Held | Filters] = [*held, *self.layers]
-        self._in_order.sort(key=lambda part: part.layer.level or 0)
+        self._in_order.sort(key=lambda part: part.layer.stage or 0)
         self.registered = nn.ModuleList(self._in_order)
         self._head = blueprint.head
         self._widths = [tap.weight.shape[1] for tap in blueprint.head.taps]

@@ -1,6 +1,6 @@
 """SECL as its paper has it (Eq. 5 and 6, Algorithm 2): one network, whose important filters are held but may move.
 
-Between tasks a level is one layer, θ+ alone. A task sets fresh free filters beside each, trains the whole network, and
+Between tasks a stage is one layer, θ+ alone. A task sets fresh free filters beside each, trains the whole network, and
 joins the free filters that survive to their layer.
 """
 
@@ -15,9 +15,10 @@ from edge_secl.methods.batches import Batches
 from edge_secl.methods.secl import frozen as secl
 from edge_secl.methods.secl import sparsity
 from edge_secl.methods.secl.network import Held, Network
+from edge_secl.model.record import Record
 from edge_secl.model.structure import TRUNK, Head, Layer, Model, Task, Tensor
 from edge_secl.settings import Settings
-from edge_secl.trunks import blueprint, capacity
+from edge_secl.trunks import blueprint, capacity, cnn
 
 FREE = "free"  # the block of the free filters, for as long as a task trains
 
@@ -32,24 +33,24 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
 
     omega = secl.measure(network, data, task)
     parts, head = network.cut()
-    importance = {level[0].name: np.concatenate([omega[x.name] for x in level]) for level in _by_level(parts)}
-    record = {"trained": list(trained)}
+    importance = {stage[0].name: np.concatenate([omega[x.name] for x in stage]) for stage in _by_stage(parts)}
+    record = Record(trained=trained)
     learned = Task(task.name, task.output, task.classes, (head,), TRUNK, importance=importance, record=record)
     return joined(model.with_task(learned), parts)
 
 
 def widened(model: Model, free: Sequence[int], classes: int, gamma: float) -> Network:
-    """The model with `free` fresh filters a level. Their links into important filters start at zero."""
+    """The model with `free` fresh filters a stage. Their links into important filters start at zero."""
     if not model.layers:
-        return Network(blueprint.cnn_trunk(model, classes, free))
-    plan, held = blueprint.block(model, FREE, free, classes), []
-    for level, layer in enumerate(model.layers):
+        return Network(cnn.whole_network(model, classes, free))
+    plan, held = cnn.block(model, FREE, free, classes), []
+    for stage, layer in enumerate(model.layers):
         (link,) = layer.links
         kernel = np.asarray(link.weight).shape[2:]
         from_free = [
             replace(link, source=below.name, weight=blueprint.blank(layer.filters, below.filters, *kernel))
             for below in plan.layers
-            if below.level == level - 1
+            if below.stage == stage - 1
         ]
         held.append(Held(replace(layer, links=(link, *from_free)), model.importance(layer.name, gamma)))
     return Network(plan, held)
@@ -70,12 +71,12 @@ def sparsify(network: Network, strength: float) -> None:
 
 
 def joined(model: Model, parts: Sequence[Layer]) -> Model:
-    """The model with each level of `parts` as one layer. Heads get zeros for the filters that they never saw."""
+    """The model with each stage of `parts` as one layer. Heads get zeros for the filters that they never saw."""
     layers = []
-    for level in _by_level(parts):
-        weight = np.concatenate([_side_by_side([link.weight for link in part.links]) for part in level])
-        link, bias = replace(level[0].links[0], weight=weight), np.concatenate([part.bias for part in level])
-        layers.append(replace(level[0], links=(link,), bias=bias))
+    for stage in _by_stage(parts):
+        weight = np.concatenate([_side_by_side([link.weight for link in part.links]) for part in stage])
+        link, bias = replace(stage[0].links[0], weight=weight), np.concatenate([part.bias for part in stage])
+        layers.append(replace(stage[0], links=(link,), bias=bias))
     model = replace(model, layers=tuple(layers))
     width = int(np.prod(model.shapes()[layers[-1].name]))
 
@@ -88,9 +89,9 @@ def joined(model: Model, parts: Sequence[Layer]) -> Model:
     return replace(model, tasks=tuple(replace(task, heads=(on_all(task.heads[0]),)) for task in model.tasks))
 
 
-def _by_level(parts: Sequence[Layer]) -> list[list[Layer]]:
+def _by_stage(parts: Sequence[Layer]) -> list[list[Layer]]:
     """Important filters come before free ones here, as they do among a layer's links and a head's taps."""
-    return [[part for part in parts if part.level == level] for level in dict.fromkeys(part.level for part in parts)]
+    return [[part for part in parts if part.stage == stage] for stage in dict.fromkeys(part.stage for part in parts)]
 
 
 def _side_by_side(weights: Sequence[Tensor | None]) -> np.ndarray:

@@ -10,9 +10,9 @@ PRUNE_FROM, PRUNE_UNTIL = 0.2, 0.7  # shares of the run
 FEWEST_FILTERS = 2  # a layer
 
 
-def zeta(level: int, levels: int) -> float:
+def zeta(stage: int, stages: int) -> float:
     """The weight of group sparsity: all in the first layer, none in the last."""
-    return 1 - level / max(1, levels - 1)
+    return 1 - stage / max(1, stages - 1)
 
 
 def group_step(theta: torch.Tensor, strength: float) -> torch.Tensor:

@@ -10,7 +10,7 @@ from torch import nn
 from edge_secl.methods.interpreter import reduced, to_torch
 from edge_secl.methods.sparsegrow.masking import SparseWeight
 from edge_secl.model.structure import Head, Layer, Link, Model, Tap
-from edge_secl.trunks import blueprint
+from edge_secl.trunks import blueprint, cnn
 
 HEAD = "head"
 
@@ -92,7 +92,7 @@ class SparseNetwork(nn.Module):
     def __init__(self, model: Model, classes: int) -> None:
         super().__init__()
         layers, head = starting_point(model, classes)
-        origin = "stored" if model.tasks else "pretrained" if model.fingerprint else "untrained"
+        origin = "stored" if model.tasks else "pretrained" if model.trunk.fingerprint else "untrained"
         self.body = [SparseLayer(layer, origin, normalised=origin == "untrained") for layer in layers]
         self._taps = [(tap.source, tap.reduce) for tap in head.taps]
         widths = {layer.name: layer.filters for layer in layers}
@@ -137,8 +137,8 @@ def starting_point(model: Model, classes: int) -> tuple[Sequence[Layer], Head]:
     if model.tasks:
         return model.layers, model.tasks[0].heads[0]
     if not model.layers:
-        cnn = blueprint.cnn_trunk(model, classes)
-        return cnn.layers, cnn.head
+        network = cnn.whole_network(model, classes)
+        return network.layers, network.head
     last = model.layers[-1]
     return model.layers, Head(
         (Tap(last.name, "mean", blueprint.blank(classes, last.filters)),), blueprint.blank(classes)

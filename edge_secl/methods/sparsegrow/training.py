@@ -15,6 +15,7 @@ from edge_secl.methods.checkpoint import resumable_epochs
 from edge_secl.methods.optimizer import AdamW, one_cycle
 from edge_secl.methods.sparsegrow.network import SparseNetwork
 from edge_secl.methods.sparsegrow.widening import new_filters
+from edge_secl.model.record import Record
 from edge_secl.model.structure import TRUNK, Model, Task, weights
 from edge_secl.settings import Settings
 
@@ -44,20 +45,17 @@ def learn(model: Model, task: TrainingTask, settings: Settings, tune: bool = Tru
         train(network, model, replace(task, epochs=tuning, checkpoint=None), rows, settings, "Tuning new filters")
 
     body, head = network.plain()
-    layers = tuple(replace(layer, level=level) for level, layer in enumerate(body))
-    widths = [layer.filters for layer in layers]
+    layers = tuple(replace(layer, stage=i) for i, layer in enumerate(body))
+    widths = tuple(layer.filters for layer in layers)
     used = [np.asarray(t) != 0 for t in (*weights(layers), *(tap.weight for tap in head.taps), head.bias)]
-    record = {
-        "trained": widths,
-        "kept": widths,
-        "added": list(added.values()),
-        "parameters": sum(mask.size for mask in used),
-        "frozen_parameters": sum(int(mask.sum()) for mask in used),
-    }
+    total, frozen = sum(mask.size for mask in used), sum(int(mask.sum()) for mask in used)
+    record = Record(
+        trained=widths, kept=widths, added=tuple(added.values()), parameters=total, frozen_parameters=frozen
+    )
     output = model.tasks[0].output if model.tasks else task.output
     tasks = (*model.tasks, Task(task.name, output, classes, block=TRUNK, record=record))
     shared = tuple(replace(each, classes=classes, heads=(head,)) for each in tasks)
-    return replace(model, layers=layers, tasks=shared, capacity=tuple(widths))
+    return replace(model, layers=layers, tasks=shared, capacity=widths)
 
 
 def train(
@@ -72,7 +70,10 @@ def train(
     rate = RATE / total**0.5
     alpha = FIRST_ALPHA if first else LATER_ALPHA * min(1, total / FULL_ALPHA_STEPS)
     body = AdamW((parameter for part in network.body for parameter in part.parameters()), decay=0)
-    rates = {body: rate * (PRETRAINED_PACE if model.fingerprint else 1), AdamW(network.head.parameters(), 0): rate}
+    rates = {
+        body: rate * (PRETRAINED_PACE if model.trunk.fingerprint else 1),
+        AdamW(network.head.parameters(), 0): rate,
+    }
     for epoch in resumable_epochs(task, settings.seed, network, *rates):
         for step, (inputs, labels) in enumerate(data.shuffled(), epoch * data.steps):
             with data.autocast():

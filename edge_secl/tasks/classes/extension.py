@@ -6,10 +6,11 @@ import numpy as np
 
 from edge_secl.data.scan import Dataset
 from edge_secl.features.cache import Rows
-from edge_secl.features.frozen import Features, task_logits
+from edge_secl.features.frozen import Features
 from edge_secl.model.structure import Model, Task
 from edge_secl.tasks import calibration
 from edge_secl.tasks.classes import heads
+from edge_secl.tasks.classes.nodes import task_logits
 from edge_secl.tasks.gaussian import Discriminant
 from edge_secl.tasks.metrics import score
 
@@ -22,25 +23,25 @@ def extend(model: Model, task: Task, features: Features, images: Dataset, pixels
     labels = np.array([classes.index(name) for name in images.classes])[images.labels]
     only_added = len(added) == len(images.classes)
 
-    fitted = heads.fit(features, features.all_copies(images.train), labels, len(classes), task.gaussian)
-    strangeness = heads.judge(fitted, features, images.val)[1]
-    scale = task.record["gaussian_scale"]  # calibrated when all the old classes had validation images
+    fitted = heads.fit_copies(features, images.train, labels, len(classes), task.gaussian)
+    distances = heads.scored(fitted, features, images.val)[1]
+    scale = task.record.gaussian_scale or 1.0  # calibrated when all the old classes had validation images
     earlier = task.heads if only_added else ()
     trial = replace(task, classes=classes, heads=(*earlier, Discriminant.of(fitted).head(scale)))
-    predicted = task_logits(model.with_task(trial), task.name, pixels, images.val).argmax(1)
-    record = {**task.record, "validation": score(classes, labels[images.val], predicted), "gaussian_accuracy": None}
+    predicted = task_logits(model, trial, pixels, images.val).argmax(1)
+    record = replace(task.record, validation=score(classes, labels[images.val], predicted), gaussian_accuracy=None)
 
     if images.split_here:
         fitted = heads.fit(features, images.val, labels, len(classes), fitted)
-    # The old images' figures are gone, so the reach can only be widened to hold the new ones too.
-    fitted = replace(fitted, reach=max(task.gaussian.reach, calibration.fit_novelty_scale(strangeness)))
+    # The old images' figures are gone, so the scale can only be widened to hold the new ones too.
+    fitted = replace(fitted, novelty_scale=max(task.gaussian.novelty_scale, calibration.fit_novelty_scale(distances)))
     task = replace(trial, heads=(*earlier, Discriminant.of(fitted).head(scale)), gaussian=fitted, record=record)
     if only_added:
         change = f"Added {', '.join(added)}. Among the old classes, the order is unchanged for every image."
     else:
         change = "Known classes have new images, so the updated Gaussian head now answers for this task."
-        unused = {"head": "gaussian", "kept": [0] * len(task.record["kept"])}
-        task = replace(task, reads=(), importance={}, record=record | unused)
+        record = replace(record, head="gaussian", kept=(0,) * len(record.kept))
+        task = replace(task, reads=(), importance={}, record=record)
     limit = (
         "Accuracy was measured on the new images alone. How many of the old images now get another label cannot be "
         "measured without them; `edge-secl eval` on a folder with every class shows it."

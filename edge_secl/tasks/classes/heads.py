@@ -14,14 +14,14 @@ from edge_secl.tasks.gaussian import Discriminant, NoveltyScorer
 from edge_secl.tasks.metrics import score
 
 
-def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Features, images: Dataset) -> Task:
+def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Features, data: Dataset) -> Task:
     """Give a new task its Gaussian, and the head that validation favours.
 
     That is the block and the Gaussian head with an equal say, unless one of them alone is clearly better.
     """
-    truth, classes = images.labels[images.val], len(task.classes)
-    fitted = fit(features, features.all_copies(images.train), images.labels, classes)
-    logits, strangeness = judge(fitted, features, images.val)
+    truth, classes = data.labels[data.val], len(task.classes)
+    fitted = fit_copies(features, data.train, data.labels, classes)
+    logits, distances = scored(fitted, features, data.val)
     alone, gaussian_scale = logits.argmax(1) == truth, fit_scale(logits, truth)
     share, block_share = 1 / spread(logits), 0.0
     if block_logits is not None:
@@ -35,34 +35,44 @@ def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Feature
     else:
         logits = share * logits
 
-    if images.split_here:  # a validation folder of the user's stays unlearned, so that `eval` on it means something
-        fitted = fit(features, images.val, images.labels, classes, fitted)
+    if data.split_here:  # a validation folder of the user's stays unlearned, so that `eval` on it means something
+        fitted = fit(features, data.val, data.labels, classes, fitted)
     parts = [(task.heads[0], block_share)] if block_share else []
     parts += [(Discriminant.of(fitted).head(), share)] if share else []
-    record = {
-        "head": "block" if block_share else "gaussian",
-        "validation": score(task.classes, truth, logits.argmax(1)),
-        "gaussian_accuracy": float(alone.mean()),
-        "gaussian_scale": gaussian_scale,
-    }
+    record = replace(
+        task.record,
+        head="block" if block_share else "gaussian",
+        validation=score(task.classes, truth, logits.argmax(1)),
+        gaussian_accuracy=float(alone.mean()),
+        gaussian_scale=gaussian_scale,
+    )
     if not block_share:
         task = replace(task, reads=(), importance={})
     return replace(
         task,
         heads=(replace(calibration.blend(*parts), scale=fit_scale(logits, truth)),),
-        gaussian=replace(fitted, reach=calibration.fit_novelty_scale(strangeness)),
-        record={**task.record, **record},
+        gaussian=replace(fitted, novelty_scale=calibration.fit_novelty_scale(distances)),
+        record=record,
     )
 
 
-def calibrated(model: Model, name: str, logits: np.ndarray, images: Dataset) -> Model:
+def calibrated(model: Model, name: str, logits: np.ndarray, data: Dataset) -> Model:
     """Calibrate the head of a method that has no Gaussians, for every task that shares it."""
     task = model.task(name)
-    truth = np.array([task.classes.index(label) for label in images.classes])[images.labels[images.val]]
+    truth = np.array([task.classes.index(label) for label in data.classes])[data.labels[data.val]]
     head = replace(task.heads[0], scale=task.heads[0].scale * fit_scale(logits, truth))
-    record = {**task.record, "head": "block", "validation": score(task.classes, truth, logits.argmax(1))}
+    record = replace(task.record, head="block", validation=score(task.classes, truth, logits.argmax(1)))
     model = model.with_task(replace(task, record=record))
     return replace(model, tasks=tuple(replace(t, heads=(head,)) if t.output == task.output else t for t in model.tasks))
+
+
+def fit_copies(
+    features: Features, images: np.ndarray, labels: np.ndarray, classes: int, start: Gaussian | None = None
+) -> Gaussian:
+    """`fit` on all copies of `images`. An image's copies together count as one image."""
+    start = start and replace(start, counts=np.asarray(start.counts) * features.copies)
+    fitted = fit(features, features.all_copies(images), labels, classes, start)
+    return replace(fitted, counts=np.asarray(fitted.counts) / features.copies)
 
 
 def fit(
@@ -73,13 +83,13 @@ def fit(
     return gaussian.fit(((x, labels[r % features.images]) for r, x in _chunks(features, shuffled)), classes, start)
 
 
-def judge(fitted: Gaussian, features: Features, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The Gaussian head's logits for `rows`, and their strangeness."""
+def scored(fitted: Gaussian, features: Features, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Gaussian head's logits for `rows`, and their distances."""
     ready = NoveltyScorer(fitted)
-    logits, strangeness = zip(
-        *((ready.whole.logits(x), ready.strangeness(x)) for _, x in _chunks(features, rows)), strict=True
+    logits, distances = zip(
+        *((ready.whole.logits(x), ready.distance(x)) for _, x in _chunks(features, rows)), strict=True
     )
-    return np.concatenate(logits), np.concatenate(strangeness)
+    return np.concatenate(logits), np.concatenate(distances)
 
 
 def _chunks(features: Features, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -8,21 +8,24 @@ import torch
 from fake_cuda import WrongDevice, fake_cuda
 
 import edge_secl
-from edge_secl.device import builds
+from edge_secl.device import builds, cuda
 from edge_secl.methods import batches, checkpoint
 
 ORIN, WITHOUT_BF16 = (8, 7), (7, 2)
 
 
 @pytest.fixture
-def gpu(monkeypatch):
+def gpu(monkeypatch, in_process):
     """Opens the stand-in, and afterwards sees that every convolution ran on it."""
     monkeypatch.setattr(builds, "gpu_device", lambda: "cuda")
 
     @contextmanager
     def opened(capability=ORIN):
         with fake_cuda(capability) as calls:
-            yield
+            try:
+                yield
+            finally:
+                cuda._context_bytes.cache_clear()
         assert calls["cuda", "conv2d"] > 1 and calls["cpu", "conv2d"] == 0
 
     return opened

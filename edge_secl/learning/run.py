@@ -1,0 +1,28 @@
+"""What stays the same throughout one `learn`, whichever plan is tried."""
+
+from dataclasses import dataclass
+
+from edge_secl.core.progress import Progress
+from edge_secl.data.scan import Dataset
+from edge_secl.device.memory import Meter
+from edge_secl.features.cache import Cache, Rows
+from edge_secl.features.frozen import Features
+from edge_secl.model.structure import Task
+from edge_secl.settings import Settings
+from edge_secl.store import Store
+
+
+@dataclass(frozen=True)
+class Run:
+    task: Task  # with its name and classes, and no parameters yet
+    dataset: Dataset
+    pixels: Rows
+    settings: Settings
+    store: Store
+    meter: Meter
+    progress: Progress
+
+    def handles(self, features: Features | None) -> list[int]:
+        """The open files that a child process must inherit."""
+        caches = (self.pixels, features and features.pooled, features and features.maps)
+        return [cache.handle for cache in caches if isinstance(cache, Cache)]

@@ -1,0 +1,60 @@
+"""The part of the graph that tasks read: from `image` through the trunk to the pooled features and the blocks."""
+
+from functools import reduce
+
+import numpy as np
+from onnx import TensorProto
+
+from edge_secl.model.graph import Graph
+from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, TRUNK, Layer, Model
+
+
+def layer_graph(model: Model) -> Graph:
+    """Cheap: no weight is read until the graph, or a cut of it, is written."""
+    graph = Graph()
+    image = graph.declare("image", (model.view.size, model.view.size, 3), TensorProto.UINT8)
+    planes = graph.add("Transpose", graph.add("Cast", image, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
+    centred = graph.add("Sub", planes, graph.constant(PIXEL_MEAN.reshape(1, 3, 1, 1)))
+    graph.add("Mul", centred, graph.constant(1 / PIXEL_STD.reshape(1, 3, 1, 1)), name=INPUT)
+    for layer in model.layers_of(TRUNK):
+        _add_layer(graph, layer)
+    if model.trunk.pooled:
+        means = [add_reduced(graph, name, "mean") for name in model.trunk.pooled]
+        graph.add("Sqrt", graph.add("Concat", *means, axis=1), name=POOLED)
+    # Values are numbered as they come, and TensorRT's cache goes by their names: so the trunk's come first.
+    for layer in (layer for layer in model.layers if layer.block != TRUNK):
+        _add_layer(graph, layer)
+    for name, shape in model.shapes().items():
+        graph.declare(name, shape)
+    return graph
+
+
+def _add_layer(graph: Graph, layer: Layer) -> None:
+    bias, terms = [graph.constant(layer.bias)], []
+    for link in layer.links:
+        if link.weight is None:
+            terms.append(link.source)
+            continue
+        geometry = {"strides": [link.stride] * 2, "pads": [link.padding] * 4, "kernel_shape": link.weight.shape[2:]}
+        terms.append(graph.add("Conv", link.source, graph.constant(link.weight), *bias, **geometry))  # type: ignore[arg-type]
+        bias = []
+    value = graph.add("Relu", add_sum(graph, terms), name=None if layer.pool else layer.name)
+    if layer.pool:
+        kernel, stride, padding = layer.pool
+        graph.add(
+            "MaxPool", value, name=layer.name, kernel_shape=[kernel] * 2, strides=[stride] * 2, pads=[padding] * 4
+        )
+
+
+def add_sum(graph: Graph, terms: list[str]) -> str:
+    return reduce(lambda a, b: graph.add("Add", a, b), terms)
+
+
+def add_reduced(graph: Graph, source: str, how: str) -> str:
+    if how != "flat":
+        source = graph.add({"mean": "GlobalAveragePool", "max": "GlobalMaxPool"}[how], source)
+    return graph.add("Flatten", source)
+
+
+def add_columns(graph: Graph, source: str, start: int, stop: int) -> str:
+    return graph.add("Slice", source, *(graph.constant(np.array([i], np.int64)) for i in (start, stop, 1)))

@@ -1,0 +1,24 @@
+"""What `learn` measured of a task. The fields are keys of a task in `status --json`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Record:
+    head: Literal["block", "gaussian"] = "gaussian"  # "block" when filters that the task trained have a say
+    validation: Mapping[str, Any] = field(default_factory=dict)  # as `metrics.score` gives it
+    gaussian_accuracy: float | None = None  # of the Gaussian head alone, on the same images
+    gaussian_scale: float | None = None  # that head's inverse temperature
+    trained: tuple[int, ...] = ()  # filters, by stage
+    kept: tuple[int, ...] = ()
+    added: tuple[int, ...] = ()  # to the capacity
+    device: str = "cpu"
+    budget_mib: float = 0.0
+    planned_mib: int = 0
+    peak_mib: float = 0.0
+    seconds: float = 0.0
+    energy_joules: float | None = None
+    parameters: int | None = None  # of the whole network, under sparsegrow
+    frozen_parameters: int | None = None

@@ -1,0 +1,73 @@
+"""The plain CNNs of the SECL paper. They have no layers until a store's first task trains them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from edge_secl.model.structure import INPUT, TRUNK, Head, Layer, Link, Model, Tap, Trunk, View
+from edge_secl.trunks.blueprint import Blueprint, blank
+from edge_secl.trunks.family import Family
+
+READS = 1  # earlier blocks that a block reads; reading all would make the cost of a stream quadratic
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One layer of a CNN: its filters in the trunk, and the most that one later task may train."""
+
+    filters: int
+    width: int
+    pool: bool = False
+    dense: bool = False
+
+
+CNNS = {
+    "cnn": (
+        Stage(32, 0),
+        Stage(32, 0, pool=True),
+        Stage(64, 16),
+        Stage(64, 16, pool=True),
+        Stage(128, 48),
+        Stage(128, 48, pool=True),
+    ),
+    "cnn-small": (Stage(32, 4, pool=True), Stage(32, 8, pool=True), Stage(64, 16, dense=True)),
+}
+
+
+def whole_network(model: Model, classes: int, filters: Sequence[int] | None = None) -> Blueprint:
+    return _cnn(replace(model, layers=()), TRUNK, filters or FAMILY.capacity(model.trunk), classes, ())
+
+
+def block(model: Model, name: str, filters: Sequence[int], classes: int) -> Blueprint:
+    earlier = dict.fromkeys(layer.block for layer in model.layers if layer.block != TRUNK)
+    return _cnn(model, name, filters, classes, tuple(earlier)[:READS])
+
+
+def _cnn(model: Model, name: str, filters: Sequence[int], classes: int, reads: tuple[str, ...]) -> Blueprint:
+    """Each stage reads the stage below in the trunk, in the blocks of `reads` and in its own block."""
+    own: list[Layer] = []
+
+    def at(stage: int) -> list[Layer]:
+        return [x for x in (*model.layers, *own) if x.stage == stage and x.block in (TRUNK, name, *reads)]
+
+    stages, side = CNNS[model.trunk.name], model.view.size
+    for i, (stage, count) in enumerate(zip(stages, filters, strict=True)):
+        kernel, padding = (side, 0) if stage.dense else (3, 1)
+        below = {layer.name: layer.filters for layer in at(i - 1)} if i else {INPUT: 3}
+        links = tuple(Link(source, blank(count, n, kernel, kernel), 1, padding) for source, n in below.items())
+        if count:
+            own.append(Layer(f"{name}.{i}", links, blank(count), (2, 2, 0) if stage.pool else None, name, i))
+        side = 1 if stage.dense else side // 2 if stage.pool else side
+    taps = tuple(Tap(x.name, "flat", blank(classes, x.filters * side * side)) for x in at(len(stages) - 1))
+    return Blueprint(tuple(own), Head(taps, blank(classes)), reads)
+
+
+FAMILY = Family(
+    create=lambda request: Model(View(Trunk(request.name, "cnn"), request.size)),
+    size=32,
+    widths=lambda trunk: tuple(stage.width for stage in CNNS[trunk.name]),
+    capacity=lambda trunk: tuple(stage.filters for stage in CNNS[trunk.name]),
+    block=block,
+    untrained=tuple(CNNS),
+    copies=4,  # a block on a trunk from scratch has more to learn, and overfits two
+    epochs=20,
+)

@@ -1,0 +1,33 @@
+"""What the rest of the product needs to know of a family of trunks."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from edge_secl.model.structure import Model, Trunk
+from edge_secl.trunks.blueprint import Blueprint
+
+
+@dataclass(frozen=True)
+class Request:
+    """A trunk as the user asked for it."""
+
+    name: str
+    file: Path | None  # its weights, if it is pretrained
+    size: int
+    frozen: bool  # the method never moves it
+    seed: int
+
+
+@dataclass(frozen=True)
+class Family:
+    create: Callable[[Request], Model]  # with no task yet
+    size: int  # the default side of the input
+    widths: Callable[[Trunk], tuple[int, ...]]  # the filters that a task trains on each stage, when enough are free
+    capacity: Callable[[Trunk], tuple[int, ...]]  # the filters that each stage may hold before any expansion
+    block: Callable[[Model, str, Sequence[int], int], Blueprint]  # from its name, filters by stage, and classes
+    pretrained: Mapping[str, str] = field(default_factory=dict)  # name → repository on the hub
+    untrained: tuple[str, ...] = ()
+    reads: Callable[[Path], bool] = lambda _: False  # whether a file that the user gives is for this family
+    copies: int = 2  # of each training image, itself included, whose features are cached under --flip
+    epochs: int | None = None  # for a block, where the method's own number does not suit
