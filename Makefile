@@ -16,7 +16,7 @@ test: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 # make gpu [STREAM=path/to/tasks] [TRUNK=resnet18.safetensors] [BUDGET=4GiB] [MINUTES=9]
 gpu: .venv/installed-test
