@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -17,6 +16,7 @@ import numpy as np
 import pytest
 import serial
 import serial.rfc2217
+from bridged import PATIENCE, bridge, client_on, needs
 from PIL import Image
 from support import DATA, ROOT, cli, photos
 from typer.testing import CliRunner
@@ -34,35 +34,7 @@ from firmware_bridge.port import Port, PortError, serve
 from tools import boards
 from tools.noisy_link import Recorder, digest
 
-PATIENCE = 120  # a bridge that has just been started must first load its model, perhaps on a busy machine
 EVERY_BYTE = WireImage(Format.GREY, 32, 16, bytes(range(256)) * 2)
-
-
-def needs(*tools):
-    missing = [tool for tool in tools if not shutil.which(tool)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
-
-
-@contextmanager
-def bridge(folder, *words):
-    """The real command on one end of a cable, and a client that has greeted it from the other, `folder/port`."""
-    command = [sys.executable, "-m", "edge_secl", "bridge", "--port", folder / "device", *words]
-    with cable(folder / "device", folder / "port"), (folder / "log").open("w") as log:
-        process = subprocess.Popen(command, cwd=ROOT, stderr=log)
-        try:
-            with client_on(folder / "port") as client:
-                client.hello()
-            yield
-        finally:
-            process.terminate()
-            code = process.wait(60)
-    assert (code, "Traceback" in (folder / "log").read_text()) == (0, False)
-
-
-@contextmanager
-def client_on(path):
-    with Port(str(path), 115200) as port:
-        yield Client(port, patience=PATIENCE)
 
 
 @contextmanager

@@ -9,8 +9,8 @@ import termios
 import threading
 
 import pytest
+from bridged import bridge, needs
 from support import ROOT, photos
-from test_bridge import bridge, needs
 from typer.testing import CliRunner
 
 from edge_secl import Predictor

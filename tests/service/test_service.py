@@ -31,6 +31,7 @@ from edge_secl.model.session import CPU, CUDA
 from edge_secl.service import server
 from edge_secl.service.server import check_access
 from edge_secl.store import Store
+from edge_secl.store.versions import Verb
 
 
 @pytest.fixture(scope="module")
@@ -263,8 +264,9 @@ def test_changes_are_served_with_no_request_lost_and_other_tasks_unmoved(store, 
 def test_a_session_is_not_reused_once_a_weight_under_it_changes(store, lamp):
     earlier, target = Predictor(store).warm(), Store(store)
     first, *rest = (model := target.load()).layers
+    nudged = replace(model, layers=(replace(first, bias=np.asarray(first.bias) + 0.5), *rest))
     with target.writing():
-        target.commit(replace(model, layers=(replace(first, bias=np.asarray(first.bias) + 0.5), *rest)), "nudge")
+        target.commit(nudged, Verb.REPLACE, "lamps")
     later = Predictor(store).warm(earlier).predict(lamp, "lamps")
     assert later == Predictor(store).predict(lamp, "lamps")
     assert later.novelty != earlier.predict(lamp, "lamps").novelty
