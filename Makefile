@@ -20,7 +20,7 @@ test: .venv/installed-test
 
 # make gpu [STREAM=path/to/tasks] [TRUNK=resnet18.safetensors] [BUDGET=4GiB] [MINUTES=9]
 gpu: .venv/installed-test
-	$(BIN)/python tools/gpu_check.py $(STREAM) --device cuda $(if $(TRUNK),--trunk $(TRUNK)) \
+	$(BIN)/python -m tools.checks.gpu $(STREAM) --device cuda $(if $(TRUNK),--trunk $(TRUNK)) \
 		$(if $(BUDGET),--memory-budget $(BUDGET)) $(if $(MINUTES),--minutes $(MINUTES))
 
 # Installs a wheel and a git URL into fresh venvs outside the checkout, and uses them.

@@ -1,1 +1,1 @@
-"""Benchmarks and experiments. Not part of the installed package."""
+"""Benchmarks, experiments and checks. Not part of the installed package."""

@@ -11,9 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
+from typing import TYPE_CHECKING, Any
 
 from edge_secl.cli.output import print_table
 from edge_secl.core.threads import cores, in_parallel
@@ -23,7 +21,11 @@ from edge_secl.model.session import Session
 from edge_secl.model.structure import Model
 from edge_secl.store import Store
 from edge_secl.tasks.graph import build_graph
-from tools.measure import EDGE_SECL, average_accuracy, forgetting, measure, task_folders, write_results
+
+if TYPE_CHECKING or __package__:
+    from tools.measure import EDGE_SECL, average_accuracy, forgetting, measure, task_folders, write_results
+else:  # run as a script, which sees its own folder and not the checkout
+    from measure import EDGE_SECL, average_accuracy, forgetting, measure, task_folders, write_results
 
 
 def run_stream(folders: list[Path], options: list[str], store: Store, full_matrix: bool) -> dict[str, Any]:

@@ -8,14 +8,15 @@ command. Memory on a GPU is not in RSS: `learn --json` counts it in `peak_mib`.
 
 import argparse
 import json
-import sys
 from pathlib import Path
-from typing import Any
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
+from typing import TYPE_CHECKING, Any
 
 from edge_secl.cli.output import print_table
-from tools.measure import EDGE_SECL, Measured, measure, write_results
+
+if TYPE_CHECKING or __package__:
+    from tools.measure import EDGE_SECL, Measured, measure, write_results
+else:  # run as a script, which sees its own folder and not the checkout
+    from measure import EDGE_SECL, Measured, measure, write_results
 
 
 def by_phase(run: Measured, starts: list[tuple[str, float]], planned: dict[str, int]) -> list[dict[str, Any]]:

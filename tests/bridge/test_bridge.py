@@ -31,8 +31,8 @@ from firmware_bridge.host import Host
 from firmware_bridge.images import Format, WireImage
 from firmware_bridge.messages import Code, Learning, Refusal
 from firmware_bridge.port import Port, PortError, serve
-from tools import boards
-from tools.noisy_link import Recorder, digest
+from tools.firmware import boards
+from tools.firmware.noisy_link import Recorder, digest
 
 EVERY_BYTE = WireImage(Format.GREY, 32, 16, bytes(range(256)) * 2)
 

@@ -17,7 +17,7 @@ from edge_secl import Predictor
 from edge_secl.cli import app
 from firmware_bridge import port as ports
 from firmware_bridge.port import Port, PortError
-from tools import boards
+from tools.firmware import boards
 
 SHORT = ("GREY", "RGB888", "RGB565_LE", "RGB565_BE", "JPEG")
 FB_GFX = "enum { FB_RGB888, FB_BGR888, FB_RGB565, FB_BGR565, FB_GRAY };\n"  # the names that Espressif's header takes

@@ -16,8 +16,8 @@ from firmware_bridge.frames import MAX_PAYLOAD, MAX_WIRE, NUMBERS, Decoder, Fram
 from firmware_bridge.host import Host
 from firmware_bridge.images import PIXEL_BYTES, Format, WireImage
 from firmware_bridge.messages import Answer, Code, Progress
-from tools import boards
-from tools.noisy_link import LockstepLine, Recorder, python_board, traffic, trial
+from tools.firmware import boards
+from tools.firmware.noisy_link import LockstepLine, Recorder, python_board, traffic, trial
 
 GOLDEN = json.loads((boards.HARNESS / "golden.json").read_text("utf-8"))
 GOLDEN_FRAMES = [[bytes.fromhex(side) for side in pair] for step in GOLDEN for pair in step["frames"]]

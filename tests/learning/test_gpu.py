@@ -1,4 +1,4 @@
-"""`tools/gpu_check.py` runs these on a machine with CUDA, which may lack the service's packages."""
+"""`tools/checks/gpu.py` runs these on a machine with CUDA, which may lack the service's packages."""
 
 import json
 

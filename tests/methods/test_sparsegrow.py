@@ -20,9 +20,9 @@ from edge_secl.model.structure import INPUT
 from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.trunks.catalog import new_model
-from tools import sparsegrow_baselines as plain
-from tools.sparsegrow_experiment import moved, summary, tensors
-from tools.task_arrays import load_task
+from tools.experiments import sparsegrow_baselines as plain
+from tools.experiments.sparsegrow import moved, summary, tensors
+from tools.experiments.task_arrays import load_task
 
 SIZE = 32
 CLASSES = ["amber", "green", "red", "bolt", "nut", "washer"]

@@ -19,7 +19,7 @@ import edge_secl
 from edge_secl import Predictor, StoreError
 from edge_secl.core import files
 from edge_secl.store import Store
-from tools.kill_test import kill_repeatedly
+from tools.benchmarks.kills import kill_repeatedly
 
 
 def fail_at(monkeypatch, nth, error):

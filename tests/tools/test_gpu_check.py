@@ -1,4 +1,4 @@
-"""`tools/gpu_check.py`, briefly and on the CPU."""
+"""`tools/checks/gpu.py`, briefly and on the CPU."""
 
 import os
 import re
@@ -10,14 +10,15 @@ import torch
 from fake_cuda import fake_cuda
 from support import ROOT
 
-from tools import gpu_check, gpu_steps
+from tools.checks import gpu, gpu_steps
 
 
 def check(folder, *words, without=(), code=0):
     """Its report, from a Python that lacks the modules `without`, and has no GPU and no cached weights."""
     (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({without!r}))\n")
-    env = os.environ | {"PYTHONPATH": str(folder), "CUDA_VISIBLE_DEVICES": "", "HF_HUB_CACHE": str(folder / "hub")}
-    command = [sys.executable, ROOT / "tools" / "gpu_check.py", "--size=32", *map(str, words)]
+    env = os.environ | {"PYTHONPATH": f"{folder}:{ROOT}"}
+    env |= {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_CACHE": str(folder / "hub")}
+    command = [sys.executable, "-m", "tools.checks.gpu", "--size=32", *map(str, words)]
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == code, done.stdout + done.stderr
     assert not list(folder.glob(".benchmark-*"))
@@ -66,7 +67,7 @@ def test_the_tables_mark_a_phase_over_its_allowance_and_leave_testing_out_of_the
     plan = {"device": "cuda", "frozen_on": "torch-cuda", "trains": "block", "phases": {"train": 900}}
     ours = {"way": "cuda", "wall": 5, "plan": plan, "phases": [{"name": "train", "seconds": 2, "peak_mib": 950}]}
     baseline = {"way": "fine-tuning on cuda", "wall": 13}
-    report = gpu_check.Report(deadline=0)
-    gpu_check.add_tables(report, [run | {"task": "a", "accuracy": 0.9, "test_seconds": 1} for run in (ours, baseline)])
+    report = gpu.Report(deadline=0)
+    gpu.add_tables(report, [run | {"task": "a", "accuracy": 0.9, "test_seconds": 1} for run in (ours, baseline)])
     assert "| a | cuda | train | 2.00 | 900 | 950 | over |" in str(report)
     assert "| a | cuda | torch-cuda | cuda | 90.0 | 4.0 | 3.0 |" in str(report)

@@ -9,7 +9,6 @@ import http.client
 import json
 import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -22,8 +21,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 from urllib.parse import quote
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import onnxruntime
 import psutil

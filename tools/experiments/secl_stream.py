@@ -14,7 +14,7 @@ import edge_secl
 from edge_secl.store import Store
 from edge_secl.tasks.classes.nodes import task_logits
 from edge_secl.trunks import capacity
-from tools.task_arrays import Images, load_task
+from tools.experiments.task_arrays import Images, load_task
 
 
 def run_stream(folders: list[Path], options: dict[str, Any], test: bool, work: Path) -> dict[str, Any]:

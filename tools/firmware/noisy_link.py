@@ -11,7 +11,7 @@ from firmware_bridge.frames import NUMBERS
 from firmware_bridge.host import Device, Host
 from firmware_bridge.images import PIXEL_BYTES, Format, Picture, WireImage
 from firmware_bridge.messages import CERTAIN, UNKNOWN, Answer, Progress, Refusal
-from tools.boards import Command
+from tools.firmware.boards import Command
 
 Exchange = Callable[[bytes], bytes]  # from a frame that the board writes to the bytes that then reach it
 Board = Callable[[Sequence[Command], Exchange], list[list[str]]]

@@ -1,25 +1,22 @@
 """The serial bridge's figures: the emulated board against `predict`, a noisy line, bytes on the wire, and RAM.
 
-python tools/bridge_benchmark.py STREAM --store STORE
+python -m tools.benchmarks.bridge STREAM --store STORE
 """
 
 import argparse
 import json
 import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
 from firmware_bridge.__main__ import FORMATS, read_image
 from firmware_bridge.cable import cable
 from firmware_bridge.messages import CERTAIN
-from tools import boards
+from tools.firmware import boards
+from tools.firmware.noisy_link import python_board, traffic, trial
 from tools.measure import EDGE_SECL, task_folders, write_results
-from tools.noisy_link import python_board, traffic, trial
 
 BAUDS = (9600, 115200, 460800, 921600)
 SIZES = ("96x96", "320x240")

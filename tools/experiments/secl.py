@@ -10,18 +10,16 @@ import shutil
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from statistics import mean
 from typing import Any
 from unittest.mock import patch
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
 from edge_secl.cli.output import print_table
 from edge_secl.settings import Settings
-from tools import secl_plots, secl_stream
+from tools.experiments import secl_plots, secl_stream
 from tools.measure import average_accuracy, forgetting, task_folders, write_results
 
 Run = dict[str, Any]
@@ -49,7 +47,7 @@ class Lab:
         print(name, file=sys.stderr)
         folders = task_folders(self.streams / stream)[:tasks]
         if "peer" in options:
-            from tools import secl_peers
+            from tools.experiments import secl_peers
 
             run = secl_peers.run_stream(folders, options, test)
         else:
@@ -72,11 +70,13 @@ class Lab:
 
     def peer(self, peer: str) -> Run:
         """With the options that scored best on validation, in a search on the small network and three tasks."""
-        searched = []
+        if (finished := self.results / f"short-{peer}.json").exists():
+            return json.loads(finished.read_text())
+        search, searched = replace(self, results=self.work), []  # no page cites the search, so it stays out of results
         for strength, still in product(PEER_STRENGTHS[peer], (False, True)):
             options = {"peer": peer, "strength": strength, "still": still, "rate": 3e-3}
             name = f"search/{peer}-{strength}-{'still' if still else 'live'}"
-            found = self.run(name, SHORT, tasks=3, test=False, trunk="cnn-small", epochs=4, **options)
+            found = search.run(name, SHORT, tasks=3, test=False, trunk="cnn-small", epochs=4, **options)
             searched.append((found["average_accuracy"], options))
         return self.short(peer, **max(searched, key=lambda pair: pair[0])[1])
 
@@ -143,7 +143,9 @@ def sparsity(lab: Lab) -> dict[str, Run]:
     for term in ("group", "exclusive"):
         grid[f"{Settings.lambda_p}-no-{term}"] = {"lambda_p": Settings.lambda_p, "without": f"{term}_step"}
     shared: Run = SMALL_SOFT | {"tasks": 3, "test": False}
-    return {f"λp {name}": lab.run(f"search/lambda-p-{name}", SHORT, **shared, **given) for name, given in grid.items()}
+    return {
+        f"λp {name}": lab.run(f"sparsity/lambda-p-{name}", SHORT, **shared, **given) for name, given in grid.items()
+    }
 
 
 EXPERIMENTS: dict[str, Callable[[Lab], dict[str, Run]]] = {
@@ -158,7 +160,7 @@ def main() -> None:
     parser.add_argument("streams", type=Path, help=f"the folder that holds {LONG}/ and {SHORT}/")
     parser.add_argument("--results", type=Path, default=Path("results/secl"))
     parser.add_argument("--plots", type=Path, default=Path("docs/img"))
-    parser.add_argument("--work", type=Path, default=Path(".secl-experiments"), help="for unfinished runs' stores")
+    parser.add_argument("--work", type=Path, default=Path(".secl-experiments"), help="for searches and unfinished runs")
     args = parser.parse_args()
     runs = EXPERIMENTS[args.experiment](Lab(args.streams, args.results, args.plots, args.work))
     print_table(

@@ -10,8 +10,6 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
 from edge_secl.cli.output import print_table
 from edge_secl.core.threads import cores
 from edge_secl.inference.predictor import Predictor

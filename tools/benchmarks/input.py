@@ -1,17 +1,14 @@
 """Input at scale: a dry run on 100,000 small images, and learning 12-megapixel photos under a budget.
 
-python tools/benchmark_input.py --stream DATA/field
+python -m tools.benchmarks.input --stream DATA/field
 """
 
 import argparse
 import json
 import resource
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import numpy as np
 from PIL import Image

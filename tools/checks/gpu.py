@@ -17,7 +17,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 TO_LEARN = ("numpy", "onnx", "onnxruntime", "PIL", "psutil", "safetensors", "filelock")
 TO_TEST = (*TO_LEARN, "torch", "pytest", "hypothesis")
 SMALL_BOARD = "1800MiB"  # about what a 4 GB Orin Nano can spare
@@ -61,7 +61,7 @@ class Report:
 
     def step(self, what: str, name: str, **arguments: Any) -> dict[str, Any] | None:
         """A function of `gpu_steps`, in a process of its own."""
-        output = self.run(what, "-m", "tools.gpu_steps", name, json.dumps(arguments, default=str))
+        output = self.run(what, "-m", "tools.checks.gpu_steps", name, json.dumps(arguments, default=str))
         return None if output is None else json.loads(output.splitlines()[-1])
 
     def table(self, title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

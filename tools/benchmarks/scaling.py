@@ -5,12 +5,9 @@ Options that are not listed here go to `learn`.
 
 import argparse
 import json
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from edge_secl.cli.output import print_table
 from edge_secl.data import synthetic

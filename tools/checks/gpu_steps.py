@@ -1,4 +1,4 @@
-"""The steps of `gpu_check.py` that load the product. Each runs in a fresh process, as a user's command would."""
+"""The steps of `gpu.py` that load the product. Each runs in a fresh process, as a user's command would."""
 
 import json
 import os

@@ -12,8 +12,6 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
 import edge_secl
 from edge_secl.cli.output import print_table
 from edge_secl.store import Store

@@ -9,7 +9,7 @@ from typing import Any
 from firmware_bridge.__main__ import LIBRARY
 from firmware_bridge.images import WireImage
 
-HARNESS = Path(__file__).parent.parent / "tests" / "firmware"
+HARNESS = Path(__file__).parents[2] / "tests" / "firmware"
 SOURCE = LIBRARY / "src" / "firmware_bridge.c"
 FLAGS = ("-std=c99", "-Wall", "-Werror", f"-I{SOURCE.parent}")
 STRICT = ("-Wextra", "-Wconversion", "-Wshadow", "-pedantic")

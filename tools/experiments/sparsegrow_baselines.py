@@ -14,8 +14,8 @@ from edge_secl.device.cuda import training_precision
 from edge_secl.methods.interpreter import normalised
 from edge_secl.trunks import catalog, cnn, resnet
 from edge_secl.trunks.resnet import random_resnet18
+from tools.experiments.task_arrays import Images
 from tools.finetune import ResNet18
-from tools.task_arrays import Images
 
 BATCH = 32
 WIDER = 50  # layer expansion adds one filter in this many, which is about 4% of the parameters

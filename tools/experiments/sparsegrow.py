@@ -16,8 +16,6 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
 import numpy as np
 import torch
 
@@ -31,9 +29,9 @@ from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.tasks.classes.nodes import task_logits
 from edge_secl.trunks.catalog import new_model
-from tools import sparsegrow_baselines as plain
+from tools.experiments import sparsegrow_baselines as plain
+from tools.experiments.task_arrays import Images, load_task
 from tools.measure import average_accuracy, task_folders, write_results
-from tools.task_arrays import Images, load_task
 
 Result = dict[str, Any]
 
@@ -116,7 +114,7 @@ def run_plain(stream: Stream, optimizer: Any = plain.sgd, grow: Callable[[plain.
 
 def run_avalanche(stream: Stream, method: str, strength: float = 0.0) -> Result:
     """With SparseGrow's schedule, and BatchNorm's statistics held after the first data set, as SparseGrow's are."""
-    from tools.peers import Recipe, run_peer
+    from tools.experiments.peers import Recipe, run_peer
 
     body = torch.nn.Sequential(*plain.stages(stream.trunk, stream.size, stream.seed), torch.nn.Flatten())
     size = plain.size_of(plain.Plain([body], len(stream.classes)))

@@ -25,7 +25,7 @@ from edge_secl.device.cuda import training_precision
 from edge_secl.methods.batches import flipped_and_shifted
 from edge_secl.methods.interpreter import normalised
 from edge_secl.methods.optimizer import one_cycle
-from tools.task_arrays import Images, load_task
+from tools.experiments.task_arrays import Images, load_task
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from torch import nn
 from edge_secl.methods.secl.frozen import LABEL_SMOOTHING
 from edge_secl.methods.secl.network import DROPOUT
 from edge_secl.trunks.cnn import CNNS
-from tools.peers import Recipe, run_peer
+from tools.experiments.peers import Recipe, run_peer
 
 
 def cnn(trunk: str, side: int) -> nn.Sequential:

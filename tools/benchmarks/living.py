@@ -1,19 +1,16 @@
 """Figures for life with a model: routing, unknown images, calibration, added classes and few images.
 
-python tools/benchmark_living.py routing STREAM     # no task given; each task left out in turn
-python tools/benchmark_living.py extend STREAM      # the last two classes added later, from their images alone
-python tools/benchmark_living.py few STREAM         # accuracy against images a class
+python -m tools.benchmarks.living routing STREAM     # no task given; each task left out in turn
+python -m tools.benchmarks.living extend STREAM      # the last two classes added later, from their images alone
+python -m tools.benchmarks.living few STREAM         # accuracy against images a class
 """
 
 import argparse
-import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import mean
 from typing import Any
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import numpy as np
 import torch  # noqa: F401  once it is loaded, `learn` trains in this process

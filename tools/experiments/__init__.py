@@ -1,0 +1,1 @@
+"""The papers' experiments: `python -m tools.experiments.secl`, `.secl_scaling` and `.sparsegrow`."""
