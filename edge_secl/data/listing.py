@@ -1,4 +1,4 @@
-"""What a task folder holds, found without decoding anything."""
+"""What a task folder holds, found from names, tables and a look at a few files that may be masks."""
 
 import heapq
 import os
@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edge_secl.core.names import natural_order, normal_name, some
+from edge_secl.data import masks
 from edge_secl.data.layouts import read_layout
 from edge_secl.data.pixels import decode_cost
-from edge_secl.data.samples import LAYOUT_HELP, SPLITS, Found, Sample
+from edge_secl.data.samples import LAYOUT_HELP, SPLITS, Found, Sample, means_unlabelled
 from edge_secl.data.sources import Source, file_bytes
-from edge_secl.data.tree import is_zip, read_tree
+from edge_secl.data.tree import Folder, is_zip, read_tree
 from edge_secl.errors import InputError
 
 __all__ = ["LAYOUT_HELP", "SPLITS", "Listing", "Sample", "Source", "list_images", "list_task"]
@@ -27,6 +28,7 @@ class Listing:
     samples: list[Sample]
     skipped: dict[str, str] = field(default_factory=dict)  # path → reason
     warnings: list[str] = field(default_factory=list)
+    masks: list[Source] = field(default_factory=list)  # annotation; each is in `skipped` too
     _costliest: dict[int, tuple[int, Source]] = field(default_factory=dict, repr=False, compare=False)
 
     def decode_cost(self, size: int) -> int:
@@ -43,17 +45,58 @@ class Listing:
         return self._costliest[size]
 
 
-def list_task(task_dir: str | os.PathLike[str]) -> Listing:
+def list_task(task_dir: str | os.PathLike[str], labels: str | os.PathLike[str] | None = None) -> Listing:
+    """`labels` is the table to read, whatever else the folder holds."""
     path = Path(task_dir)
     if not (os.path.isdir(path) or is_zip(path)):  # noqa: PTH112 (it does not raise)
         fault = f"{path} is not a folder or a .zip" if os.path.isfile(path) else f"There is no folder {path}"  # noqa: PTH113
         raise InputError(f"{fault}. Give --task-dir a folder of images, or a zip of one. {LAYOUT_HELP}")
     root, skipped = read_tree(path)
-    found = Found(skipped)
-    layout = read_layout(found, root)
+    mask_doubts = masks.set_masks_aside(root)
+    found, layout = read_layout(root, None if labels is None else _table_at(Path(labels), root))
+    _drop_unlabelled(found)
     if not found.samples:
         raise InputError(f"{path} has no image with a class. {LAYOUT_HELP}")
-    return Listing(normal_name(root.name), layout, found.samples, found.skipped, [*found.warnings, *_doubts(found)])
+    annotation = [mask for folder in root.walk() for mask in folder.masks]
+    if annotation and found.tables:
+        labelled = {sample.source for sample in found.samples}
+        annotation = [mask for mask in annotation if mask not in labelled]
+    skipped |= found.skipped | dict.fromkeys(map(str, annotation), masks.REASON)
+    warnings = [*found.warnings, *([] if found.tables else mask_doubts), *_doubts(found)]
+    return Listing(normal_name(root.name), layout, found.samples, skipped, warnings, annotation)
+
+
+def _table_at(path: Path, root: Folder) -> Source:
+    """The file at `path`, or at that path inside the task's folder or zip."""
+    spellings = (path.as_posix(), root.below(path.as_posix()))
+    inside = {str(source): source for folder in root.walk() for source in folder.others if str(source) in spellings}
+    if os.path.isfile(path):  # noqa: PTH113
+        return path.as_posix()
+    if not inside:
+        raise InputError(f"There is no file {path}, here or in {root.path}. Give --labels a CSV or JSON Lines file.")
+    return next(iter(inside.values()))
+
+
+def _drop_unlabelled(found: Found) -> None:
+    """Take out a labelling tool's `no_label`, unless the task may be about labels, as on bottles."""
+    names = {sample.label for sample in found.samples}
+    unlabelled = sorted(filter(means_unlabelled, names))
+    others = names.difference(unlabelled)
+    if unlabelled and (len(others) < 2 or any("label" in name.lower() for name in others)):
+        found.warnings.append(
+            f"{some(unlabelled)} is taken as a class. If its images only await labels, move them out."
+        )
+        unlabelled = []
+    elif unlabelled:
+        left = [sample for sample in found.samples if sample.label in unlabelled]
+        found.skipped.update((str(sample.source), f"It has no label: {sample.label!r} is no class.") for sample in left)
+        found.samples = [sample for sample in found.samples if sample.label in others]
+        found.warnings.append(
+            f"The {len(left)} images of {some(unlabelled)} are left out, as not labelled yet. If that is a class, "
+            "rename it, say to `label_missing`."
+        )
+    kept = names.difference(unlabelled)
+    found.classes = {key: name for key, name in found.classes.items() if name in kept or not means_unlabelled(name)}
 
 
 def _doubts(found: Found) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Labelled images, as the readers of each layout collect them."""
 
+import re
 from dataclasses import dataclass, field
 
 from edge_secl.core.names import checked_name, normal_name
@@ -30,10 +31,11 @@ class Sample:
 
 @dataclass
 class Found:
-    skipped: dict[str, str]  # path → reason
+    skipped: dict[str, str] = field(default_factory=dict)  # path → reason
     samples: list[Sample] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     classes: dict[str, str] = field(default_factory=dict)  # as written → its one spelling; also those with no image
+    tables: list[Source] = field(default_factory=list)  # those that gave the labels
 
     def label(self, written: str, place: str) -> str:
         if written not in self.classes:
@@ -54,3 +56,8 @@ class Found:
 
 def split_named(name: str) -> str | None:
     return SPLIT_NAMES.get(name.strip().lower())
+
+
+def means_unlabelled(name: str) -> bool:
+    """Whether this is what labelling tools call the images that nobody has labelled."""
+    return re.sub(r"[\W_]", "", name.lower()) in ("nolabel", "nolabels", "unlabeled", "unlabelled", "unannotated")

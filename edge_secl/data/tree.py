@@ -27,6 +27,7 @@ class Folder:
     folders: dict[str, "Folder"] = field(default_factory=dict)
     images: list[Source] = field(default_factory=list)  # by their suffix
     others: list[Source] = field(default_factory=list)
+    masks: list[Source] = field(default_factory=list)  # image files that `masks.set_masks_aside` took out of `images`
     count: int = 0  # images here and below
 
     def walk(self) -> Iterator["Folder"]:
@@ -39,6 +40,10 @@ class Folder:
 
     def filled(self) -> list["Folder"]:
         return [folder for folder in self.folders.values() if folder.count]
+
+    def recount(self) -> int:
+        self.count = len(self.images) + sum(folder.recount() for folder in self.folders.values())
+        return self.count
 
     def add(self, name: str, source: Source) -> None:
         (self.images if suffix(name) in SUFFIXES else self.others).append(source)
@@ -60,6 +65,16 @@ def suffix(name: str) -> str:
     return name.rpartition(".")[2].lower() if "." in name else ""
 
 
+def stem(name: str) -> str:
+    """Without the extension of an image. Any other dot is part of the name."""
+    return name.rpartition(".")[0] if suffix(name) in SUFFIXES else name
+
+
+def words(name: str) -> list[str]:
+    """In lower case: `segTrain_2017` has seg, train and 2017."""
+    return re.findall(r"\d+|[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
 def is_zip(path: Path) -> bool:
     return path.suffix.lower() == ".zip" and os.path.isfile(path)  # noqa: PTH113 (it does not raise)
 
@@ -74,11 +89,12 @@ def read_tree(path: Path) -> tuple[Folder, dict[str, str]]:
         root = Folder(Path(os.path.abspath(path)).name, path.as_posix())  # noqa: PTH100 (a link keeps its own name)
         real = path.resolve()
         _Walk(root.path, skipped).read(root, {_identity(parent) for parent in (real, *real.parents)}, 0)
-    _finish(root)
+    _sort(root)
+    root.recount()
     return root, skipped
 
 
-def _finish(folder: Folder) -> None:
+def _sort(folder: Folder) -> None:
     """One order on every file system, in which frame 10 follows frame 9."""
 
     def order(source: Source) -> str:
@@ -89,8 +105,7 @@ def _finish(folder: Folder) -> None:
     folder.images.sort(key=order)
     folder.others.sort(key=order)
     for child in folder.folders.values():
-        _finish(child)
-    folder.count = len(folder.images) + sum(child.count for child in folder.folders.values())
+        _sort(child)
 
 
 def is_litter(name: str) -> bool:
