@@ -115,7 +115,7 @@ class LabelFile:
     def _json_objects(self, text: IO[str]) -> Iterator[tuple[str, dict[str, Any]]]:
         is_list = text.read(100).lstrip().startswith("[")
         text.seek(0)
-        decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
+        decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
         for number, entry in enumerate(decode(text.read()) if is_list else text, 1):
             place = f"entry {number}" if is_list else f"line {number}"
             if not is_list and not entry.strip():
@@ -198,13 +198,17 @@ class LabelFile:
     def _file_column(self, header: list[str], values: list[set[str]]) -> int:
         """The one that is called so, unless it names no image and another does."""
         named = self._column(header, "file")
-        if named is not None and any(map(self.names_image, values[named])):
-            return named
+        # A labelling tool numbers its rows under `id`, and gives the image's address in another column.
+        addresses = [i for i, name in enumerate(header) if "url" in name.lower()]
+        if named is not None:
+            for i in [*addresses, named] if header[named].lower() == "id" else [named]:
+                if any(map(self.names_image, values[i])):
+                    return i
         fits = {}
         for i in set(range(len(header))).difference(_matches(header, "label")):
             if found := list(filter(self.names_image, values[i])):
-                # Row numbers and class ids fit images called 1.jpg and 2.jpg by chance.
-                fits[i] = (not all(map(str.isdigit, found)), bool(header[i]), len(found), -i)
+                # Row numbers, dates and class ids fit images called 1.jpg and 2.jpg by chance.
+                fits[i] = (any(map(str.isalpha, "".join(found))), bool(header[i]), len(found), -i)
         if fits and (named is None or max(fits.values())[0]):
             return max(fits, key=fits.__getitem__)
         if named is None:

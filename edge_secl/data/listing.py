@@ -3,6 +3,7 @@
 import heapq
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -105,7 +106,8 @@ def _doubts(found: Found) -> Iterator[str]:
         yield f"These classes have no images, and are left out: {some(empty, 20)}."
     spellings: dict[str, str] = {}
     for name in filled:
-        if (first := spellings.setdefault(re.sub(r"[\s_]", "", name.casefold()), name)) != name:
+        plain = re.sub(r"[\s_]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
+        if (first := spellings.setdefault(plain, name)) != name:
             yield f"{first!r} and {name!r} count as two classes. If they are one, spell them alike."
 
 

@@ -52,7 +52,7 @@ class _Originals:
         """A few images for each name; those in folders that are called like annotation come last."""
         index: dict[str, list[Source]] = {}
         for folder in sorted(self._root.walk(), key=lambda inner: sum(map(_is_annotation_name, inner.path.split("/")))):
-            seen = set()
+            seen: set[str] = set()
             for source in folder.images:
                 for key in {_name(source), _numbers(_name(source))} - seen - {""}:
                     seen.add(key)
