@@ -1,8 +1,10 @@
 """The options of one `learn`, and what each method declares about itself."""
 
 import math
+import os
 from dataclasses import dataclass
 
+from edge_secl.core.framing import Box, Size
 from edge_secl.errors import InputError
 
 
@@ -38,12 +40,14 @@ METHODS = {
 
 @dataclass(frozen=True)
 class Settings:
-    """None means the store's own value or, for a new store, the default."""
+    """None means the value of the store's first task of classes or, without one, the default."""
 
     name: str | None = None
     trunk: str | None = None
-    size: int | None = None
+    size: int | str | tuple[int, int] | None = None  # a side, "WxH", or (width, height)
+    region: str | tuple[int, int, int, int] | None = None  # X,Y,W,H in pixels
     method: str | None = None
+    pixel_min: int | None = None  # the value that is black in a 16-bit image
     pixel_max: int | None = None  # the value that is white in a 16-bit image
     memory_budget: str | int | None = None  # "900MiB", or bytes
     epochs: int | None = None
@@ -54,6 +58,7 @@ class Settings:
     extend: bool = False
     replace: bool = False
     dry_run: bool = False
+    preview: str | os.PathLike[str] | None = None  # where a dry run draws what the model will see
     prune: float = 0.4  # the share of trained filters that the importance schedule removes
     tau: float = 0.7  # Algorithm 2: expand once this share of the capacity is important; above 1, never
     gamma: float = 0.9  # Eq. 2: the weight of earlier tasks' importance
@@ -72,13 +77,19 @@ class Settings:
             if value is not None and not low <= value <= high:
                 span = f"{low} or more" if high == math.inf else f"between {low} and {high}"
                 raise InputError(f"--{name.replace('_', '-')} cannot be {value}. Give a value {span}.")
+        if self.size is not None:
+            Size.parse(self.size)
+        if self.region is not None:
+            Box.parse(self.region)
+        if self.preview and not self.dry_run:
+            raise InputError("--preview belongs to a dry run. Add --dry-run.")
         if self.extend and self.replace:
             raise InputError("--extend adds to a task and --replace learns it anew. Give one of the two.")
 
 
 _CHOICES = {"method": tuple(METHODS), "device": ("auto", "cpu", "cuda"), "head": ("auto", "gaussian")}
 _RANGES: dict[str, tuple[float, float]] = {
-    "size": (16, 1024),
+    "pixel_min": (0, 65534),
     "pixel_max": (255, 65535),
     "epochs": (1, 1000),
     "seed": (0, 2**32 - 1),

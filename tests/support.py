@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from edge_secl import Predictor
+from edge_secl.core.framing import framed
 from edge_secl.data.pixels import load_pixels
 from edge_secl.model.structure import Model, Trunk, View
 from edge_secl.trunks.cnn import CNNS
@@ -27,7 +28,7 @@ def cli(*words, code=0, **options):
 
 
 def bare_model(trunk, size, **parts):
-    return Model(View(Trunk(trunk, "cnn" if trunk in CNNS else "resnet"), size), **parts)
+    return Model(View(Trunk(trunk, "cnn" if trunk in CNNS else "resnet"), framed(size)), **parts)
 
 
 def photos(folder):

@@ -52,7 +52,7 @@ def keys(kind, value):
     for key, inner in value.items():
         yield f"{kind} {key}"
         first = inner[0] if isinstance(inner, list) and inner else inner
-        if key in ("filters", "plan", "tasks", "layers", "versions") and isinstance(first, dict):
+        if key in ("filters", "plan", "tasks", "layers", "versions", "view", "views") and isinstance(first, dict):
             yield from (f"{kind} {key}.{name}" for name in first)
 
 

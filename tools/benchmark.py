@@ -94,7 +94,7 @@ def floor_seconds(folders: list[Path], model: Model) -> float:
     sources = [s.source for folder in folders for s in list_task(folder).samples if s.split != "test"]
     started = time.perf_counter()
     for _ in in_parallel(
-        lambda source: session({"image": load_pixels(source, model.view.size)[None]}), sources, cores()
+        lambda source: session({"image": load_pixels(source, model.view.framing)[None]}), sources, cores()
     ):
         pass
     return time.perf_counter() - started

@@ -10,7 +10,7 @@ from edge_secl.core.names import natural_order, normal_name, task_index
 from edge_secl.core.progress import Progress, silent
 from edge_secl.data.listing import Listing, Sample, list_task
 from edge_secl.errors import ImageError, InputError
-from edge_secl.inference.predictor import Prediction, Predictor
+from edge_secl.inference.predictor import BoxLike, Prediction, Predictor
 from edge_secl.tasks.metrics import calibration_error, score
 
 
@@ -20,6 +20,7 @@ def evaluate(
     *,
     name: str | None = None,
     route: bool = False,
+    region: BoxLike | None = None,
     progress: Progress = silent,
 ) -> dict[str, Any]:
     """Score `test`, else `val`, else everything. With `route` the model is given no task. Returns `eval --json`."""
@@ -37,7 +38,7 @@ def evaluate(
     split, samples, warnings = _chosen_split(listing)
 
     skipped, truths, answers = dict(listing.skipped), [], []
-    results = predictor.predict_each((sample.source for sample in samples), None if route else expected)
+    results = predictor.predict_each((sample.source for sample in samples), None if route else expected, region=region)
     for done, (sample, (source, answer)) in enumerate(zip(samples, results, strict=True), 1):
         if isinstance(answer, ImageError):
             skipped[str(source)] = str(answer)

@@ -1,5 +1,6 @@
 """`export`: one task's graph, or a model repository for Triton."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -15,45 +16,56 @@ from edge_secl.store import Store
 from edge_secl.tasks.graph import build_graph
 
 TRITON_BATCH = 16
-MODEL = "edge_secl"  # its name in the Open Inference Protocol
+MODEL = "edge_secl"
 DATATYPES: dict[int, str] = {TensorProto.UINT8: "UINT8", TensorProto.FLOAT: "FP32", TensorProto.BOOL: "BOOL"}
 
 
 def export(store: Store, task: str | None, output: Path | None, triton: bool) -> dict[str, Any]:
     """Returns `export --json`."""
-    model = store.load()
-    if not model.tasks:
+    contents = store.contents()
+    if not contents.tasks:
         raise InputError("The store has no task to export. Learn one with `edge-secl learn --task-dir DIR`.")
-    if task is None and not triton and len(model.tasks) > 1:
+    if task is None and not triton and len(contents.tasks) > 1:
         raise InputError(
-            f"Give --task ({', '.join(t.name for t in model.tasks)}), or --triton. "
-            f"All tasks together are in {store.onnx_path}."
+            f"Give --task ({', '.join(contents.order)}), or --triton. All tasks together are in "
+            f"{', '.join(str(store.path / model.file) for model in contents.models)}."
         )
-    graph = build_graph(model if task is None else _alone(model, task))
-    slug = graph.outputs[0].removeprefix("logits_")
-    if triton:
-        output = output or Path("model_repository")
-        name = MODEL if task is None else f"{MODEL}_{slug}"
-        file = output / name / str(model.version) / "model.onnx"
-        write_outside(store, file, graph.chunks(["image"], graph.outputs))
-        write_outside(store, output / name / "config.pbtxt", [_triton_config(name, graph).encode()])
-    else:
-        file = output = output or Path(f"{slug}.onnx")
-        write_outside(store, file, graph.chunks(["image"], graph.outputs))
+    models = [_alone(contents.model_of(task), task)] if task else [model for model in contents.models if model.tasks]
+    written, outputs = [], []
+    for model in models:
+        graph = build_graph(replace(model, version=contents.version))
+        slug = graph.outputs[0].removeprefix("logits_")
+        if triton:
+            output = output or Path("model_repository")
+            name = protocol_name(model.file) if task is None else f"{MODEL}_{slug}"
+            written.append(output / name / str(contents.version) / "model.onnx")
+            write_outside(store, written[-1], graph.chunks(["image"], graph.outputs))
+            write_outside(store, output / name / "config.pbtxt", [_triton_config(name, graph).encode()])
+        else:
+            written.append(output := output or Path(f"{slug}.onnx"))
+            write_outside(store, output, graph.chunks(["image"], graph.outputs))
+        outputs += graph.outputs
     return {
         "path": str(output),
-        "file": str(file),
-        "bytes": file.stat().st_size,
-        "version": model.version,
-        "tasks": [entry["name"] for entry in graph.metadata["tasks"]],
-        "outputs": graph.outputs,
+        "file": str(written[0]),
+        "files": list(map(str, written)),
+        "bytes": sum(file.stat().st_size for file in written),
+        "version": contents.version,
+        "tasks": [each.name for model in models for each in model.tasks],
+        "outputs": list(dict.fromkeys(outputs)),
     }
+
+
+def protocol_name(file: str) -> str:
+    """A view's name in the Open Inference Protocol: `edge_secl`, or `edge_secl-<view>` for `model-<view>.onnx`."""
+    return MODEL + file.removeprefix("model").removesuffix(".onnx")
 
 
 def write_outside(store: Store, path: Path, chunks: Iterable[bytes]) -> None:
     """Write a file for the user, whole or not at all, and never over one of the store's."""
     target = path.resolve()
-    if target in (store.manifest_path.resolve(), store.onnx_path.resolve()) or target.suffix == ".safetensors":
+    own = target.parent == store.path.resolve() and re.fullmatch(r"store\.json|model(-.+)?\.onnx", target.name)
+    if own or target.suffix == ".safetensors":
         raise InputError(f"{path} would be taken for a file of the store. Give another --output.")
     try:
         if target.exists() and not target.is_file():

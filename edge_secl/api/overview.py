@@ -1,13 +1,15 @@
 """`status`: what a store holds."""
 
 import os
+from dataclasses import asdict
 from typing import Any
 
 from edge_secl.errors import StoreError
-from edge_secl.model.structure import TRUNK, Model, Task, weights
+from edge_secl.model.structure import TRUNK, Model, Task, Tensor, weights
 from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.store.tensors import StoredTensor, tensors_in
+from edge_secl.tasks.graph import describe
 from edge_secl.trunks import capacity
 
 
@@ -17,24 +19,45 @@ def status(store: str | os.PathLike[str] | None = None) -> dict[str, Any]:
     target.require()
     target.repair()
     versions = target.versions()
-    model = versions[-1].model
-    stages = zip(capacity.capacity(model), capacity.important(model), capacity.free(model), strict=True)
+    contents = versions[-1].contents
+    views = [_view(target, model) for model in contents.models]
+    parts = [(model.view, weights(model.layers)) for model in contents.models]
     return {
         "store": str(target.path),
-        "version": model.version,
-        "trunk": model.trunk.name,
-        "size": model.view.size,
-        "method": model.method,
-        "parameters": sum(tensor.nbytes for tensor in weights(model.layers)) // 4,
-        "tasks": [_task(model, task) for task in model.tasks],
+        "version": contents.version,
+        "method": contents.method,
+        **{key: views[0][key] for key in ("trunk", "size", "layers", "onnx_bytes")},
+        "views": views,
+        "parameters": sum(tensor.nbytes for tensor in _distinct(parts)) // 4,
+        "tasks": [_task(contents.model_of(task.name), task) for task in contents.tasks],
+        "store_bytes": target.size(),
+        "versions": [{"version": v.contents.version, "time": v.time, "action": v.action} for v in versions],
+        "damaged": [damage for model in contents.models for damage in _damaged(model)],
+    }
+
+
+def _distinct(parts: list[Any]) -> list[Tensor]:
+    """The tensors of each part that no earlier one has: views of one trunk share its weights."""
+    found: list[Tensor] = []
+    for part in parts:
+        earlier = set(found)
+        found += [tensor for tensor in tensors_in(part) if tensor not in earlier]
+    return found
+
+
+def _view(store: Store, model: Model) -> dict[str, Any]:
+    about, path = describe(model), store.path / model.file
+    stages = zip(capacity.capacity(model), capacity.important(model), capacity.free(model), strict=True)
+    return {
+        "file": model.file,
+        "description": str(model.view),
+        **{key: about[key] for key in ("trunk", "size", "width", "height", "pixel_min", "pixel_max")},
+        "tasks": [task.name for task in model.tasks],
         "layers": [
             {"level": stage, "capacity": room, "important": used, "free": left, "importance": _omega(model, stage)}
             for stage, (room, used, left) in enumerate(stages)
         ],
-        "store_bytes": target.size(),
-        "onnx_bytes": target.onnx_path.stat().st_size if target.onnx_path.exists() else None,
-        "versions": [{"version": v.model.version, "time": v.time, "action": v.action} for v in versions],
-        "damaged": _damaged(model),
+        "onnx_bytes": path.stat().st_size if path.exists() else None,
     }
 
 
@@ -45,6 +68,10 @@ def _task(model: Model, task: Task) -> dict[str, Any]:
         del record["parameters"], record["frozen_parameters"]
     return {
         "name": task.name,
+        "kind": task.kind,
+        "file": model.file,
+        "trunk": model.trunk.name,
+        "region": task.region and asdict(task.region),
         "classes": list(task.classes),
         "output": task.output,
         "threshold": task.threshold if task.gaussian else None,
@@ -68,7 +95,7 @@ def _damaged(model: Model) -> list[dict[str, str]]:
     parts = [(owners.get(layer.block, "shared filters"), layer) for layer in model.layers]
     return [
         {"path": str(tensor.path), "part": owner}
-        for owner, part in (*parts, *((task.name, task) for task in model.tasks))
+        for owner, part in (("shared filters", model.view), *parts, *((task.name, task) for task in model.tasks))
         for tensor in tensors_in(part)
         if isinstance(tensor, StoredTensor) and not tensor.is_sound()
     ]

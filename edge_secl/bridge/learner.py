@@ -49,9 +49,9 @@ class CaptureLearner:
             raise Refusal(Code.BUSY, "Learning is under way. Ask again when the status says that it has ended.")
         with self._lock, refusing(Code.FAILED):
             self._captures.settle(self._learned)
-            model = self._store.load() if self._store.exists() else None
-            known = model is not None and any(entry.name == task for entry in model.tasks)
-            folder, count = self._captures.take(task, model.version if model else 0)
+            contents = self._store.contents() if self._store.exists() else None
+            known = contents is not None and task in contents.order
+            folder, count = self._captures.take(task, contents.version if contents else 0)
             child = self._spawn(folder, task, known)
         self._note(Learning.RUNNING, f"Learning {task} from {count} images.")
         self._running = child, threading.Thread(target=self._finish, args=(child,), daemon=True)
@@ -107,8 +107,12 @@ class CaptureLearner:
     def _learned(self, task: str, after: int) -> Sequence[str]:
         """The store decides, not the child's exit code: the power may have gone just after the commit."""
         for version in self._store.versions():
-            if version.model.version > after and version.verb in (Verb.LEARN, Verb.EXTEND) and version.subject == task:
-                return next((entry.classes for entry in version.model.tasks if entry.name == task), ())
+            if (
+                version.contents.version > after
+                and version.verb in (Verb.LEARN, Verb.EXTEND)
+                and version.subject == task
+            ):
+                return next((entry.classes for entry in version.contents.tasks if entry.name == task), ())
         return ()
 
     def _note(self, state: Learning, message: str) -> None:

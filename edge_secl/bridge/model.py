@@ -7,6 +7,7 @@ from pathlib import Path
 
 from edge_secl.core.names import task_index
 from edge_secl.errors import EdgeSeclError, ImageError, ImageTooLargeError, InputError
+from edge_secl.inference.answers import Question
 from edge_secl.inference.predictor import Predictor
 from edge_secl.inference.reloader import Reloader
 from edge_secl.store import Store
@@ -57,5 +58,5 @@ class LiveModel:
     def classify(self, picture: Picture, task: str | None) -> Answer:
         with refusing(Code.NO_TASK):
             predictor = self.having(task)
-            found = predictor.predict_pixels(predictor.pixels(picture, max_pixels=MAX_PIXELS)[None], task)[0]
+            found = predictor.predict_frame(picture, [Question(task)], max_pixels=MAX_PIXELS)[0]
         return Answer(found.task, found.class_id, found.label, found.confidence, found.unknown, found.version)

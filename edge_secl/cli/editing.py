@@ -64,7 +64,7 @@ def forget(task: TaskArgument, store: StoreOption = None, as_json: JsonOption = 
 
 
 def merge(
-    other: Annotated[Path, Argument(metavar="OTHER_STORE", help="A store with the same trunk and size.")],
+    other: Annotated[Path, Argument(metavar="OTHER_STORE", help="The store that has the task.")],
     task: Annotated[str, Option(metavar="NAME", help="The task to copy.")],
     name: Annotated[str | None, Option(help="Its name here. [default: the same]")] = None,
     store: StoreOption = None,

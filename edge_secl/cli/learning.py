@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from edge_secl.cli.options import BudgetOption, JsonOption, StoreOption, TaskDirOption
+from edge_secl.cli.options import BudgetOption, JsonOption, RegionOption, StoreOption, TaskDirOption
 from edge_secl.cli.output import complain, percent, print_caveats, print_json, print_table, progress_bars, say
 from edge_secl.cli.startup import importing
+from edge_secl.core.framing import Region, Size
 from edge_secl.errors import InputError
 from edge_secl.settings import Settings
 
@@ -31,9 +32,14 @@ def learn(
     extend: Annotated[bool, Option("--extend", help="Add classes or images to a learned task.")] = False,
     replace: Annotated[bool, Option("--replace", help="Learn a task anew.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what was found and the plan; change nothing.")] = False,
+    preview: Annotated[
+        Path | None, Option(metavar="FILE", help="With --dry-run: draw what the model will see, as PNG or JPEG.")
+    ] = None,
     trunk: TrunkOption = None,
-    size: Annotated[int | None, Option(metavar="PX", help="The side of the input. [default: 128; CNNs 32]")] = None,
+    size: Annotated[str | None, Option(metavar="N|WxH", help="The input, in pixels. [default: by trunk]")] = None,
+    region: RegionOption = None,
     method: Annotated[str | None, Option(help="secl (default), secl-soft or sparsegrow.")] = None,
+    pixel_min: Annotated[int | None, Option(help="Black in 16-bit images. [default: 0]")] = None,
     pixel_max: Annotated[int | None, Option(help="White in 16-bit images: 4095 for 12 bits. [default: 65535]")] = None,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = Settings.device,
     head: Annotated[str, Option(help="auto, or gaussian to train no block.")] = Settings.head,
@@ -49,9 +55,10 @@ def learn(
     growth: Annotated[float, Option(help="The share of parameters added a data set (sparsegrow).")] = Settings.growth,
     as_json: JsonOption = False,
 ) -> None:
-    """Learn a folder of images as a task, and rewrite model.onnx.
+    """Learn a folder of images as a task, and rewrite its ONNX file.
 
-    --trunk, --size, --method and --pixel-max belong to the store: its first task sets them.
+    Left out, --trunk, --size and the pixel range are those of the store's first task of classes. --method belongs to
+    the store.
     """
     options = {key: value for key, value in locals().items() if key in Settings.__dataclass_fields__}
     with importing():
@@ -73,6 +80,8 @@ def learn(
         print_json(asdict(result))
     elif isinstance(result, DryRun):
         _print_dry_run(result)
+        if preview:
+            say(f"What the model will see is drawn in {preview}.")
     else:
         print_learned(result)
         where = ["--store", str(store)] if store else []
@@ -101,7 +110,15 @@ def print_learned(result: "Learned") -> None:
     energy = f", {result.energy_joules:.0f} J" if result.energy_joules else ""
     memory = f"{result.peak_mib:.0f} of {result.plan['budget_mib']:.0f} MiB"
     say(f"  Cost      {result.seconds:.1f} s on {_where(result.plan)}, {memory}{energy}")
-    say(f"  Model     {result.store}/model.onnx, version {result.version}")
+    say(f"  Sees      {_sees(result.view)}")
+    say(f"  Model     {result.store}/{result.file}, version {result.version}")
+
+
+def _sees(view: dict[str, Any]) -> str:
+    seen = "the whole picture"
+    if region := view["region"] and Region(**view["region"]):
+        seen = f"the region {region.drawn} of {region.picture_width} × {region.picture_height}"
+    return f"{seen}, through {view['trunk']} at {Size(view['width'], view['height'])} px"
 
 
 def _where(plan: dict[str, Any]) -> str:
@@ -126,6 +143,7 @@ def _print_dry_run(result: "DryRun") -> None:
     }[plan["trains"]]
     steps = f", {plan['epochs']} epochs in batches of {plan['batch']}" if plan["trains"] != "nothing" else ""
     say(f"\nPlan: {work} on {_where(plan)}{steps}")
+    say(f"  Sees    {_sees(result.view)}")
     say(f"  Memory  at most {plan['peak_mib']} of {plan['budget_mib']:.0f} MiB")
     say(f"  Time    about {plan['seconds']:.0f} s with {plan['threads']} desktop-class cores")
     say(f"  Disk    {plan['disk_mib']} MiB while learning; cached: {', '.join(plan['cached']) or 'nothing'}")

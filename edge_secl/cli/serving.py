@@ -86,8 +86,8 @@ def export(
     if as_json:
         print_json(result)
     else:
-        tasks = ", ".join(result["tasks"])
-        say(f"Wrote {result['file']} ({result['bytes'] / 1e6:.1f} MB): {tasks}, from version {result['version']}.")
+        tasks, files = ", ".join(result["tasks"]), ", ".join(result["files"])
+        say(f"Wrote {files} ({result['bytes'] / 1e6:.1f} MB): {tasks}, from version {result['version']}.")
 
 
 def report(

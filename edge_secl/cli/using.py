@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import edge_secl
-from edge_secl.cli.options import JsonOption, ModelOption, StoreOption, TaskDirOption, TaskOption
+from edge_secl.cli.options import JsonOption, ModelOption, RegionOption, StoreOption, TaskDirOption, TaskOption
 from edge_secl.cli.output import complain, percent, print_caveats, print_json, print_table, progress_bars, say
 from edge_secl.cli.startup import importing
+from edge_secl.core.framing import Region
 
 WIDEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed instead
 
@@ -30,6 +31,7 @@ def repaired(store: Path | None, model: Path | None = None) -> Path:
 def predict(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")],
     task: TaskOption = None,
+    region: RegionOption = None,
     store: StoreOption = None,
     model: ModelOption = None,
     as_json: JsonOption = False,
@@ -41,7 +43,7 @@ def predict(
 
     # One core an image, always: the answer for an image must not depend on how many others are asked for.
     predictor, failed = Predictor(repaired(store, model), threads=1), False
-    for source, answer in predictor.predict_each(list_images(paths), task):
+    for source, answer in predictor.predict_each(list_images(paths), task, region=region):
         if isinstance(answer, edge_secl.ImageError):
             failed = True
             if as_json:
@@ -60,13 +62,16 @@ def evaluate(
     task_dir: TaskDirOption,
     name: Annotated[str | None, Option(help="The task to score. [default: the folder's name]")] = None,
     route: Annotated[bool, Option("--route", help="Give the model no task, and report where images went.")] = False,
+    region: RegionOption = None,
     store: StoreOption = None,
     model: ModelOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score a labelled folder: its test split, else val, else everything."""
     with progress_bars() as progress:
-        result = edge_secl.evaluate(task_dir, repaired(store, model), name=name, route=route, progress=progress)
+        result = edge_secl.evaluate(
+            task_dir, repaired(store, model), name=name, route=route, region=region, progress=progress
+        )
     if as_json:
         print_json(result)
     else:
@@ -115,13 +120,18 @@ def _print_status(found: dict[str, Any]) -> None:
     def megabytes(size: int | None) -> str:
         return "missing" if size is None else f"{size / 1e6:.1f} MB"
 
-    say(f"{found['store']}: version {found['version']}, {found['method']} on {found['trunk']} at {found['size']} px")
-    say(f"Store {megabytes(found['store_bytes'])}, model.onnx {megabytes(found['onnx_bytes'])}\n")
+    say(f"{found['store']}: version {found['version']}, {found['method']}, {megabytes(found['store_bytes'])}\n")
+    views = {view["file"]: view["description"] for view in found["views"]}
+
+    def sees(task: dict[str, Any]) -> str:
+        return views[task["file"]] + (f", region {Region(**task['region']).drawn}" if task["region"] else "")
+
     print_table(
-        ("Task", "Head", "Classes", "Validation", "Filters kept", "Size"),
+        ("Task", "Sees", "Head", "Classes", "Validation", "Filters kept", "Size"),
         (
             (
                 task["name"],
+                sees(task),
                 task["head"],
                 len(task["classes"]),
                 percent(task["validation"]["accuracy"]),
@@ -130,10 +140,11 @@ def _print_status(found: dict[str, Any]) -> None:
             )
             for task in found["tasks"]
         ),
-        left=2,
+        left=3,
     )
-    say()
-    rows = ((x["level"] + 1, x["important"], x["free"], x["capacity"]) for x in found["layers"])
-    print_table(("Layer", "Important", "Free", "Capacity"), rows)
+    for view in found["views"]:
+        say(f"\n{view['file']}, {megabytes(view['onnx_bytes'])}: {view['description']}")
+        rows = ((x["level"] + 1, x["important"], x["free"], x["capacity"]) for x in view["layers"])
+        print_table(("Layer", "Important", "Free", "Capacity"), rows)
     say()
     print_table(("Version", "Time", "Change"), ((v["version"], v["time"], v["action"]) for v in found["versions"]), 3)

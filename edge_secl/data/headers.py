@@ -4,10 +4,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from math import ceil
 from typing import IO
 
 from PIL import Image, ImageFile
 
+from edge_secl.core.framing import Box, Framing
 from edge_secl.errors import ImageError
 
 # Not all that Pillow reads: some of its other formats start outside programs.
@@ -26,8 +28,8 @@ _LIBRARY_BYTES = {"WEBP": 16, "HEIF": 10, "AVIF": 12}
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
 
 
-def open_image(file: IO[bytes], size: int) -> tuple[ImageFile.ImageFile, tuple[int, int]]:
-    """The image, set to decode at the least scale that `size` allows, and its full width and height.
+def open_image(file: IO[bytes], framing: Framing) -> tuple[ImageFile.ImageFile, tuple[int, int]]:
+    """The image, set to decode at the least scale that `framing` allows, and its full width and height.
 
     This asks Pillow's plugins in turn, as `Image.open` does. That function refuses a panorama unless its limit on
     pixels is lifted for the whole process, which is not ours to do.
@@ -41,13 +43,23 @@ def open_image(file: IO[bytes], size: int) -> tuple[ImageFile.ImageFile, tuple[i
             file.seek(0)
             image = plugin(file, "")
             full = image.size
-            if name == "JPEG" and min(full) >= 2 * OVERSAMPLING * size:
-                image.draft(None, (OVERSAMPLING * size, OVERSAMPLING * size))
+            if name == "JPEG":
+                least = ceil(OVERSAMPLING * max(framing.size) / _share_seen(framing, min(full)))
+                if min(full) >= 2 * least:
+                    image.draft(None, (least, least))
             return image, full
     remedy = "Save it as JPEG or PNG."
     if "HEIF" not in _rare_formats():
         remedy = "For HEIC photos run `pip install pillow-heif`; save anything else as JPEG or PNG."
     raise ImageError(f"Not an image in a format that can be read. {remedy}")
+
+
+def _share_seen(framing: Framing, shorter_side: int) -> float:
+    """A lower bound on the region's sides, as a share of the picture's shorter side."""
+    if framing.region is None:
+        return 1.0
+    side = min(framing.region.width, framing.region.height)
+    return min(1.0, side / shorter_side) if isinstance(framing.region, Box) else side
 
 
 def _formats() -> Iterator[str]:
@@ -86,8 +98,9 @@ def turns_first(image: Image.Image, size: int) -> bool:
     return image.width * image.height <= (2 * OVERSAMPLING * size) ** 2
 
 
-def decoding_bytes(image: Image.Image, full: tuple[int, int], size: int) -> int:
+def decoding_bytes(image: Image.Image, full: tuple[int, int], framing: Framing) -> int:
     """An upper bound on the memory that `pixels.load_pixels` takes for an image that `open_image` gave."""
+    size = max(framing.size)
     stored = 2 if image.mode.startswith("I;16") else 1 if image.mode in ("1", "L", "P") else 4
     if is_deep(image):
         copies = 2 * stored + 3
@@ -97,6 +110,8 @@ def decoding_bytes(image: Image.Image, full: tuple[int, int], size: int) -> int:
         copies = 0 if image.mode in ("L", "RGB") else 4
     if is_deep_colour(packing(image)):
         copies += 4
+    if framing.region:
+        copies += stored
     library = _LIBRARY_BYTES.get(image.format or "", 0)
     if image.format == "TIFF":  # one strip may hold the whole picture, packed and unpacked; and Pillow turns a TIFF
         tags = image.tag_v2  # type: ignore[attr-defined]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from edge_secl.core.framing import Framing
 from edge_secl.core.names import natural_order, normal_name, some
 from edge_secl.data import masks
 from edge_secl.data.layouts import read_layout
@@ -30,20 +31,20 @@ class Listing:
     skipped: dict[str, str] = field(default_factory=dict)  # path → reason
     warnings: list[str] = field(default_factory=list)
     masks: list[Source] = field(default_factory=list)  # annotation; each is in `skipped` too
-    _costliest: dict[int, tuple[int, Source]] = field(default_factory=dict, repr=False, compare=False)
+    _costliest: dict[Framing | int, tuple[int, Source]] = field(default_factory=dict, repr=False, compare=False)
 
-    def decode_cost(self, size: int) -> int:
+    def decode_cost(self, framing: Framing | int) -> int:
         """The most bytes that decoding one training or validation image is expected to take."""
-        return self.costliest(size)[0]
+        return self.costliest(framing)[0]
 
-    def costliest(self, size: int) -> tuple[int, Source]:
+    def costliest(self, framing: Framing | int) -> tuple[int, Source]:
         """`decode_cost`, and the image that takes it."""
-        if size not in self._costliest:
+        if framing not in self._costliest:
             sources = [sample.source for sample in self.samples if sample.split != "test"] or [self.samples[0].source]
             if len(sources) > 2 * HEADERS:  # one that slips through is still held to the budget when it is decoded
                 sources = heapq.nlargest(HEADERS, sources, key=file_bytes) + sources[:: len(sources) // HEADERS]
-            self._costliest[size] = max(((decode_cost(s, size), s) for s in sources), key=lambda pair: pair[0])
-        return self._costliest[size]
+            self._costliest[framing] = max(((decode_cost(s, framing), s) for s in sources), key=lambda pair: pair[0])
+        return self._costliest[framing]
 
 
 def list_task(task_dir: str | os.PathLike[str], labels: str | os.PathLike[str] | None = None) -> Listing:

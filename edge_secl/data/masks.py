@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
+from edge_secl.core.framing import framed
 from edge_secl.data.headers import open_image
 from edge_secl.data.sources import Source, file_bytes, open_source
 from edge_secl.data.split_names import splits_in
@@ -162,7 +163,7 @@ def _same_shape(first: _Look, second: _Look) -> bool:
 def _look(source: Source) -> _Look:
     try:
         with open_source(source) as file:
-            image, size = open_image(file, SIDE)
+            image, size = open_image(file, framed(SIDE))
             encoding = f"{image.format} {image.mode}"
             if image.width * image.height * (1 if image.mode in ("1", "L", "P") else 4) > MAX_DECODED_BYTES:
                 return _Look(False, size, encoding)

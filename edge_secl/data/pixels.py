@@ -2,11 +2,15 @@
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from edge_secl.core.framing import Box, Framing, Size, framed
 from edge_secl.data.headers import decoding_bytes, is_deep, is_deep_colour, open_image, packing, turns_first
 from edge_secl.data.sources import Member, Source, open_source
 from edge_secl.errors import ImageError, ImageTooLargeError
@@ -28,35 +32,57 @@ _TURNS = {
 }
 
 
+class Picture(NamedTuple):
+    image: Image.Image  # the region, upright and RGB; shrunk to the model's size, but not enlarged
+    deep: bool  # it had 16 bits
+    size: Size  # of the whole picture, upright
+
+
 def load_pixels(
-    image: ImageLike, size: int, pixel_max: int = 65535, *, memory: int | None = None, max_pixels: int = MAX_PIXELS
+    image: ImageLike, framing: Framing | int, *, memory: int | None = None, max_pixels: int = MAX_PIXELS
 ) -> np.ndarray:
-    """The whole picture as uint8 [size, size, 3], RGB. `memory` bounds the bytes that decoding may take."""
-    return model_pixels(load_picture(image, size, pixel_max, memory=memory, max_pixels=max_pixels)[0], size)
+    """The picture or its region as uint8 [height, width, 3], RGB. `memory` bounds the bytes that decoding may take."""
+    framing = framed(framing)
+    return model_pixels(load_picture(image, framing, memory=memory, max_pixels=max_pixels).image, framing.size)
 
 
-def model_pixels(picture: Image.Image, size: int) -> np.ndarray:
+def model_pixels(picture: Image.Image, size: Size) -> np.ndarray:
     """The second half of `load_pixels`."""
-    return np.asarray(picture if picture.size == (size, size) else _resized(picture, size))
+    return np.asarray(picture if picture.size == size else _resized(picture, size))
 
 
 def load_picture(
-    image: ImageLike, size: int, pixel_max: int, *, memory: int | None = None, max_pixels: int = MAX_PIXELS
-) -> tuple[Image.Image, bool]:
-    """The first half of `load_pixels`: upright RGB, shrunk to `size` but not enlarged; and whether it was 16-bit."""
+    image: ImageLike, framing: Framing, *, memory: int | None = None, max_pixels: int = MAX_PIXELS
+) -> Picture:
+    """The first half of `load_pixels`."""
     if isinstance(image, np.ndarray):
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
             raise ImageError(f"An array must be uint8 [height, width, 3], RGB; this is {image.dtype} {image.shape}.")
         image = Image.fromarray(image)
     elif not isinstance(image, (str, Member, *_BYTES, Image.Image, os.PathLike)):
         raise ImageError(f"An image is a path, bytes, a PIL image or an array; this is a {type(image).__name__}.")
-    try:
+    with _naming_faults():
         if isinstance(image, Image.Image):
-            return _picture(image, size, pixel_max)
+            return _picture(image, image.size, framing)
         with io.BytesIO(image) if isinstance(image, _BYTES) else open_source(image) as file:
-            opened, full = open_image(file, size)
-            _check_size(opened, full, size, memory, max_pixels)
-            return _picture(opened, size, pixel_max)
+            opened, full = open_image(file, framing)
+            _check_size(opened, full, framing, memory, max_pixels)
+            return _picture(opened, full, framing)
+
+
+def picture_size(source: Source) -> Size:
+    """Upright, from the header alone."""
+    with _naming_faults(), open_source(source) as file:
+        opened, full = open_image(file, framed(1))
+        if opened.format == "TIFF":  # only newer releases of Pillow turn its size before it is loaded
+            full = opened.tag_v2[256], opened.tag_v2[257]  # type: ignore[attr-defined]
+        return _upright(full, _orientation(opened))
+
+
+@contextmanager
+def _naming_faults() -> Iterator[None]:
+    try:
+        yield
     except ImageError:
         raise
     except (MemoryError, Image.DecompressionBombError) as error:
@@ -67,66 +93,91 @@ def load_picture(
         raise ImageError(f"Not a readable image ({error}). Copy it again, or save it as JPEG or PNG.") from error
 
 
-def decode_cost(source: Source | os.PathLike[str], size: int) -> int:
+def decode_cost(source: Source | os.PathLike[str], framing: Framing | int) -> int:
     """The bytes that `load_pixels` will take, from the header alone; 0 for a file that it will refuse at once."""
     try:
         with open_source(source) as file:
-            opened, full = open_image(file, size)
-            _check_size(opened, full, size, None, MAX_PIXELS)
-            return decoding_bytes(opened, full, size)
+            framing = framed(framing)
+            opened, full = open_image(file, framing)
+            _check_size(opened, full, framing, None, MAX_PIXELS)
+            return decoding_bytes(opened, full, framing)
     except Exception:  # `load_pixels` names the fault
         return 0
 
 
-def _check_size(image: Image.Image, full: tuple[int, int], size: int, memory: int | None, max_pixels: int) -> None:
+def _check_size(
+    image: Image.Image, full: tuple[int, int], framing: Framing, memory: int | None, max_pixels: int
+) -> None:
     if full[0] * full[1] > max_pixels:
         raise ImageTooLargeError(
             f"{full[0]} × {full[1]} pixels is too large: the limit is {max_pixels:,} pixels. Scale it down."
         )
-    if memory is not None and (needed := decoding_bytes(image, full, size)) > memory:
+    if memory is not None and (needed := decoding_bytes(image, full, framing)) > memory:
         raise ImageTooLargeError(
             f"{full[0]} × {full[1]} pixels is too large for the memory: decoding takes {needed / 2**20:.0f} MiB, and "
             f"{memory / 2**20:.0f} MiB are allowed. Scale it down, or allow more memory."
         )
 
 
-def _picture(image: Image.Image, size: int, pixel_max: int) -> tuple[Image.Image, bool]:
+def _picture(image: Image.Image, full: tuple[int, int], framing: Framing) -> Picture:
+    """`full` is the size before any reduced-scale decoding."""
     if not image.width or not image.height:
         raise ImageError("The picture has no pixels. Check the crop that made it.")
-    packed = packing(image)
+    packed, reduced, size = packing(image), image.size != full, framing.size
     image.load()
-    turn, picture = _turn(image), _eight_bits(image, packed, pixel_max)
-    if turn is not None and turns_first(picture, size):
-        picture, turn = picture.transpose(turn), None
-    if picture.width * picture.height > size * size:
-        picture = _resized(picture, size)
+    orientation, deep = _orientation(image), is_deep(image) or is_deep_colour(packed)
+    whole = _upright(full if reduced else image.size, orientation)
+    if framing.region:
+        image = image.crop(_as_stored(framing.box(whole), whole, orientation, image.size))
+    turn, picture = _TURNS.get(orientation), _eight_bits(image, packed, framing)
+    if turn is not None and turns_first(picture, max(size)):
+        picture, turn, orientation = picture.transpose(turn), None, 1
+    if picture.width * picture.height > size.width * size.height:
+        picture = _resized(picture, _upright(size, orientation))
     if turn is not None:
         picture = picture.transpose(turn)
-    return picture if picture.mode == "RGB" else picture.convert("RGB"), is_deep(image) or is_deep_colour(packed)
+    return Picture(picture if picture.mode == "RGB" else picture.convert("RGB"), deep, whole)
 
 
-def _resized(picture: Image.Image, size: int) -> Image.Image:
-    return picture.resize((size, size), Image.Resampling.BILINEAR)
+def _resized(picture: Image.Image, size: Size) -> Image.Image:
+    return picture.resize(size, Image.Resampling.BILINEAR)
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def _upright(size: tuple[int, int], orientation: int) -> Size:
+    return Size(*size[::-1]) if orientation >= 5 else Size(*size)
+
+
+def _as_stored(box: Box, whole: Size, orientation: int, decoded: tuple[int, int]) -> tuple[int, int, int, int]:
+    """The corners of `box` in the picture as it was decoded: before its turn, and perhaps at a reduced scale."""
+    x = whole.width - box.x - box.width if orientation in (2, 3, 6, 7) else box.x
+    y = whole.height - box.y - box.height if orientation in (3, 4, 7, 8) else box.y
+    spans = [(x, box.width, whole.width), (y, box.height, whole.height)]
+    (left, right), (top, bottom) = (
+        (round(start * side / full), round((start + length) * side / full))
+        for (start, length, full), side in zip(spans[::-1] if orientation >= 5 else spans, decoded, strict=True)
+    )
+    return left, top, right, bottom
+
+
+def _orientation(image: Image.Image) -> int:
     """`ImageOps.exif_transpose` copies every picture, and fails where it cannot write a camera's tags back."""
     if image.format in ("JPEG", "PNG") and _TAGS.isdisjoint(image.info):
-        return None
+        return 1
     try:
-        return _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+        tag = image.getexif().get(_ORIENTATION, 1)
+        return int(tag) if tag in _TURNS else 1
     except Exception:  # broken EXIF does not spoil the photo
-        return None
+        return 1
 
 
-def _eight_bits(image: Image.Image, packed: str, pixel_max: int) -> Image.Image:
+def _eight_bits(image: Image.Image, packed: str, framing: Framing) -> Image.Image:
     """Opaque RGB, or grey, which resizes to the same values for less."""
-    key = image.info.get("transparency")
+    key, span = image.info.get("transparency"), (framing.pixel_min, framing.pixel_max)
     if image.mode == "F":
         raise ImageError("Floating-point pixels have no fixed range. Save the picture with 8 or 16 bits.")
     if is_deep(image):
         values = np.asarray(image)
-        grey = _levels(pixel_max)[values.clip(0, 65535) if image.mode == "I" else values]
+        grey = _levels(*span)[values.clip(0, 65535) if image.mode == "I" else values]
         if key is not None:
             grey[values == key] = BACKGROUND[0]
         return Image.fromarray(grey)
@@ -141,11 +192,11 @@ def _eight_bits(image: Image.Image, packed: str, pixel_max: int) -> Image.Image:
         image.paste(layer, mask=layer)
     elif image.mode not in ("L", "RGB"):
         image = image.convert("RGB")
-    if pixel_max < 65535 and is_deep_colour(packed):  # of 16-bit colour, Pillow keeps the upper 8 bits
-        image = image.point(_levels(pixel_max)[::257].tolist() * len(image.getbands()))
+    if span != (0, 65535) and is_deep_colour(packed):  # of 16-bit colour, Pillow keeps the upper 8 bits
+        image = image.point(_levels(*span)[::257].tolist() * len(image.getbands()))
     return image
 
 
-@lru_cache(2)
-def _levels(pixel_max: int) -> np.ndarray:
-    return np.rint(np.minimum(np.arange(65536) * (255 / pixel_max), 255)).astype(np.uint8)
+@lru_cache(4)
+def _levels(black: int, white: int) -> np.ndarray:
+    return np.rint(np.clip((np.arange(65536) - black) * (255 / (white - black)), 0, 255)).astype(np.uint8)

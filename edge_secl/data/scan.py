@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edge_secl.core.framing import Framing
 from edge_secl.core.names import natural_order, some
 from edge_secl.core.progress import Progress, silent
 from edge_secl.core.threads import in_parallel
@@ -38,8 +39,7 @@ class Dataset:
 
 def scan(
     listing: Listing,
-    size: int,
-    pixel_max: int,
+    framing: Framing,
     *,
     seed: int = 0,
     fewest_classes: int = 2,
@@ -63,16 +63,16 @@ def scan(
     def decode(rows: np.ndarray) -> int:
         for i in rows.tolist():
             try:
-                picture, deep[i] = load_picture(samples[i].source, size, pixel_max, memory=memory)
+                picture, deep[i], _ = load_picture(samples[i].source, framing, memory=memory)
             except ImageError as error:
                 faults[i] = str(error)
                 continue
             prints.add(i, picture)
             if keep and not testing[i]:
-                keep(i, model_pixels(picture, size))
+                keep(i, model_pixels(picture, framing.size))
         return len(rows)
 
-    rows, done, small = np.flatnonzero(read), 0, listing.decode_cost(size) < SMALL_DECODE_BYTES
+    rows, done, small = np.flatnonzero(read), 0, listing.decode_cost(framing) < SMALL_DECODE_BYTES
     step = 64 if small else 4
     jobs = (rows[start : start + step] for start in range(0, len(rows), step))
     for count in in_parallel(decode, jobs, 1 if small and not keep else threads):
@@ -85,7 +85,7 @@ def scan(
     sound[list(faults)] = False
     labels = np.where(sound & ~testing & (named < len(classes)), named, -1)
     train, val = (np.flatnonzero(side & (labels >= 0)) for side in (training, validating))
-    warnings = [*listing.warnings, *_range_warnings(prints, deep & (labels >= 0), pixel_max)]
+    warnings = [*listing.warnings, *_range_warnings(prints, deep & (labels >= 0), framing.pixel_max)]
 
     everything = _Related.among(np.flatnonzero(read & sound), samples, named, prints)
     if split_here := not len(val):
@@ -182,7 +182,7 @@ def _crowded_warning(names: list[str]) -> str:
 def _range_warnings(prints: Fingerprints, deep: np.ndarray, pixel_max: int) -> Iterator[str]:
     if not deep.any():
         return
-    remedy = "Start a store with --pixel-max set to the camera's white: 4095 for 12 bits, 1023 for 10."
+    remedy = "Set --pixel-max to the camera's white: 4095 for 12 bits, 1023 for 10."
     if np.median(prints.thumbnails.max(1)[deep]) <= 20:
         yield f"The 16-bit images come out nearly black, with {pixel_max} as white. {remedy}"
     elif np.median(prints.thumbnails.min(1)[deep]) >= 235:

@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from edge_secl.core.files import naming
+from edge_secl.core.framing import Framing
 from edge_secl.data.listing import Source
 from edge_secl.data.pixels import load_pixels
 
@@ -60,8 +61,7 @@ class Redecoded:
     """Pixels decoded each time that they are needed, where the disk has no room to cache them."""
 
     sources: Sequence[Source]
-    size: int
-    pixel_max: int
+    framing: Framing
 
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {"image": np.stack([load_pixels(self.sources[row], self.size, self.pixel_max) for row in rows])}
+        return {"image": np.stack([load_pixels(self.sources[row], self.framing) for row in rows])}

@@ -74,13 +74,13 @@ class Features:
             progress("Running the trunk", done, len(self.pooled.rows))
 
     def _copy(self, image: np.ndarray, row: int) -> np.ndarray:
-        copy, side = row // self.images, len(image)
+        copy, (height, width) = row // self.images, image.shape[:2]
         if not copy:
             return image
-        margin = side // SHIFT
+        margin = min(height, width) // SHIFT
         top, left = np.random.default_rng(row).integers(0, 2 * margin + 1, 2)
         shifted = np.pad(image, ((margin, margin), (margin, margin), (0, 0)), "reflect")[
-            top : top + side, left : left + side
+            top : top + height, left : left + width
         ]
         return shifted[:, ::-1] if copy % 2 else shifted
 

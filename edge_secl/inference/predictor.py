@@ -1,49 +1,33 @@
-"""Labels for images, from one version of a model.
+"""Answers for images, from one version of a store or from an ONNX file. A view is loaded when it is asked for."""
 
-onnxruntime runs a whole graph even when one output is asked for. So the graph is cut: the trunk is one session, held
-once, and each task a small one of its own, built when it is first asked for.
-"""
-
-import hashlib
 import os
-import threading
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from edge_secl.core.framing import Box, Framing
 from edge_secl.core.names import task_index
 from edge_secl.core.threads import cores, in_parallel
-from edge_secl.data.pixels import ImageLike, load_pixels
+from edge_secl.data.pixels import ImageLike, load_picture, model_pixels
 from edge_secl.errors import ImageError, InputError
+from edge_secl.inference.answers import Crop, Prediction, Question
+from edge_secl.inference.runner import Runner, Values
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import CPU, Session
+from edge_secl.model.structure import FIRST_FILE
 from edge_secl.store import Store
-from edge_secl.tasks.calibration import log_softmax
 from edge_secl.tasks.graph import build_graph
 
+__all__ = ["Prediction", "Predictor"]
+
 Picture = TypeVar("Picture", bound=ImageLike)
-ROUTER = ("task_scores", "novelty", "unknown")  # the outputs that depend on every task
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """The fields are the keys of `predict --json`, after `path`."""
-
-    task: str | None  # None when one head answers for several data sets
-    label: str
-    confidence: float
-    unknown: bool | None  # None for a method without Gaussian heads
-    probabilities: dict[str, float]
-    class_id: int
-    novelty: float | None  # unknown is novelty > the task's threshold
-    version: int
+BoxLike = str | Sequence[int]  # X,Y,WIDTH,HEIGHT in pixels
 
 
 class Predictor:
-    """Holds the version that a store or a `model.onnx` had when it was opened. Threads may share it."""
+    """Holds the version that a store or an ONNX file had when it was opened. Threads may share it."""
 
     def __init__(
         self,
@@ -56,147 +40,141 @@ class Predictor:
 
         A task's own part is a few percent of the work, so it stays on the CPU: a new task never waits for an engine.
         """
-        store = Store(store_or_onnx)
+        store, self._threads, self._providers = Store(store_or_onnx), threads or cores(), providers
         if store.path.is_file() or (store.path.suffix == ".onnx" and not store.path.is_dir()):
-            self.graph = Graph.read(Path(store.path))
+            graphs = {FIRST_FILE: Graph.read(store.path)}
+            about = graphs[FIRST_FILE].metadata
+            self.version, order = about["version"], tuple(task["name"] for task in about["tasks"])
         else:
-            self.graph = build_graph(store.load())
-        self.metadata = self.graph.metadata
-        self.version: int = self.metadata["version"]
-        self.size: int = self.metadata["size"]
-        self.tasks: dict[str, list[str]] = {task["name"]: task["classes"] for task in self.metadata["tasks"]}
-        self._threads, self._providers = threads or cores(), providers
-        self._sessions: dict[tuple[str, ...], Session] = {}
-        self._by_content: dict[bytes, Session] = {}
-        self._lock = threading.Lock()
+            contents = store.contents()
+            graphs = {model.file: build_graph(model) for model in contents.models}
+            self.version, order = contents.version, contents.order
+        self.views = [Runner(graph, file, self.version, self._threads, providers) for file, graph in graphs.items()]
+        self._view_of = {name: view for view in self.views for name in view.entries}
+        self.entries = {name: self._view_of[name].entries[name] for name in order}  # as in the files' metadata
+        self.tasks: dict[str, list[str]] = {name: entry["classes"] for name, entry in self.entries.items()}
+        self.first = next((view for view in self.views if view.entries), self.views[0])
+        self.graph, self.metadata, self.size = self.first.graph, self.first.metadata, self.first.metadata["size"]
 
-    def predict(self, image: ImageLike, task: str | None = None) -> Prediction:
-        """`image` is a path, a file's bytes, a PIL image or an RGB uint8 array. Without `task`, the model picks it."""
-        return self.predict_pixels(self.pixels(image)[None], task)[0]
+    def predict(self, image: ImageLike, task: str | None = None, *, region: BoxLike | None = None) -> Prediction:
+        """`image` is a path, a file's bytes, a PIL image or an array. Without `task`, the model picks it.
+
+        `region` is the part of the picture to look at, in place of the task's own.
+        """
+        return self.predict_frame(image, [Question(task, None if region is None else Box.parse(region))])[0]
 
     def predict_each(
-        self, images: Iterable[Picture], task: str | None = None
+        self, images: Iterable[Picture], task: str | None = None, *, region: BoxLike | None = None
     ) -> Iterator[tuple[Picture, Prediction | ImageError]]:
         """Many images in order, side by side; one that cannot be read gets its error instead of an answer."""
+        box = None if region is None else Box.parse(region)
 
         def answer(image: Picture) -> tuple[Picture, Prediction | ImageError]:
             try:
-                return image, self.predict(image, task)
+                return image, self.predict(image, task, region=box)
             except ImageError as error:
                 return image, error
 
-        self._chosen(task)
+        self.views_for(task)
         return in_parallel(answer, images, max(1, cores() // self._threads))
 
-    def pixels(self, image: ImageLike, **limits: int) -> np.ndarray:
-        return load_pixels(image, self.size, self.metadata["pixel_max"], **limits)
+    def predict_frame(self, image: ImageLike, questions: Sequence[Question], **limits: int) -> list[Prediction]:
+        """Several answers for one picture, with one pass of the trunk for each view and region."""
+        passes: dict[tuple[Runner, Framing], tuple[Values, list[Box]]] = {}
+        answers = []
+        for question in questions:
+            task, looks = self._named(question.task), self._looks(question)
+            for view, framing in looks:
+                if (view, framing) not in passes:
+                    crop = _cropped(image, framing, limits)
+                    passes[view, framing] = view.trunk({"image": crop.pixels[None]}), [crop.box]
+            answers += _least_novel([view.answers(*passes[view, framing], task) for view, framing in looks])
+        return answers
+
+    def crops(self, image: ImageLike, question: Question, **limits: int) -> list[Crop]:
+        """The picture as each view that takes part in `question` sees it."""
+        return [_cropped(image, framing, limits) for _, framing in self._looks(question)]
+
+    def predict_crops(self, batch: Sequence[Sequence[Crop]], task: str | None = None) -> list[Prediction]:
+        """One answer for each picture's `crops`, with one pass of each trunk for all of them."""
+        found = []
+        for view, crops in zip(self.views_for(task), zip(*batch, strict=True), strict=True):
+            shared = view.trunk({"image": np.stack([crop.pixels for crop in crops])})
+            found.append(view.answers(shared, [crop.box for crop in crops], self._named(task)))
+        return _least_novel(found)
+
+    def pixels(self, image: ImageLike, task: str | None = None, **limits: int) -> np.ndarray:
+        """What `predict_pixels` takes: the picture as `task` sees it, or else as the first view does."""
+        if task is None:
+            return _cropped(image, self.first.framing, limits).pixels
+        return self.crops(image, Question(task), **limits)[0].pixels
 
     def predict_pixels(self, pixels: np.ndarray, task: str | None = None) -> list[Prediction]:
-        """One answer for each image of uint8 [N, size, size, 3]."""
-        chosen = self._chosen(task)
-        shared = self.trunk({"image": pixels})
-        if chosen is not None:
-            named = task is not None or len(self.tasks) == 1
-            return self._answers(chosen, shared, named)
-        routed = self.session(*ROUTER)(shared)["task_scores"].argmax(1)
-        rows = ({name: value[i : i + 1] for name, value in shared.items()} for i in range(len(pixels)))
-        return [self._answers(index, row, True)[0] for index, row in zip(routed, rows, strict=True)]
+        """One answer for each image of uint8 [N, height, width, 3]. Pixels are for one view: `task`'s, or the first."""
+        view, *_ = self.views_for(task)
+        if pixels.shape[1:] != view.framing.shape:
+            raise InputError(f"These pixels are {pixels.shape[1:]}, and the task takes {view.framing.shape}.")
+        boxes = [Box(0, 0, *view.framing.size)] * len(pixels)
+        return view.answers(view.trunk({"image": pixels}), boxes, self._named(task))
 
-    def run(self, pixels: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
-        """Outputs of `model.onnx` by name, at the cost of the trunk and those alone."""
-        shared, found = self.trunk({"image": pixels}), {}
-        for part in self._parts():
-            if not set(part).isdisjoint(outputs):
-                found.update(self.session(*part)(shared))
-        return {name: found[name] for name in outputs}
+    def run(self, pixels: np.ndarray, outputs: Sequence[str]) -> Values:
+        """`Runner.run`, of the first view."""
+        return self.first.run(pixels, outputs)
 
     @property
     def trunk(self) -> Session:
-        """From `image` to the cut points."""
-        return self.session(*self.metadata["cuts"])
+        return self.first.trunk
+
+    @property
+    def provider(self) -> str | None:
+        """Where the trunks run; for views that are not loaded yet, where they will."""
+        loaded = [view.trunk.provider for view in self.views if view.loaded]
+        return loaded[0] if loaded else self._providers[0] if self.tasks else None
 
     def session(self, *outputs: str) -> Session:
-        """From the cut points to `outputs`."""
-        if outputs not in self._sessions:
-            with self._lock:
-                if outputs not in self._sessions:
-                    inputs = self._inputs(outputs)
-                    where = (self._threads, self._providers) if inputs == ["image"] else (1, CPU)
-                    self._sessions[outputs] = Session(self.graph.cut(inputs, outputs), *where)
-        return self._sessions[outputs]
+        return self.first.session(*outputs)
 
-    def warm(self, earlier: "Predictor | None" = None) -> "Predictor":
+    def warm(self, earlier: "Predictor | None" = None, *, unasked: bool = True) -> "Predictor":
         """Build every session now. That checks every tensor, and frees this object from the store's later changes.
 
-        Parts that are the same in `earlier`, which was warmed with the same options, share its sessions.
+        Parts that are the same in `earlier`, which was warmed with the same options, share its sessions. Without
+        `unasked`, one of several views that `earlier` never loaded waits until it is asked for.
         """
-        if self.tasks:
-            digests = _digests(self.graph)
-            for outputs in (tuple(self.metadata["cuts"]), *self._parts()):
-                content = b"".join(digests[name] for name in (*self._inputs(outputs), *outputs))
-                if earlier and content in earlier._by_content:
-                    self._sessions.setdefault(outputs, earlier._by_content[content])
-                self._by_content[content] = self.session(*outputs)
-            self.run(np.zeros((1, self.size, self.size, 3), np.uint8), self.graph.outputs)
+        before = {view.file: view for view in earlier.views if view.loaded} if earlier else {}
+        for view in self.views:
+            if unasked or len(self.views) == 1 or view.file in before:
+                view.warm(before.get(view.file))
+            else:
+                view.warm_when_asked = True
         return self
 
-    def _inputs(self, outputs: tuple[str, ...]) -> list[str]:
-        return ["image"] if list(outputs) == self.metadata["cuts"] else self.metadata["cuts"]
-
-    def _parts(self) -> list[tuple[str, ...]]:
-        """The outputs of each session after the trunk."""
-        return [*dict.fromkeys(map(_outputs, self.metadata["tasks"])), *([ROUTER] if self.metadata["routes"] else [])]
-
-    def _chosen(self, task: str | None) -> int | None:
-        """The index of the task that answers, or None when each image must be routed."""
-        if task is not None:
-            return task_index(list(self.tasks), task)
+    def views_for(self, task: str | None) -> list[Runner]:
+        """The task's view; or with none named, every view that has a task with no region."""
+        if name := self._named(task):
+            return [self._view_of[name]]
         if not self.tasks:
             raise InputError("The model has no task. Learn one with `edge-secl learn --task-dir DIR`.")
-        if len({entry["output"] for entry in self.metadata["tasks"]}) == 1:
-            return len(self.tasks) - 1
-        if not self.metadata["routes"]:
-            raise InputError(
-                f"A {self.metadata['method']} model cannot pick the task itself. Give --task: {', '.join(self.tasks)}."
-            )
-        return None
+        views = [view for view in self.views if view.routed]
+        if not views:
+            raise InputError(f"Every task looks at a region of its own. Give --task: {', '.join(self.tasks)}.")
+        for view in views:
+            view.check_routes()
+        return views
 
-    def _answers(self, index: int, shared: dict[str, np.ndarray], named: bool) -> list[Prediction]:
-        entry = self.metadata["tasks"][index]
-        found = self.session(*_outputs(entry))(shared)
-        answers = []
-        for i, probabilities in enumerate(np.exp(log_softmax(found[entry["output"]].astype(np.float64)))):
-            best = int(probabilities.argmax())
-            novelty = float(found[entry["novelty"]][i, 0]) if entry["novelty"] else None
-            answers.append(
-                Prediction(
-                    task=entry["name"] if named else None,
-                    label=entry["classes"][best],
-                    confidence=float(probabilities[best]),
-                    unknown=None if novelty is None else novelty > entry["threshold"],
-                    probabilities=dict(zip(entry["classes"], probabilities.tolist(), strict=True)),
-                    class_id=best,
-                    novelty=novelty,
-                    version=self.version,
-                )
-            )
-        return answers
+    def _named(self, task: str | None) -> str | None:
+        names = list(self.tasks)
+        return None if task is None else names[task_index(names, task)]
+
+    def _looks(self, question: Question) -> list[tuple[Runner, Framing]]:
+        task = self._named(question.task)
+        return [(v, replace(v.framing, region=question.region or v.region(task))) for v in self.views_for(task)]
 
 
-def _outputs(entry: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(filter(None, (entry["output"], entry["novelty"])))
+def _cropped(image: ImageLike, framing: Framing, limits: dict[str, int]) -> Crop:
+    picture = load_picture(image, framing, **limits)
+    return Crop(model_pixels(picture.image, framing.size), framing.box(picture.size))
 
 
-def _digests(graph: Graph) -> dict[str, bytes]:
-    """A hash of all that each value is computed from. Inner names, which shift as tasks come and go, are left out."""
-    digests = {"": b"", "image": repr(graph.types["image"]).encode()}
-    for name, read in graph.tensors.items():
-        values = np.ascontiguousarray(read())
-        digest = hashlib.sha256(f"{values.dtype}{values.shape}".encode())
-        digest.update(values.data)
-        digests[name] = digest.digest()
-    for node in graph.nodes:
-        public = node.output if node.output in graph.types else None
-        recipe = (node.op, node.attributes, public, [digests[name] for name in node.inputs])
-        digests[node.output] = hashlib.sha256(repr(recipe).encode()).digest()
-    return digests
+def _least_novel(by_view: list[list[Prediction]]) -> list[Prediction]:
+    """Likelihoods compare only within a view, so novelty decides among the views' best tasks."""
+    return [min(rivals, key=lambda answer: answer.novelty or 0.0) for rivals in zip(*by_view, strict=True)]

@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 
 from edge_secl.errors import InputError
+from edge_secl.inference.runner import Runner
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import CPU, CUDA, TENSORRT, Session
 
@@ -43,12 +44,12 @@ def _fault(providers: tuple[str, ...]) -> str | None:
     return None if session.provider == providers[0] else "it is listed but does not load"
 
 
-def batch_gain(run: Callable[[np.ndarray], object], size: int) -> float:
+def batch_gain(run: Callable[[np.ndarray], object], shape: tuple[int, ...]) -> float:
     """How many times faster an image goes through `run` in a batch than alone."""
 
     def seconds_an_image(count: int) -> float:
         started = time.perf_counter()
-        run(np.zeros((count, size, size, 3), np.uint8))
+        run(np.zeros((count, *shape), np.uint8))
         return (time.perf_counter() - started) / count
 
     # The best of several leaves out the first run of each shape, in which a GPU picks its kernels.
@@ -56,8 +57,9 @@ def batch_gain(run: Callable[[np.ndarray], object], size: int) -> float:
     return float(alone / together)
 
 
-def choose_batch(trunk: Session, size: int) -> int:
+def choose_batch(view: Runner, providers: tuple[str, ...]) -> int:
     """One image already fills a CPU (see docs/service.md), so only an accelerator is measured."""
-    if trunk.provider == CPU[0]:
+    if providers == CPU or not view.entries:
         return 1
-    return TRIED_BATCH if batch_gain(lambda pixels: trunk({"image": pixels}), size) >= WORTHWHILE else 1
+    gain = batch_gain(lambda pixels: view.trunk({"image": pixels}), view.framing.shape)
+    return TRIED_BATCH if gain >= WORTHWHILE else 1

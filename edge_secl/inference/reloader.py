@@ -51,8 +51,9 @@ class Reloader:
         return set()
 
     def _load(self, earlier: Predictor | None) -> Predictor:
-        predictor = Predictor(self._path, **self._options).warm(earlier)
-        predictor.graph.tensors.clear()  # the sessions have them now, and a lone file's would stay in memory twice
+        predictor = Predictor(self._path, **self._options).warm(earlier, unasked=False)
+        if predictor.first.loaded:  # its sessions have the tensors now, and a lone file's would stay in memory twice
+            predictor.graph.tensors.clear()
         return predictor
 
     def _reload(self) -> None:

@@ -101,7 +101,7 @@ def disk(plan: Plan, work: Workload) -> tuple[int, int, int]:
     pooled = work.images * plan.copies * 2 * prod(model.shapes()[POOLED]) if plan.copies else 0
     fixed = pooled + _held(model) + sum(tensor.nbytes for tensor in weights(model.layers))  # and model.onnx
     maps = plan.copies * 2 * trained.inputs if plan.strategy is Strategy.BLOCK else 0
-    return fixed, 3 * model.view.size**2, maps
+    return fixed, prod(model.view.framing.shape), maps
 
 
 def torch_import() -> int:

@@ -6,22 +6,25 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from edge_secl.core.framing import Framing
 from edge_secl.core.progress import Progress
 from edge_secl.data.listing import Listing, list_task
 from edge_secl.data.scan import Dataset, scan
 from edge_secl.device.jetson import EnergyMeter, Thermostat
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Cache, Redecoded
+from edge_secl.learning import preview
 from edge_secl.learning.plan import Plan, Workload
 from edge_secl.learning.planner import make_plans
 from edge_secl.learning.results import DryRun, Learned
 from edge_secl.learning.run import Run
 from edge_secl.learning.steps import first_that_works
-from edge_secl.learning.validation import output_for, validate
+from edge_secl.learning.validation import Start, output_for, validate
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
 from edge_secl.store import Store
@@ -37,23 +40,29 @@ def learn(
     started = time.monotonic()
     with ExitStack() as files, Meter() as meter, EnergyMeter() as energy:
         listing, seen = list_task(task_dir), store.versions()
-        name, before, model = validate(seen, settings, listing.name)
+        start = validate(seen, settings, listing)
+        name, model, framing = start.name, start.model, replace(start.model.view.framing, region=start.region)
 
         used = [row for row, sample in enumerate(listing.samples) if sample.split != "test"]
-        decode_bytes, largest = listing.costliest(model.view.size)
+        decode_bytes, largest = listing.costliest(framing)
         work = Workload(model, len(used), len({listing.samples[row].label for row in used}), decode_bytes, str(largest))
         plans = make_plans(work, settings, store.path)
         if settings.dry_run:
-            return DryRun.of(name, listing, _read(listing, model, settings, plans[0], None, progress), plans[0])
+            if settings.preview:
+                preview.check_target(Path(settings.preview), Path(task_dir))
+            dataset = _read(listing, model, framing, settings, plans[0], None, progress)
+            if settings.preview:
+                preview.write_preview(Path(settings.preview), listing, dataset, framing)
+            return DryRun.of(start, listing, dataset, plans[0])
 
         files.enter_context(store.writing(after=seen))
         meter.budget, progress = plans[0].budget, Thermostat().pausing(progress)
         meter.begin("read")
-        shapes = {"image": (model.view.size, model.view.size, 3)}
+        shapes = {"image": framing.shape}
         cache = Cache(files, store.path, np.array(used, int), np.uint8, shapes) if plans[0].cache_pixels else None
-        dataset = _read(listing, model, settings, plans[0], cache, progress)
-        pixels = cache or Redecoded([s.source for s in listing.samples], model.view.size, model.view.pixel_max)
-        for warning in (*dataset.warnings, *plans[0].notes):
+        dataset = _read(listing, model, framing, settings, plans[0], cache, progress)
+        pixels = cache or Redecoded([s.source for s in listing.samples], framing)
+        for warning in (*start.notes, *dataset.warnings, *plans[0].notes):
             warn(warning)
 
         run = Run(
@@ -63,27 +72,32 @@ def learn(
 
         meter.begin("commit")
         measured = {"peak_mib": meter.peak_mib, "seconds": round(time.monotonic() - started, 2)}
-        model = _finished(model, before, name, plan, measured | {"energy_joules": energy.joules})
+        model = _finished(model, start, settings, plan, measured | {"energy_joules": energy.joules})
         verb = Verb.EXTEND if settings.extend else Verb.REPLACE if settings.replace else Verb.LEARN
-        model = store.commit(model, verb, name)
+        contents = store.commit(start.contents.with_model(model), verb, name)
         store.checkpoint_path.unlink(missing_ok=True)
 
-    warnings = [*dataset.warnings, *plan.notes, *notes, *filter(None, [METHODS[model.method].note])]
+    warnings = [*start.notes, *dataset.warnings, *plan.notes, *notes, *filter(None, [METHODS[model.method].note])]
     if len(dataset.val) < ROUGH_BELOW:
         warnings.append(
             f"Only {len(dataset.val)} images were left for validation, so accuracy, confidence and `unknown` are "
             "rough. More images make them firm."
         )
-    return Learned.of(model, run, plan, round(time.monotonic() - started, 2), energy.joules, warnings)
+    return Learned.of(contents, run, plan, round(time.monotonic() - started, 2), energy.joules, warnings)
 
 
 def _read(
-    listing: Listing, model: Model, settings: Settings, plan: Plan, cache: Cache | None, progress: Progress
+    listing: Listing,
+    model: Model,
+    framing: Framing,
+    settings: Settings,
+    plan: Plan,
+    cache: Cache | None,
+    progress: Progress,
 ) -> Dataset:
     return scan(
         listing,
-        model.view.size,
-        model.view.pixel_max,
+        framing,
         seed=settings.seed,
         fewest_classes=1 if settings.extend or (model.method == "sparsegrow" and model.tasks) else 2,
         threads=plan.threads,
@@ -93,14 +107,14 @@ def _read(
     )
 
 
-def _finished(model: Model, before: Model, name: str, plan: Plan, measured: dict[str, Any]) -> Model:
+def _finished(model: Model, start: Start, settings: Settings, plan: Plan, measured: dict[str, Any]) -> Model:
     """Complete the task's record, where its method or an earlier `learn` has not. A replaced task's threshold stays."""
 
     def rise(now: tuple[int, ...], then: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(max(0, a - b) for a, b in zip_longest(now, then, fillvalue=0))
 
-    task, summary = model.task(name), plan.summary()
-    if task.record.head == "gaussian" and before.layers:
+    task, before, summary = model.task(start.name), start.before, plan.summary()
+    if task.record.head == "gaussian" and before.trunk.outputs:
         model = replace(model, capacity=before.capacity)  # room made for a block that was not kept is not needed
     record = replace(
         task.record,
@@ -112,5 +126,6 @@ def _finished(model: Model, before: Model, name: str, plan: Plan, measured: dict
         planned_mib=summary["peak_mib"],
         **measured,
     )
-    threshold = next((old.threshold for old in before.tasks if old.name == name), task.threshold)
-    return model.with_task(replace(task, record=record, threshold=threshold))
+    threshold = next((old.threshold for old in start.contents.tasks if old.name == task.name), task.threshold)
+    region = task.region if settings.extend else start.region
+    return model.with_task(replace(task, record=record, threshold=threshold, region=region))

@@ -1,12 +1,15 @@
 """What `learn` returns. The fields are the keys of `learn --json`."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from edge_secl.core.framing import Region
 from edge_secl.data.listing import Listing
 from edge_secl.data.scan import Dataset
 from edge_secl.learning.plan import Plan, Strategy
 from edge_secl.learning.run import Run
+from edge_secl.learning.validation import Start
+from edge_secl.model.contents import Contents
 from edge_secl.model.structure import Model
 
 
@@ -31,12 +34,15 @@ class Learned:
     skipped: list[str]
     skip_reasons: dict[str, str]
     warnings: list[str]
+    file: str  # the ONNX file of the task's view, in the store
+    view: dict[str, Any]
 
     @classmethod
     def of(
-        cls, model: Model, run: Run, plan: Plan, seconds: float, joules: float | None, warnings: list[str]
+        cls, contents: Contents, run: Run, plan: Plan, seconds: float, joules: float | None, warnings: list[str]
     ) -> "Learned":
         name, images, meter = run.task.name, run.dataset, run.meter
+        model = contents.model_of(name)
         record, trains = model.task(name).record, plan.strategy is not Strategy.GAUSSIAN
         return cls(
             task=name,
@@ -48,7 +54,7 @@ class Learned:
             balanced_accuracy=record.validation["balanced_accuracy"],
             gaussian_accuracy=record.gaussian_accuracy,
             images={"train": len(images.train), "val": len(images.val)},
-            version=model.version,
+            version=contents.version,
             store=str(run.store.path),
             peak_mib=meter.peak_mib,
             seconds=seconds,
@@ -58,6 +64,8 @@ class Learned:
             skipped=list(images.skipped),
             skip_reasons=images.skipped,
             warnings=warnings,
+            file=model.file,
+            view=_view(model, model.task(name).region),
         )
 
 
@@ -72,9 +80,22 @@ class DryRun:
     duplicates: list[list[str]]
     warnings: list[str]
     plan: dict[str, Any]
+    view: dict[str, Any]
 
     @classmethod
-    def of(cls, name: str, listing: Listing, images: Dataset, plan: Plan) -> "DryRun":
-        skipped, warnings = images.skipped, [*images.warnings, *plan.notes]
+    def of(cls, start: Start, listing: Listing, images: Dataset, plan: Plan) -> "DryRun":
+        skipped, warnings = images.skipped, [*start.notes, *images.warnings, *plan.notes]
         found = (list(images.classes), images.counts, list(skipped), skipped, images.duplicates)
-        return cls(name, listing.layout, *found, warnings, plan.summary())
+        return cls(start.name, listing.layout, *found, warnings, plan.summary(), _view(start.model, start.region))
+
+
+def _view(model: Model, region: Region | None) -> dict[str, Any]:
+    framing = model.view.framing
+    return {
+        "trunk": model.trunk.name,
+        "width": framing.size.width,
+        "height": framing.size.height,
+        "pixel_min": framing.pixel_min,
+        "pixel_max": framing.pixel_max,
+        "region": region and asdict(region),
+    }

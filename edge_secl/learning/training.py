@@ -71,7 +71,7 @@ def training_job(model: Model, plan: Plan, run: Run, features: Features | None) 
 def _identity(model: Model, run: Run) -> str:
     """A hash of all that decides what training does. The budget and the device may change between two runs."""
     options = asdict(replace(run.settings, memory_budget=None, device="auto"))
-    digest = hashlib.sha256(repr((options, run.task.name, model.version, run.dataset.classes)).encode())
+    digest = hashlib.sha256(repr((options, run.task.name, model.file, model.version, run.dataset.classes)).encode())
     for rows in batches(run.dataset.train, 8):
         digest.update(run.pixels.read(rows)["image"].tobytes() + run.dataset.labels[rows].tobytes())
     return digest.hexdigest()

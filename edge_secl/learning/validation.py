@@ -1,50 +1,81 @@
 """Whether a store can take a task with these options, and the model that learning it starts from."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
-from edge_secl.core.files import file_digest
+from edge_secl.core.framing import Region, Size
 from edge_secl.core.names import checked_name, output_name
+from edge_secl.data.listing import Listing
 from edge_secl.errors import InputError
+from edge_secl.learning import views
+from edge_secl.model.contents import Contents
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
 from edge_secl.store.versions import Version
-from edge_secl.trunks import capacity, catalog, resnet
+from edge_secl.trunks import capacity
 
 
-def validate(versions: Sequence[Version], settings: Settings, folder_name: str) -> tuple[str, Model, Model]:
-    """The task's name, and the model to learn it in: before Algorithm 2, and after."""
-    name = checked_name(folder_name if settings.name is None else settings.name)
-    if versions:
-        model = versions[-1].model
-        _check_unchanged(model, settings)
-    elif settings.extend or settings.replace:
+@dataclass(frozen=True)
+class Start:
+    contents: Contents  # of the store; empty if there is none yet
+    name: str  # the task's
+    before: Model  # of the task's view
+    model: Model  # the same after Algorithm 2
+    region: Region | None  # of the pictures that are about to be read
+    notes: list[str]
+
+
+def validate(versions: Sequence[Version], settings: Settings, listing: Listing) -> Start:
+    name = checked_name(listing.name if settings.name is None else settings.name)
+    contents = versions[-1].contents if versions else Contents()
+    if not versions and (settings.extend or settings.replace):
         raise InputError(f"There is no store, so no task {name!r} to change. Check --store, or learn it as a new task.")
-    else:
-        model = _new_model(settings)
+    if versions and settings.method not in (None, contents.method):
+        raise InputError(
+            f"This store's first task set --method to {contents.method}, and {settings.method} differs. "
+            "Leave --method out, or start another store with --store."
+        )
+    if versions and not _frozen(contents):
+        views.require_view(contents.models[0], settings, f"A {contents.method} store keeps one view,")
 
+    old = None
     if settings.extend or settings.replace:
-        require_frozen(model, "--extend" if settings.extend else "--replace")
-        task = model.task(name)
-        if settings.replace:  # an empty task keeps its place in the order, and the user's threshold
-            model = model.with_task(Task(name, task.output, (), threshold=task.threshold)).drop_unused_layers()
-    elif any(task.name == name for task in model.tasks):
-        ways = "Add to it with --extend, learn it anew with --replace, or give" if _frozen(model) else "Give"
+        require_frozen(contents, "--extend" if settings.extend else "--replace")
+        old = contents.task(name)
+    elif name in contents.order:
+        ways = "Add to it with --extend, learn it anew with --replace, or give" if _frozen(contents) else "Give"
         raise InputError(f"Task {name!r} is already learned. {ways} this one another --name.")
+
+    if settings.extend:
+        model = contents.model_of(name)
+        views.require_view(model, settings, f"--extend keeps the view of {name!r},")
+    else:
+        model = views.model_for(contents, settings)
+    region = views.region_for(listing, settings, old if settings.extend else None)
+    notes = []
+    if settings.size is not None and Size.parse(settings.size) != model.view.framing.size:
+        notes.append(f"This trunk cannot take --size {Size.parse(settings.size)}, so the view is {model.view}.")
+    if old and settings.replace:
+        if contents.model_of(name).file == model.file:  # an empty task keeps its place in the order
+            model = model.with_task(Task(name, old.output, ())).drop_unused_layers()
+        else:
+            notes.append(f"{name!r} moves from {contents.model_of(name).view} to {model.view}.")
+        if old.region and not region:
+            notes.append(f"{name!r} no longer has a region. To keep it, give --region {old.region.drawn}.")
     grows = _frozen(model) and not settings.extend
-    return name, model, capacity.expand(model, settings.tau) if grows else model
+    return Start(contents, name, model, capacity.expand(model, settings.tau) if grows else model, region, notes)
 
 
 def output_for(name: str, versions: Sequence[Version]) -> str:
     """An output's name stands for one task in all versions, which is how `forget` finds it after a `rename`."""
-    current = versions[-1].model.tasks if versions else ()
+    current = versions[-1].contents.tasks if versions else ()
     if same := [task.output for task in current if task.name == name]:
         return same[0]
-    others = [task.output for version in versions for task in version.model.tasks if task.name != name]
+    others = [task.output for version in versions for task in version.contents.tasks if task.name != name]
     return output_name(name, [*others, *(task.output for task in current)])
 
 
-def require_frozen(model: Model, what: str) -> None:
+def require_frozen(model: Model | Contents, what: str) -> None:
     if not _frozen(model):
         raise InputError(
             f"{what} does not apply to a {model.method} store: its tasks share weights that move, and have no "
@@ -52,34 +83,5 @@ def require_frozen(model: Model, what: str) -> None:
         )
 
 
-def _frozen(model: Model) -> bool:
+def _frozen(model: Model | Contents) -> bool:
     return METHODS[model.method].frozen
-
-
-def _new_model(settings: Settings) -> Model:
-    name = settings.method or "secl"
-    method = METHODS[name]
-    suited = method.trunks or [trunk for trunk in catalog.NAMES if trunk != resnet.SCRATCH]
-    trunk = settings.trunk or suited[0]
-    refusal = InputError(f"--method {name} cannot use --trunk {trunk}. Choose from {', '.join(suited)}.")
-    if trunk in catalog.NAMES and trunk not in suited:  # before any download
-        raise refusal
-    model = catalog.new_model(trunk, settings.size, name, method.frozen, settings.seed)
-    if method.trunks and model.trunk.name not in method.trunks:
-        raise refusal
-    return replace(model, view=replace(model.view, pixel_max=settings.pixel_max or model.view.pixel_max))
-
-
-def _check_unchanged(model: Model, settings: Settings) -> None:
-    asked = {"size": settings.size, "method": settings.method, "pixel_max": settings.pixel_max, "trunk": settings.trunk}
-    if settings.trunk and settings.trunk not in catalog.NAMES:
-        same = file_digest(catalog.weights_file(settings.trunk)) == model.trunk.fingerprint
-        asked["trunk"] = None if same else settings.trunk
-    stored = {**vars(model.view), "trunk": model.trunk.name, "method": model.method}
-    for option, value in asked.items():
-        if value not in (None, stored[option]):
-            flag = "--" + option.replace("_", "-")
-            raise InputError(
-                f"This store's first task set {flag} to {stored[option]}, and {value} differs. "
-                f"Leave {flag} out, or start another store with --store."
-            )

@@ -61,8 +61,12 @@ class Batches:
 
 def flipped_and_shifted(pixels: torch.Tensor) -> torch.Tensor:
     """Each image of [N, H, W, 3] mirrored or not, and moved a little, with its edges reflected."""
-    count, side = pixels.shape[:2]
-    moved = torch.arange(side) + torch.randint(-(side // SHIFT), side // SHIFT + 1, (2, count, 1))
-    rows, columns = (side - 1 - (side - 1 - moved.abs()).abs()).to(pixels.device)
+    count, height, width = pixels.shape[:3]
+    margin = min(height, width) // SHIFT
+    shifts = torch.randint(-margin, margin + 1, (2, count, 1))
+    rows, columns = (
+        (side - 1 - (side - 1 - (torch.arange(side) + shift).abs()).abs()).to(pixels.device)
+        for side, shift in zip((height, width), shifts, strict=True)
+    )
     columns = torch.where(torch.rand(count, 1).to(pixels.device) < 0.5, columns.flip(1), columns)
     return pixels[torch.arange(count, device=pixels.device)[:, None, None], rows[:, :, None], columns[:, None, :]]

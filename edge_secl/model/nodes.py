@@ -12,7 +12,7 @@ from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, TRUN
 def layer_graph(model: Model) -> Graph:
     """Cheap: no weight is read until the graph, or a cut of it, is written."""
     graph = Graph()
-    image = graph.declare("image", (model.view.size, model.view.size, 3), TensorProto.UINT8)
+    image = graph.declare("image", model.view.framing.shape, TensorProto.UINT8)
     planes = graph.add("Transpose", graph.add("Cast", image, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
     centred = graph.add("Sub", planes, graph.constant(PIXEL_MEAN.reshape(1, 3, 1, 1)))
     graph.add("Mul", centred, graph.constant(1 / PIXEL_STD.reshape(1, 3, 1, 1)), name=INPUT)

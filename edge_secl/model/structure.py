@@ -9,12 +9,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from edge_secl.core.framing import Framing, Region
 from edge_secl.core.names import task_index
 from edge_secl.model.record import Record
 
 INPUT = "input"  # the image once normalised: float, [N, 3, H, W]
 POOLED = "pooled"  # the square root of each filter's mean in `Trunk.pooled`: [N, D]
 TRUNK = "trunk"  # the block name of the shared layers
+FIRST_FILE = "model.onnx"  # of a store's first view
 PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
 PIXEL_STD = np.array([0.229, 0.224, 0.225], np.float32) * 255
 
@@ -103,6 +105,7 @@ class Task:
     importance: Mapping[str, Tensor] = field(default_factory=dict)  # Eq. 1 for this task, a vector a layer
     record: Record = field(default_factory=Record)
     kind: str = "classes"  # a key of `KINDS`
+    region: Region | None = None  # the part of the picture that it looks at
 
     @property
     def sources(self) -> set[str]:
@@ -125,8 +128,17 @@ class View:
     """A trunk at an input size and a pixel range."""
 
     trunk: Trunk
-    size: int
-    pixel_max: int = 65535
+    framing: Framing  # with no region, which is each task's own
+
+    def __str__(self) -> str:
+        black, white = self.framing.pixel_min, self.framing.pixel_max
+        levels = "" if (black, white) == (0, 65535) else f", pixel values {black} to {white}"
+        return f"{self.trunk.name} at {self.framing.size} px{levels}"
+
+    def is_like(self, other: "View") -> bool:
+        """A trunk that is not pretrained has no outputs until its first task, and goes by its name."""
+        same_trunk = self.trunk == other.trunk if self.trunk.fingerprint else self.trunk.name == other.trunk.name
+        return same_trunk and self.framing == other.framing
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,11 +150,17 @@ class Model:
     layers: tuple[Layer, ...] = ()
     tasks: tuple[Task, ...] = ()
     capacity: tuple[int, ...] = ()
-    version: int = 0
+    version: int = 0  # of the store, when this last changed; 0 for a change that is not committed yet
+    file: str = ""  # in the store; the commit of a new view names it
 
     @property
     def trunk(self) -> Trunk:
         return self.view.trunk
+
+    @property
+    def trunk_alone(self) -> "Model":
+        """What a new view of the same trunk starts from."""
+        return Model(self.view, self.method, self.layers_of(TRUNK))
 
     def with_trunk(self, **changes: Any) -> "Model":
         return replace(self, view=replace(self.view, trunk=replace(self.trunk, **changes)))
@@ -183,15 +201,16 @@ class Model:
 
     def shapes(self, pooling: bool = True) -> dict[str, tuple[int, ...]]:
         """Each layer's [filters, height, width] for one image, after its max pooling or before it."""
-        after: dict[str, tuple[int, ...]] = {INPUT: (3, self.view.size, self.view.size)}
+        after: dict[str, tuple[int, ...]] = {INPUT: (3, *self.view.framing.shape[:2])}
         before = dict(after)
         for layer in self.layers:
             link = layer.links[0]
-            side = _side(after[link.source][1], link.weight.shape[2] if link.weight is not None else 1, link)
-            before[layer.name] = (layer.filters, side, side)
-            if layer.pool:
-                side = (side + 2 * layer.pool[2] - layer.pool[0]) // layer.pool[1] + 1
-            after[layer.name] = (layer.filters, side, side)
+            kernel = (1, 1) if link.weight is None else link.weight.shape[2:]
+            sides = [
+                _side(*pair, link.stride, link.padding) for pair in zip(after[link.source][1:], kernel, strict=True)
+            ]
+            before[layer.name] = (layer.filters, *sides)
+            after[layer.name] = (layer.filters, *(_side(side, *layer.pool) if layer.pool else side for side in sides))
         if self.trunk.pooled:
             before[POOLED] = after[POOLED] = (sum(after[name][0] for name in self.trunk.pooled),)
         return after if pooling else before
@@ -207,8 +226,8 @@ class Model:
         return omega
 
 
-def _side(side: int, kernel: int, link: Link) -> int:
-    return (side + 2 * link.padding - kernel) // link.stride + 1
+def _side(side: int, kernel: int, stride: int, padding: int) -> int:
+    return (side + 2 * padding - kernel) // stride + 1
 
 
 def weights(layers: Iterable[Layer]) -> list[Tensor]:

@@ -12,11 +12,7 @@ LISTED_MISTAKES = 15
 
 def render(status: dict[str, Any]) -> str:
     tasks = [task | {"levels": _levels(task), "mistakes": _mistakes(task)} for task in status["tasks"]]
-    layers = [
-        layer
-        | {key: sum(t["levels"].get(layer["level"], {}).get(key, 0) for t in tasks) for key in ("pruned", "added")}
-        for layer in status["layers"]
-    ]
+    views = [view | {"layers": _layers(view, tasks)} for view in status["views"] if view["tasks"]]
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -25,10 +21,18 @@ def render(status: dict[str, Any]) -> str:
         status,
         name=Path(status["store"]).name,
         tasks=tasks,
-        layers=layers,
+        views=views,
         accuracy=mean(task["validation"]["accuracy"] for task in tasks) if tasks else None,
         widest_matrix=WIDEST_MATRIX,
     )
+
+
+def _layers(view: dict[str, Any], tasks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    levels = [task["levels"] for task in tasks if task["file"] == view["file"]]
+    return [
+        layer | {key: sum(each.get(layer["level"], {}).get(key, 0) for each in levels) for key in ("pruned", "added")}
+        for layer in view["layers"]
+    ]
 
 
 def _levels(task: dict[str, Any]) -> dict[int, dict[str, int]]:

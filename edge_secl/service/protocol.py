@@ -9,9 +9,9 @@ from pydantic import BaseModel, StrictInt, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from edge_secl.api.exporting import DATATYPES, MODEL
+from edge_secl.api.exporting import DATATYPES, protocol_name
 from edge_secl.errors import InputError
-from edge_secl.inference.predictor import Predictor
+from edge_secl.inference.runner import Runner
 from edge_secl.model.graph import Graph
 
 JSON_LENGTH = "Inference-Header-Content-Length"
@@ -35,41 +35,43 @@ class Inference(BaseModel):
     outputs: list[Output] | None = None
 
 
-def describe(predictor: Predictor) -> dict[str, Any]:
-    graph = predictor.graph
+def describe(view: Runner) -> dict[str, Any]:
+    graph = view.graph
     return {
-        "name": MODEL,
-        "versions": [str(predictor.version)],
+        "name": protocol_name(view.file),
+        "versions": [str(view.version)],
         "platform": "onnxruntime_onnx",
         "inputs": [_tensor(graph, "image", -1)],
         "outputs": [_tensor(graph, name, -1) for name in graph.outputs],
     }
 
 
-def infer(predictor: Predictor, body: bytes, json_length: str | None, most: int, batch: int) -> Response:
+def infer(view: Runner, body: bytes, json_length: str | None, most: int, batch: int) -> Response:
     """Answer one request of at most `most` images, `batch` at a time."""
     request, binary = _parse(body, json_length)
-    pixels = _pixels(request, binary, predictor.size, most)
-    wanted = request.outputs or [Output(name=name) for name in predictor.graph.outputs]
+    pixels = _pixels(request, binary, view.framing.shape, most)
+    wanted = request.outputs or [Output(name=name) for name in view.graph.outputs]
     for output in wanted:
-        if output.name not in predictor.graph.outputs:
-            raise InputError(f"There is no output {output.name!r}. Ask for: {', '.join(predictor.graph.outputs)}.")
+        if output.name not in view.graph.outputs:
+            raise InputError(f"There is no output {output.name!r}. Ask for: {', '.join(view.graph.outputs)}.")
         if output.parameters.keys() & {"classification", "shared_memory_region"}:
             raise InputError("Classification and shared memory are not supported. For labels, use POST /predict.")
     by_name = {output.name: output for output in wanted}
-    runs = [predictor.run(pixels[i : i + batch], list(by_name)) for i in range(0, len(pixels), batch)]
+    runs = [view.run(pixels[i : i + batch], list(by_name)) for i in range(0, len(pixels), batch)]
 
     outputs, tails = [], []
     for name, output in by_name.items():
         values = np.concatenate([run[name] for run in runs])
-        outputs.append(_tensor(predictor.graph, name, len(pixels)))
+        outputs.append(_tensor(view.graph, name, len(pixels)))
         if output.parameters.get("binary_data", request.parameters.get("binary_data_output")):
             tails.append(values.tobytes())
             outputs[-1]["parameters"] = {"binary_data_size": values.nbytes}
         else:
             outputs[-1]["data"] = values.ravel().tolist()
     echoed = {} if request.id is None else {"id": request.id}
-    head = json.dumps({"model_name": MODEL, "model_version": str(predictor.version), **echoed, "outputs": outputs})
+    head = json.dumps(
+        {"model_name": protocol_name(view.file), "model_version": str(view.version), **echoed, "outputs": outputs}
+    )
     if not tails:
         return Response(head, media_type="application/json")
     return Response(b"".join([head.encode(), *tails]), 200, {JSON_LENGTH: str(len(head))}, "application/octet-stream")
@@ -98,10 +100,12 @@ def _parse(body: bytes, json_length: str | None) -> tuple[Inference, memoryview]
         raise InputError(f"The request is not JSON. {remedy}") from error
 
 
-def _pixels(request: Inference, binary: memoryview, size: int, most: int) -> np.ndarray:
+def _pixels(request: Inference, binary: memoryview, shape: tuple[int, ...], most: int) -> np.ndarray:
     found = [(tensor.name, tensor.datatype, tensor.shape[1:]) for tensor in request.inputs]
-    if found != [("image", "UINT8", [size, size, 3])] or request.inputs[0].shape[0] < 1:
-        raise InputError(f"Send one input, 'image', as UINT8 of shape [N, {size}, {size}, 3], with N at least 1.")
+    if found != [("image", "UINT8", list(shape))] or request.inputs[0].shape[0] < 1:
+        raise InputError(
+            f"Send one input, 'image', as UINT8 of shape [N, {shape[0]}, {shape[1]}, 3], with N at least 1."
+        )
     image = request.inputs[0]
     if image.shape[0] > most:
         raise HTTPException(413, f"A request may hold {most} images. Send them in several.")

@@ -14,10 +14,14 @@ from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from edge_secl.api.exporting import MODEL, protocol_name
+from edge_secl.core.framing import Box
 from edge_secl.core.names import task_index
 from edge_secl.errors import ImageTooLargeError, InputError, UnknownTaskError
+from edge_secl.inference.answers import Question
 from edge_secl.inference.predictor import Prediction, Predictor
 from edge_secl.inference.reloader import Reloader
+from edge_secl.inference.runner import Runner
 from edge_secl.service import protocol
 from edge_secl.service.limits import Limits
 from edge_secl.service.middleware import Guard, refusal
@@ -108,15 +112,19 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
     uploads = _body({"multipart/form-data": _FORM, "application/octet-stream": _FILE})
 
     @app.post("/predict", tags=["Predict"], response_model=Answer, openapi_extra=uploads)
-    async def predict(request: Request, task: str | None = None) -> Response:
-        """Label one image, sent as the body or as a form's file. Without `task`, the model picks one."""
+    async def predict(request: Request, task: str | None = None, region: str | None = None) -> Response:
+        """Label one image, sent as the body or as a form's file. Without `task`, the model picks one.
+
+        `region` is X,Y,W,H in the picture's pixels, and replaces the task's own.
+        """
+        box = Box.parse(region) if region else None
         if task:
             task_index(list(service.ready().tasks), task)  # before the upload, and a place in the queue, are spent
         service.workers.require_room()
         image, path, form_task = await _upload(request)
         if not image:
             raise InputError("The request has no image. Send one as the body, or as a form's file.")
-        answer = await service.workers.predict(service.ready(), task or form_task or None, image)
+        answer = await service.workers.predict(service.ready(), Question(task or form_task or None, box), image)
         monitor.count(answer)
         return JSONResponse({"path": path, **vars(answer)})
 
@@ -125,12 +133,20 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
         """The tasks and their classes, the version that answers, and what it runs on."""
         predictor = service.reloader.current
         return {
-            **{key: predictor.metadata[key] for key in ("version", "size", "trunk", "method", "routes", "tasks")},
-            "provider": predictor.trunk.provider if predictor.tasks else None,
+            "version": predictor.version,
+            **{key: predictor.metadata[key] for key in ("size", "trunk", "method", "routes")},
+            "tasks": list(predictor.entries.values()),
+            "views": [_view(view) for view in predictor.views if view.entries],
+            "provider": predictor.provider,
             "batch": service.workers.batch,
             "limits": vars(service.limits),
             "reload_error": service.reloader.problem,
         }
+
+
+def _view(view: Runner) -> dict[str, Any]:
+    size = view.framing.size._asdict()
+    return {"model": protocol_name(view.file), "trunk": view.metadata["trunk"], **size, "tasks": list(view.entries)}
 
 
 async def _upload(request: Request) -> tuple[bytes, str | None, str | None]:
@@ -170,33 +186,32 @@ def _add_operation(app: FastAPI, service: Service, monitor: Monitor) -> None:
 
 def _add_protocol(app: FastAPI, service: Service) -> None:
     shown: dict[str, Any] = {"tags": ["Open Inference Protocol"]}
-    latest, numbered = f"/v2/models/{protocol.MODEL}", f"/v2/models/{protocol.MODEL}/versions/{{version}}"
+    first = f"/v2/models/{MODEL}"
     tensors = _body({"application/json": {"type": "object"}, "application/octet-stream": _FILE})
 
-    def model(request: Request) -> Predictor:
+    def model(request: Request) -> Runner:
         predictor, asked = service.ready(), request.path_params.get("version")
+        views = {protocol_name(view.file): view for view in predictor.views if view.entries}
+        if (name := request.path_params.get("name", MODEL)) not in views:
+            raise HTTPException(404, f"There is no such model. Ask for {', '.join(f'/v2/models/{x}' for x in views)}.")
         if asked not in (None, str(predictor.version)):
             raise HTTPException(404, f"Only version {predictor.version} is served. Leave the version out to follow it.")
-        return predictor
+        return views[name]
 
     @app.get("/v2", **shown)
     async def server_metadata() -> dict[str, Any]:
         return {"name": "edge-secl", "version": app.version, "extensions": ["binary_tensor_data"]}
 
-    @app.get(numbered, include_in_schema=False)
-    @app.get(latest, **shown)
     async def model_metadata(request: Request) -> dict[str, Any]:
-        """The input and the outputs. Each model route also takes /versions/N after the model's name."""
+        """The input and the outputs. Each model route also takes /versions/N after the model's name.
+
+        A store's further views are the models that `/tasks` lists.
+        """
         return protocol.describe(model(request))
 
-    @app.get(f"{numbered}/ready", include_in_schema=False)
-    @app.get(f"{latest}/ready", **shown)
     async def model_ready(request: Request) -> dict[str, Any]:
-        model(request)
-        return {"name": protocol.MODEL, "ready": True}
+        return {"name": protocol_name(model(request).file), "ready": True}
 
-    @app.post(f"{numbered}/infer", include_in_schema=False)
-    @app.post(f"{latest}/infer", openapi_extra=tensors, **shown)
     async def infer(request: Request) -> Response:
         """Run resized pixels, as JSON or binary. Only the outputs that are asked for are computed."""
         workers = service.workers
@@ -204,6 +219,12 @@ def _add_protocol(app: FastAPI, service: Service) -> None:
         body, length = await request.body(), request.headers.get(protocol.JSON_LENGTH)
         return await workers.call(protocol.infer, model(request), body, length, service.limits.images, workers.batch)
 
+    for path in (first, "/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
+        options = {**shown, "include_in_schema": path == first}
+        app.get(path, **options)(model_metadata)
+        app.get(f"{path}/ready", **options)(model_ready)
+        app.post(f"{path}/infer", openapi_extra=tensors, **options)(infer)
+
     @app.api_route("/v2/models/{rest:path}", methods=["GET", "POST"], include_in_schema=False)
     async def no_such_model() -> None:
-        raise HTTPException(404, f"There is no such model or route. The one model is at {latest}.")
+        raise HTTPException(404, f"There is no such model or route. The first model is at {first}.")

@@ -59,10 +59,10 @@ def serve(
         ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
     with (
         listen(host, port) as listener,
-        Reloader(path, threads=threads, providers=choose_providers(provider)) as reloader,
+        Reloader(path, threads=threads, providers=(providers := choose_providers(provider))) as reloader,
     ):
         first = reloader.current
-        batch = batch or (choose_batch(first.trunk, first.size) if first.tasks else 1)
+        batch = batch or choose_batch(first.first, providers)
         with closing(Workers(min(threads, MOST_WORKERS), batch, limits)) as workers:
             app = build_app(Service(reloader, workers, limits), token, is_loopback(host))
             config = uvicorn.Config(
@@ -84,7 +84,7 @@ def serve(
                     "url": f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}",
                     "version": first.version,
                     "tasks": list(first.tasks),
-                    "provider": first.trunk.provider if first.tasks else None,
+                    "provider": first.provider,
                     "batch": batch,
                 }
             )

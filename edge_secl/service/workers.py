@@ -7,9 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 from starlette.exceptions import HTTPException
 
+from edge_secl.inference.answers import Crop, Question
 from edge_secl.inference.predictor import Prediction, Predictor
 from edge_secl.service.limits import Limits
 
@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 class Job(NamedTuple):
     predictor: Predictor
-    task: str | None
+    question: Question
     image: bytes
     answer: Future[Prediction]
 
@@ -47,9 +47,9 @@ class Workers:
         self.require_room()
         return await self._counted(self._pool.submit(work, *arguments))
 
-    async def predict(self, predictor: Predictor, task: str | None, image: bytes) -> Prediction:
+    async def predict(self, predictor: Predictor, question: Question, image: bytes) -> Prediction:
         self.require_room()
-        job = Job(predictor, task, image, Future())
+        job = Job(predictor, question, image, Future())
         self._jobs.append(job)
         self._pool.submit(self._take)
         return await self._counted(job.answer)
@@ -63,18 +63,18 @@ class Workers:
 
     def _take(self) -> None:
         """Runs once for each job, and finds nothing to do when an earlier batch took it along."""
-        groups: dict[tuple[Predictor, str | None], list[tuple[Job, np.ndarray]]] = defaultdict(list)
+        groups: dict[tuple[Predictor, str | None], list[tuple[Job, list[Crop]]]] = defaultdict(list)
         limits = {"max_pixels": self._limits.pixels, "memory": self._limits.decoding}
         for job in self._waiting():
             try:
-                pixels = job.predictor.pixels(job.image, **limits)
+                crops = job.predictor.crops(job.image, job.question, **limits)
             except Exception as error:  # raised again in its own request, while the rest of the batch goes on
                 job.answer.set_exception(error)
             else:
-                groups[job.predictor, job.task].append((job, pixels))
+                groups[job.predictor, job.question.task].append((job, crops))
         for (predictor, task), group in groups.items():
             try:
-                answers = predictor.predict_pixels(np.stack([pixels for _, pixels in group]), task)
+                answers = predictor.predict_crops([crops for _, crops in group], task)
             except Exception as error:
                 for job, _ in group:
                     job.answer.set_exception(error)

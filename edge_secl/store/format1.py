@@ -1,13 +1,14 @@
-"""Store format 1, key by key. A layer or task that several versions share is described once, under `parts`."""
+"""Store format 1, which is only read. A layer or task that several versions share is described once, under `parts`."""
 
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from edge_secl.core.framing import Framing, Size
+from edge_secl.model.contents import Contents
 from edge_secl.model.record import Record
-from edge_secl.model.structure import Gaussian, Head, Layer, Link, Model, Tap, Task, Trunk, View
-from edge_secl.store.tensors import json_digest, with_references, with_tensors
+from edge_secl.model.structure import FIRST_FILE, Gaussian, Head, Layer, Link, Model, Tap, Task, Trunk, View
+from edge_secl.store.tensors import with_tensors
 from edge_secl.store.versions import History, Verb, Version
 
 Entry = dict[str, Any]
@@ -22,10 +23,12 @@ def decode(body: Entry, folder: Path) -> History:
         family = "cnn" if m["trunk"].startswith("cnn") else "resnet"
         trunk = Trunk(m["trunk"], family, m["fingerprint"], tuple(m["cuts"]), tuple(m["pooled"]))
         parts = tuple(map(layer, m["layers"])), tuple(map(task, m["tasks"]))
-        model = Model(View(trunk, m["size"], m["pixel_max"]), m["method"], *parts, tuple(m["capacity"]), m["version"])
+        view = View(trunk, Framing(Size(m["size"], m["size"]), 0, m["pixel_max"]))
+        model = Model(view, m["method"], *parts, tuple(m["capacity"]), m["version"], FIRST_FILE)
+        contents = Contents((model,), tuple(each.name for each in model.tasks), model.version)
         verb, _, subject = entry["action"].partition(" ")
-        versions.append(Version(model, Verb(verb), subject, entry["time"], entry["parent"]))
-    return History(versions, body["exported"])
+        versions.append(Version(contents, Verb(verb), subject, entry["time"], entry["parent"]))
+    return History(versions, {FIRST_FILE: body["exported"]})
 
 
 def read_layer(x: Entry) -> Layer:
@@ -44,41 +47,3 @@ def read_task(x: Entry) -> Task:
     record = Record(**x["record"] | {key: tuple(x["record"][key]) for key in ("trained", "kept", "added")})
     names = x["name"], x["output"], tuple(x["classes"])
     return Task(*names, heads, x["block"], tuple(x["reads"]), gaussian, x["threshold"], x["importance"], record)
-
-
-def encode(history: History, folder: Path) -> Entry:
-    parts: Entry = {}
-
-    @cache
-    def key(part: Layer | Task) -> str:
-        entry = with_references(write_layer(part) if isinstance(part, Layer) else write_task(part), folder)
-        parts[name := json_digest(entry)[:16]] = entry
-        return name
-
-    versions = []
-    for version in history.versions:
-        m, view, trunk = version.model, version.model.view, version.model.trunk
-        model: Entry = {"trunk": trunk.name, "size": view.size, "method": m.method, "pixel_max": view.pixel_max}
-        model |= {"fingerprint": trunk.fingerprint, "layers": [*map(key, m.layers)], "tasks": [*map(key, m.tasks)]}
-        model |= {"pooled": trunk.pooled, "cuts": trunk.outputs, "capacity": m.capacity, "version": m.version}
-        versions.append({"action": version.action, "time": version.time, "parent": version.parent, "model": model})
-    return {"exported": history.exported, "versions": versions, "parts": parts}
-
-
-def write_layer(x: Layer) -> Entry:
-    links = [{"source": i.source, "weight": i.weight, "stride": i.stride, "padding": i.padding} for i in x.links]
-    entry = {"name": x.name, "links": links, "bias": x.bias, "pool": x.pool}
-    return entry | {"block": x.block, "level": x.stage, "extras": x.extras}
-
-
-def write_head(x: Head) -> Entry:
-    taps = [{"source": tap.source, "reduce": tap.reduce, "weight": tap.weight} for tap in x.taps]
-    return {"taps": taps, "bias": x.bias, "scale": x.scale, "extras": x.extras}
-
-
-def write_task(x: Task) -> Entry:
-    g = x.gaussian
-    tensors = g and {"counts": g.counts, "means": g.means, "variance": g.variance, "factor": g.factor}
-    entry: Entry = {"name": x.name, "output": x.output, "classes": x.classes, "heads": [*map(write_head, x.heads)]}
-    entry |= {"block": x.block, "reads": x.reads, "gaussian": g and tensors and tensors | {"reach": g.novelty_scale}}
-    return entry | {"threshold": x.threshold, "importance": x.importance, "record": asdict(x.record)}

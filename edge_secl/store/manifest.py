@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 from edge_secl.errors import StoreError
-from edge_secl.store import format1
+from edge_secl.store import format1, format2
 from edge_secl.store.tensors import json_digest
 from edge_secl.store.versions import History
 
-CODECS = {1: format1}
+CODECS = {1: format1, 2: format2}
 FORMAT = max(CODECS)  # the one that is written
 
 

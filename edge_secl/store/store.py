@@ -1,14 +1,16 @@
-"""A store: `store.json`, the tensors that it names, and the `model.onnx` derived from them.
+"""A store: `store.json`, the tensors that it names, and an ONNX file for each view, derived from them.
 
 Replacing `store.json` is the only commit point. All else is flushed before it, so a failure leaves the old version.
 """
 
 import errno
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timezone
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -16,7 +18,8 @@ from filelock import FileLock, Timeout
 from edge_secl.core import files
 from edge_secl.core.files import file_digest
 from edge_secl.errors import InputError, StoreError
-from edge_secl.model.structure import Model
+from edge_secl.model.contents import Contents
+from edge_secl.model.structure import FIRST_FILE, Model
 from edge_secl.store import manifest
 from edge_secl.store.tensors import StoredTensor, tensors_in
 from edge_secl.store.versions import History, Verb, Version
@@ -29,7 +32,7 @@ class Store:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path = Path(path or os.environ.get("EDGE_SECL_STORE") or "edge-secl-store").expanduser().absolute()
         self.manifest_path = self.path / "store.json"
-        self.onnx_path = self.path / "model.onnx"
+        self.onnx_path = self.path / FIRST_FILE
         self.checkpoint_path = self.path / "checkpoint.safetensors"
         self._tensors = self.path / "tensors"
 
@@ -40,10 +43,14 @@ class Store:
         """Oldest first; none for a store that does not exist yet."""
         return self._manifest().versions
 
-    def load(self) -> Model:
-        """The current model. Its tensors are read on demand."""
+    def contents(self) -> Contents:
+        """The current version. Its tensors are read on demand."""
         self.require()
-        return self.versions()[-1].model
+        return self.versions()[-1].contents
+
+    def load(self, task: str | None = None) -> Model:
+        """The current model of a task's view, or of the first."""
+        return self.contents().models[0] if task is None else self.contents().model_of(task)
 
     def require(self) -> None:
         if not self.exists():
@@ -53,7 +60,7 @@ class Store:
             )
 
     def size(self) -> int:
-        """Bytes on disk, without `model.onnx`."""
+        """Bytes on disk, without the ONNX files."""
         return sum(path.stat().st_size for path in (self.manifest_path, *self._tensors.glob("*.safetensors")))
 
     @contextmanager
@@ -92,34 +99,52 @@ class Store:
 
     def commit(
         self,
-        model: Model,
+        contents: Contents,
         verb: Verb,
         subject: str,
         *,
         history: Sequence[Version] | None = None,
         like: Version | None = None,
-    ) -> Model:
-        """Make `model` the current version, within `writing`.
+    ) -> Contents:
+        """Make `contents` the current version, within `writing`.
 
         `history` replaces the earlier versions. `like` is the version that this one restores.
         """
-        earlier = self.versions()
-        last = _last_number(earlier)
+        before = self._manifest()
+        number = _last_number(before.versions) + 1
+        current = {(m.file, m.version) for v in before.versions[-1:] for m in v.contents.models}
+        models = []
+        for model in contents.models:  # a view's file is large, so only those that changed are written again
+            if len(contents.models) == 1 or (model.file, model.version) not in current:
+                model = replace(model, version=number, file=model.file or self._free_name(model, contents))
+            models.append(model)
+        contents = replace(contents, models=tuple(models), version=number)
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-        version = Version(replace(model, version=last + 1), verb, subject, now, like.parent if like else last or None)
+        version = Version(contents, verb, subject, now, like.parent if like else number - 1 or None)
+        versions = [*(before.versions if history is None else history), version][-KEPT_VERSIONS:]
         with files.naming(self.path):
-            self._publish([*(earlier if history is None else history), version][-KEPT_VERSIONS:])
-        return version.model
+            changed = {model.file for model in models if model.version == number}
+            self._publish(History(versions, before.exported), changed | self._stale(before, skip=changed))
+        return contents
 
     def repair(self) -> None:
-        """Write `model.onnx` again if a crash left it old, or it is gone or damaged. A reader may be unable to."""
-        if self.exists() and not self._exported():
+        """Write an ONNX file again if a crash left it old, or it is gone or damaged. A reader may be unable to."""
+        if self._stale(self._manifest()):
             with suppress(StoreError), self.writing(wait=0), files.naming(self.path):
-                if not self._exported():
-                    self._publish(self.versions())
+                if stale := self._stale(history := self._manifest()):
+                    self._publish(history, stale)
 
-    def _exported(self) -> bool:
-        return self.onnx_path.is_file() and file_digest(self.onnx_path) == self._manifest().exported
+    def _stale(self, history: History, skip: Collection[str] = ()) -> set[str]:
+        paths = {self.path / name: digest for name, digest in history.exported.items() if name not in skip}
+        return {path.name for path, digest in paths.items() if not path.is_file() or file_digest(path) != digest}
+
+    def _free_name(self, model: Model, contents: Contents) -> str:
+        """`model-<view>.onnx`, and never the name of a file that is there."""
+        trunk = "-".join(re.findall("[a-z0-9]+", model.trunk.name.lower()))[:40] or "trunk"
+        stem = f"model-{trunk}-{model.view.framing.size}"
+        names = (f"{stem}.onnx" if i == 1 else f"{stem}-{i}.onnx" for i in count(1))
+        taken = {other.file for other in contents.models}
+        return next(name for name in names if name not in taken and not (self.path / name).exists())
 
     def _manifest(self) -> History:
         try:
@@ -127,29 +152,40 @@ class Store:
         except OSError as error:
             raise StoreError(f"Cannot read {self.manifest_path}: {error.strerror}. Check its permissions.") from error
 
-    def _publish(self, versions: list[Version]) -> None:
-        graph = build_graph(versions[-1].model)
-        exported = files.stage(self.onnx_path, graph.chunks(["image"], graph.outputs or ["image"]))
-        files.stage(self.manifest_path, [manifest.dumps(History(versions, exported), self._tensors)])
+    def _publish(self, history: History, rewritten: Collection[str]) -> None:
+        """`history` has the new versions, and the hashes of the ONNX files as they were."""
+        contents, exported = history.versions[-1].contents, {}
+        for model in contents.models:
+            if model.file in rewritten:
+                graph = build_graph(model)
+                chunks = graph.chunks(["image"], graph.outputs or ["image"])
+                exported[model.file] = files.stage(self.path / model.file, chunks)
+            else:
+                exported[model.file] = history.exported[model.file]
+        files.stage(self.manifest_path, [manifest.dumps(History(history.versions, exported), self._tensors)])
+        for name in history.exported.keys() - exported.keys():
+            (self.path / name).unlink(missing_ok=True)  # now: after the commit, a crash would leave it for ever
         for folder in (self._tensors, self.path, self.path.parent):
             with suppress(PermissionError):  # a parent that may not be listed
                 files.flush_folder(folder)
         files.publish(self.manifest_path)
         try:
             files.flush_folder(self.path)
-            files.publish(self.onnx_path)
+            for name in exported.keys() & rewritten:
+                files.publish(self.path / name)
             files.flush_folder(self.path)
         except OSError as error:
             raise StoreError(
-                f"Version {versions[-1].model.version} is in {self.path}, but model.onnx could not be replaced "
+                f"Version {contents.version} is in {self.path}, but its ONNX file could not be replaced "
                 f"({error.strerror}). Check the disk; the next edge-secl command writes it again."
             ) from error
 
     def _collect_garbage(self) -> None:
-        parts = {part for v in self.versions() for part in (*v.model.layers, *v.model.tasks)}
+        parts = {x for v in self.versions() for m in v.contents.models for x in (m.view, *m.layers, *m.tasks)}
         live = {tensor.path for tensor in tensors_in(list(parts)) if isinstance(tensor, StoredTensor)}
         staged = map(files.partial_path, (self.manifest_path, self.onnx_path, self.checkpoint_path))
-        for path in (*self._tensors.glob("[0-9a-f]" * 64 + ".safetensors*"), *staged):
+        views = self.path.glob("model-*.onnx" + files.PARTIAL)
+        for path in (*self._tensors.glob("[0-9a-f]" * 64 + ".safetensors*"), *staged, *views):
             if path not in live:
                 path.unlink(missing_ok=True)
 
@@ -177,4 +213,4 @@ def _related(path: Path, store: Path) -> bool:
 
 
 def _last_number(versions: Sequence[Version]) -> int:
-    return versions[-1].model.version if versions else 0
+    return versions[-1].contents.version if versions else 0

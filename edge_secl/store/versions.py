@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
-from edge_secl.model.structure import Model
+from edge_secl.model.contents import Contents
 
 
 class Verb(str, Enum):
@@ -19,7 +19,7 @@ class Verb(str, Enum):
 
 @dataclass(frozen=True)
 class Version:
-    model: Model
+    contents: Contents
     verb: Verb
     subject: str  # the task's name; for a rename or a rollback, the rest in words
     time: str  # ISO 8601, UTC
@@ -33,4 +33,4 @@ class Version:
 @dataclass(frozen=True)
 class History:
     versions: list[Version] = field(default_factory=list)  # oldest first
-    exported: str = ""  # SHA-256 of the model.onnx that belongs to the last version
+    exported: dict[str, str] = field(default_factory=dict)  # each ONNX file of the last version, and its SHA-256

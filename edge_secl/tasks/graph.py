@@ -1,5 +1,6 @@
 """A `Model` as an ONNX graph: the trunk, every task's logits, and which task an image belongs to."""
 
+from dataclasses import asdict
 from typing import Any
 
 from edge_secl.model.graph import FORMAT, Graph
@@ -22,11 +23,15 @@ def build_graph(model: Model) -> Graph:
 
 def describe(model: Model) -> dict[str, Any]:
     """The metadata of `model.onnx`: all that a program needs besides the graph."""
+    framing = model.view.framing
     return {
         "format": FORMAT,
         "version": model.version,
-        "size": model.view.size,
-        "pixel_max": model.view.pixel_max,
+        "size": framing.size.width if framing.size.width == framing.size.height else None,
+        "width": framing.size.width,
+        "height": framing.size.height,
+        "pixel_min": framing.pixel_min,
+        "pixel_max": framing.pixel_max,
         "trunk": model.trunk.name,
         "method": model.method,
         "cuts": _cuts(model),
@@ -34,6 +39,8 @@ def describe(model: Model) -> dict[str, Any]:
         "tasks": [
             {
                 "name": task.name,
+                "kind": task.kind,
+                "region": task.region and asdict(task.region),
                 "classes": list(task.classes),
                 "output": task.output,
                 "novelty": f"{task.output}.novelty" if task.gaussian else None,

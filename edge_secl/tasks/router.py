@@ -11,6 +11,8 @@ from edge_secl.model.nodes import add_columns
 from edge_secl.model.structure import POOLED, Gaussian, Task
 from edge_secl.tasks.gaussian import LEAST_ENERGY, Discriminant, NoveltyScorer, first_deep
 
+NEVER = np.float32(-1e30)  # the score of a task with a region, which is not picked for a whole picture
+
 
 def add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
     """`task_scores` is each task's log-likelihood; `unknown` is the verdict of the task that scores highest."""
@@ -33,6 +35,8 @@ def add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
         distance = _distance(graph, POOLED, task.gaussian, of_whole)
         log_det = graph.constant(lambda g=task.gaussian: np.array(of_whole(g).log_det, np.float32))
         scores.append(graph.add("Mul", graph.add("Add", distance, log_det), graph.constant(np.float32(-0.5))))
+        if task.region and not all(other.region for other in tasks):
+            scores[-1] = graph.add("Add", scores[-1], graph.constant(NEVER))
         distances = graph.add("Relu", graph.add("Mul", distance, _distance(graph, deep, task.gaussian, of_deep)))
         relative = graph.add("Sqrt", graph.add("Div", distances, energy))
         scale = graph.constant(np.float32(task.gaussian.novelty_scale))

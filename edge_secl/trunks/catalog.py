@@ -4,8 +4,10 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from edge_secl.core.framing import Framing, Size
 from edge_secl.errors import EdgeSeclError, InputError
 from edge_secl.model.structure import Model
+from edge_secl.settings import METHODS, Settings
 from edge_secl.trunks import cnn, resnet
 from edge_secl.trunks.family import Family, Request
 
@@ -45,8 +47,19 @@ def weights_file(trunk: str) -> Path:
     return path
 
 
-def new_model(trunk: str, size: int | None, method: str, frozen: bool, seed: int = 0) -> Model:
+def new_model(
+    trunk: str, size: Size | int | None, method: str, frozen: bool, settings: Settings | None = None
+) -> Model:
     """A model with no task. A file that no family claims is left to the ResNets, whose refusal says what to give."""
     file = None if trunk in NAMES and trunk not in PRETRAINED else weights_file(trunk)
     family = NAMES.get(trunk) or next((f for f in FAMILIES.values() if file and f.reads(file)), resnet.FAMILY)
-    return replace(family.create(Request(trunk, file, size or family.size, frozen, seed)), method=method)
+    request = Request(trunk, file, Framing(Size.parse(size or family.size)), frozen, settings or Settings())
+    return replace(family.create(request), method=method)
+
+
+def reframed(stored: Model, size: Size | None, settings: Settings) -> Model:
+    """A model with no task, on the trunk that `stored` has."""
+    family = family_of(stored)
+    framing = Framing(size or Size(family.size, family.size))
+    request = Request(stored.trunk.name, None, framing, METHODS[stored.method].frozen, settings)
+    return replace(family.reframed(stored, request), method=stored.method)

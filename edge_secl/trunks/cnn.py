@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 from edge_secl.model.structure import INPUT, TRUNK, Head, Layer, Link, Model, Tap, Trunk, View
 from edge_secl.trunks.blueprint import Blueprint, blank
-from edge_secl.trunks.family import Family
+from edge_secl.trunks.family import Family, Request
 
 READS = 1  # earlier blocks that a block reads; reading all would make the cost of a stream quadratic
 
@@ -33,6 +34,10 @@ CNNS = {
 }
 
 
+def create(request: Request) -> Model:
+    return Model(View(Trunk(request.name, "cnn"), request.framing))
+
+
 def whole_network(model: Model, classes: int, filters: Sequence[int] | None = None) -> Blueprint:
     return _cnn(replace(model, layers=()), TRUNK, filters or FAMILY.capacity(model.trunk), classes, ())
 
@@ -49,20 +54,21 @@ def _cnn(model: Model, name: str, filters: Sequence[int], classes: int, reads: t
     def at(stage: int) -> list[Layer]:
         return [x for x in (*model.layers, *own) if x.stage == stage and x.block in (TRUNK, name, *reads)]
 
-    stages, side = CNNS[model.trunk.name], model.view.size
+    stages, sides = CNNS[model.trunk.name], model.view.framing.shape[:2]
     for i, (stage, count) in enumerate(zip(stages, filters, strict=True)):
-        kernel, padding = (side, 0) if stage.dense else (3, 1)
+        kernel, padding = (sides, 0) if stage.dense else ((3, 3), 1)
         below = {layer.name: layer.filters for layer in at(i - 1)} if i else {INPUT: 3}
-        links = tuple(Link(source, blank(count, n, kernel, kernel), 1, padding) for source, n in below.items())
+        links = tuple(Link(source, blank(count, n, *kernel), 1, padding) for source, n in below.items())
         if count:
             own.append(Layer(f"{name}.{i}", links, blank(count), (2, 2, 0) if stage.pool else None, name, i))
-        side = 1 if stage.dense else side // 2 if stage.pool else side
-    taps = tuple(Tap(x.name, "flat", blank(classes, x.filters * side * side)) for x in at(len(stages) - 1))
+        sides = (1, 1) if stage.dense else (sides[0] // 2, sides[1] // 2) if stage.pool else sides
+    taps = tuple(Tap(x.name, "flat", blank(classes, x.filters * prod(sides))) for x in at(len(stages) - 1))
     return Blueprint(tuple(own), Head(taps, blank(classes)), reads)
 
 
 FAMILY = Family(
-    create=lambda request: Model(View(Trunk(request.name, "cnn"), request.size)),
+    create=create,
+    reframed=lambda _, request: create(request),  # filters learned at one size do not suit another
     size=32,
     widths=lambda trunk: tuple(stage.width for stage in CNNS[trunk.name]),
     capacity=lambda trunk: tuple(stage.filters for stage in CNNS[trunk.name]),

@@ -1,10 +1,12 @@
 """What the rest of the product needs to know of a family of trunks."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from edge_secl.core.framing import Framing
 from edge_secl.model.structure import Model, Trunk
+from edge_secl.settings import Settings
 from edge_secl.trunks.blueprint import Blueprint
 
 
@@ -14,9 +16,13 @@ class Request:
 
     name: str
     file: Path | None  # its weights, if it is pretrained
-    size: int
+    framing: Framing  # its size is the family's default unless the options or the store give one
     frozen: bool  # the method never moves it
-    seed: int
+    settings: Settings
+
+
+def with_same_layers(stored: Model, request: Request) -> Model:
+    return replace(stored.trunk_alone, view=replace(stored.view, framing=request.framing))
 
 
 @dataclass(frozen=True)
@@ -29,5 +35,6 @@ class Family:
     pretrained: Mapping[str, str] = field(default_factory=dict)  # name → repository on the hub
     untrained: tuple[str, ...] = ()
     reads: Callable[[Path], bool] = lambda _: False  # whether a file that the user gives is for this family
+    reframed: Callable[[Model, Request], Model] = with_same_layers  # a new view of a trunk that a store has
     copies: int = 2  # of each training image, itself included, whose features are cached under --flip
     epochs: int | None = None  # for a block, where the method's own number does not suit

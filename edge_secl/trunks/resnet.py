@@ -22,12 +22,12 @@ BATCH_NORM_EPSILON = 1e-5
 
 def create(request: Request) -> Model:
     if request.file is None:
-        state = random_resnet18(np.random.default_rng(request.seed))
+        state = random_resnet18(np.random.default_rng(request.settings.seed))
         layers = resnet_layers(state, state.__getitem__)
-        return Model(View(Trunk(request.name, "resnet"), request.size), layers=tuple(layers))
+        return Model(View(Trunk(request.name, "resnet"), request.framing), layers=tuple(layers))
     layers = _read(request.file)
     name = "resnet50" if layers[2].name.endswith("conv2") else "resnet18"
-    model = Model(View(Trunk(name, "resnet", file_digest(request.file)), request.size), layers=tuple(layers))
+    model = Model(View(Trunk(name, "resnet", file_digest(request.file)), request.framing), layers=tuple(layers))
     return _for_blocks(model) if request.frozen else model
 
 

@@ -190,13 +190,13 @@ def test_merge_brings_a_task_with_the_blocks_that_it_reads(cnn_store, tasks, tmp
     assert answers(store, tasks["lamps"], "third") == answers(cnn_store, tasks["lamps"], "third")
 
 
-def test_merge_fills_a_new_store_and_refuses_an_unlike_one(learned, cnn_store, tasks, learn, tmp_path):
+def test_merge_fills_a_new_store_and_keeps_unlike_trunks_apart(learned, cnn_store, tasks, learn, tmp_path):
     edge_secl.merge(learned, "fasteners", tmp_path / "new")
     assert answers(tmp_path / "new", tasks["fasteners"], None) == answers(learned, tasks["fasteners"], "fasteners")
     with pytest.raises(InputError, match="already has a task"):
         edge_secl.merge(learned, "fasteners", tmp_path / "new")
-    with pytest.raises(InputError, match="--trunk cnn-small"):
-        edge_secl.merge(cnn_store, "first", tmp_path / "new")
     learn(tasks["gears"], tmp_path / "other", trunk="cnn-small", size=32, epochs=1)
-    with pytest.raises(InputError, match="different weights"):
-        edge_secl.merge(cnn_store, "second", tmp_path / "other")
+    for store in (tmp_path / "new", tmp_path / "other"):
+        edge_secl.merge(cnn_store, "second", store)
+        assert [view["file"] for view in edge_secl.status(store)["views"]] == ["model.onnx", "model-cnn-small-32.onnx"]
+        assert answers(store, tasks["lamps"], "second") == answers(cnn_store, tasks["lamps"], "second")

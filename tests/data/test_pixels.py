@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 from support import DATA, ROOT, needs_data
 
 from edge_secl import Predictor
+from edge_secl.core.framing import Framing, Size
 from edge_secl.data.pixels import decode_cost, load_pixels
 from edge_secl.errors import ImageError, ImageTooLargeError
 
@@ -103,13 +104,13 @@ def test_sixteen_bits_are_scaled_by_the_range_given_and_never_by_the_image(kind,
     grey = np.asarray(scene(32, 32).convert("L")).astype(int) // 2
     full, twelve = (encoded(Image.fromarray(np.rint(grey * top / 255).astype(order)), kind) for top in (65535, 4095))
     assert np.array_equal(load_pixels(full, 32)[..., 1], grey)
-    assert np.array_equal(load_pixels(twelve, 32, 4095)[..., 1], grey)
+    assert np.array_equal(load_pixels(twelve, Framing(Size(32, 32), 0, 4095))[..., 1], grey)
     assert load_pixels(twelve, 32).max() <= 8
 
 
 def test_twelve_bit_colour_follows_the_range_too():
     png.Writer(1, 1, greyscale=False, bitdepth=16).write(file := io.BytesIO(), [[4095, 2048, 0]])
-    assert gap(load_pixels(file.getvalue(), 1, 4095), np.array([255, 128, 0])) <= 16
+    assert gap(load_pixels(file.getvalue(), Framing(Size(1, 1), 0, 4095)), np.array([255, 128, 0])) <= 16
 
 
 def test_palette_cmyk_and_alpha_become_rgb_before_the_resize():
@@ -194,6 +195,7 @@ def test_a_jpeg_panorama_is_decoded_at_reduced_scale():
 PEAK = """
 import re, sys
 from pathlib import Path
+from edge_secl.core.framing import Framing, Size, framed
 from edge_secl.data.pixels import decode_cost, load_pixels
 def kib(name): return int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
 decode_cost(sys.argv[1], 128)

@@ -14,6 +14,7 @@ from support import cli
 
 import edge_secl
 from edge_secl import InputError, Predictor
+from edge_secl.core.framing import Framing, Size
 from edge_secl.data import synthetic
 from edge_secl.data.listing import list_task
 from edge_secl.data.pixels import load_pixels
@@ -22,7 +23,7 @@ from edge_secl.data.splitting import held_out
 
 
 def scanned(folder, **options):
-    return scan(list_task(folder), 32, options.pop("pixel_max", 65535), **options)
+    return scan(list_task(folder), Framing(Size(32, 32), 0, options.pop("pixel_max", 65535)), **options)
 
 
 def warned(result, words):

@@ -158,8 +158,8 @@ def test_waiting_requests_are_batched_and_a_full_queue_refuses(learned, tasks, m
     with served(learned, batch=8, queue=5) as (client, service), ThreadPoolExecutor(5) as pool:
         predictor, sizes = service.reloader.current, []
         alone = [predictor.predict(*request).probabilities for request in requests[:4]]
-        run = predictor.predict_pixels
-        monkeypatch.setattr(predictor, "predict_pixels", lambda x, task: sizes.append(len(x)) or run(x, task))
+        run = predictor.predict_crops
+        monkeypatch.setattr(predictor, "predict_crops", lambda x, task: sizes.append(len(x)) or run(x, task))
         with stalled(service):
             waiting = [pool.submit(client.post, f"/predict?task={task}", content=image) for image, task in requests]
             until(lambda: service.workers.pending == 5)
@@ -266,7 +266,7 @@ def test_a_session_is_not_reused_once_a_weight_under_it_changes(store, lamp):
     first, *rest = (model := target.load()).layers
     nudged = replace(model, layers=(replace(first, bias=np.asarray(first.bias) + 0.5), *rest))
     with target.writing():
-        target.commit(nudged, Verb.REPLACE, "lamps")
+        target.commit(target.contents().with_model(nudged), Verb.REPLACE, "lamps")
     later = Predictor(store).warm(earlier).predict(lamp, "lamps")
     assert later == Predictor(store).predict(lamp, "lamps")
     assert later.novelty != earlier.predict(lamp, "lamps").novelty

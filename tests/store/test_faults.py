@@ -156,13 +156,13 @@ def test_a_damaged_tensor_is_named_and_its_task_can_be_dropped(store, tasks):
     assert not edge_secl.status(store)["damaged"]
 
 
-def test_a_damaged_missing_or_newer_manifest_is_refused_and_nothing_is_drop_unused_layers(store, tasks, learn):
+def test_a_damaged_missing_or_newer_manifest_is_refused_and_nothing_is_swept(store, tasks, learn):
     manifest, tensors = store / "store.json", set((store / "tensors").iterdir())
     text = manifest.read_text()
     for content, message in (
         (text.replace("amber", "ember"), "store.json is damaged"),
         (text[:100], "store.json is damaged"),
-        (json.dumps(json.loads(text) | {"format": 2}), "Upgrade edge-secl"),
+        (json.dumps(json.loads(text) | {"format": 3}), "Upgrade edge-secl"),
         (None, "no store.json"),
     ):
         manifest.write_text(content) if content else manifest.unlink()

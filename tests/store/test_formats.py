@@ -1,30 +1,34 @@
 import json
 import shutil
+from dataclasses import is_dataclass
 
 from support import ROOT
 
 import edge_secl
-from edge_secl.store import Store, format1
+from edge_secl.store import Store
+from edge_secl.store.tensors import StoredTensor
 from edge_secl.store.versions import Verb
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "store-1"
 
 
-def test_format_1_is_written_as_it_was_read(tmp_path):
+def described(value):
+    """Every field of a model, with tensors by their hashes."""
+    if isinstance(value, StoredTensor):
+        return value.digest
+    if is_dataclass(value):
+        return described(vars(value))
+    if isinstance(value, dict):
+        return {key: described(item) for key, item in value.items()}
+    return [described(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def test_the_first_write_to_a_store_of_format_1_keeps_every_version_whole(tmp_path):
     store = shutil.copytree(FORMAT_1, tmp_path / "store")
-    body = json.loads((store / "store.json").read_text())
-    again = json.loads(json.dumps(format1.encode(format1.decode(body, store / "tensors"), store / "tensors")))
-
-    def spelled_out(body):
-        versions = []
-        for version in body["versions"]:
-            parts = {key: [body["parts"][name] for name in version["model"][key]] for key in ("layers", "tasks")}
-            for task in parts["tasks"]:
-                task["record"] = {key: value for key, value in task["record"].items() if value is not None}
-            versions.append(version | {"model": version["model"] | parts})
-        return versions
-
-    assert spelled_out(again) == spelled_out(body)
+    before = described(Store(store).versions())
+    edge_secl.set_threshold("lamps", 2, store)
+    assert json.loads((store / "store.json").read_text())["format"] == 2
+    assert described(Store(store).versions()[:-1]) == before
 
 
 def test_a_version_says_what_made_it(store):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from edge_secl.core.framing import framed
 from edge_secl.data.listing import list_task
 from edge_secl.data.scan import scan
 from tools.measure import EDGE_SECL, measure, task_folders, write_results
@@ -81,7 +82,7 @@ def large_photos(folder: Path, trunk: str) -> dict[str, Any]:
 
 
 def made_split(folder: Path) -> dict[str, Any]:
-    found = scan(list_task(folder), 128, 65535)
+    found = scan(list_task(folder), framed(128))
     shares = [row["val"] / (row["train"] + row["val"]) for row in found.counts.values()]
     sizes = [len(paths) for paths in found.duplicates]
     return {"val_share": [min(shares), max(shares)], "duplicate_sets": len(sizes), "largest_set": max(sizes, default=0)}

@@ -77,7 +77,7 @@ def bare_loops(graph: Path, predictor: edge_secl.Predictor) -> dict[str, list[As
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spinning)))
         session = onnxruntime.InferenceSession(graph, options, providers=CPU)
-        decode = partial(load_pixels, size=predictor.size, pixel_max=predictor.metadata["pixel_max"])
+        decode = partial(load_pixels, framing=predictor.first.framing)
         return lambda image: session.run(None, {"image": decode(image)[None]})
 
     return {
@@ -146,7 +146,7 @@ def reload_under_load(store: Store, clients: list[Client], images: list[bytes], 
         loads = [pool.submit(load, client) for client in clients]
         try:
             for _ in range(count):
-                version = edge_secl.rollback(store.versions()[-2].model.version, store.path)["version"]
+                version = edge_secl.rollback(store.versions()[-2].contents.version, store.path)["version"]
                 committed = store.manifest_path.stat().st_ctime
                 while not (seen := [c.first_seen[version] for c in clients if version in c.first_seen]):
                     if time.time() > committed + 30:
@@ -174,11 +174,11 @@ def peak_mib(pid: int) -> float:
 def benchmark(source: Path, task: str, images: list[bytes], requests: int, reloads: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         store, graph = Store(shutil.copytree(source, Path(scratch, "store"))), Path(scratch, "task.onnx")
-        if not all(task in [t.name for t in version.model.tasks] for version in store.versions()[-2:]):
+        if not all(task in [t.name for t in version.contents.tasks] for version in store.versions()[-2:]):
             raise SystemExit(f"The store's last two versions must both have the task {task}. Give an earlier one.")
         export(store, task, graph, triton=False)
         predictor = edge_secl.Predictor(store.path, threads=1)
-        gain = batch_gain(partial(predictor.predict_pixels, task=task), predictor.size)
+        gain = batch_gain(partial(predictor.predict_pixels, task=task), predictor.first.framing.shape)
         bare = bare_loops(graph, predictor)
         with service(store.path) as (server, port):
             results = compare(bare, [Client(port, task) for _ in range(CLIENTS)], images, requests, server)

@@ -34,7 +34,7 @@ def run_stream(folders: list[Path], options: dict[str, Any], test: bool, work: P
         row = []
         for earlier, task in zip(folders, model.tasks, strict=False):
             if earlier not in scored:
-                scored[earlier] = load_task(earlier, model.view.size, options.get("seed", 0), test)[1]
+                scored[earlier] = load_task(earlier, model.view.framing.size.width, options.get("seed", 0), test)[1]
             images = scored[earlier]
             logits = task_logits(model, task, images, np.arange(len(images.labels)))
             row.append(float((logits.argmax(1) == images.labels).mean()))

@@ -79,7 +79,7 @@ def moved(before: Model, after: Model) -> int:
 
 def run_sparsegrow(stream: Stream, growth: float = Settings.growth, tune: bool = True) -> Result:
     """The product's method on decoded images, scored through its ONNX graph."""
-    model = new_model(stream.trunk, stream.size, "sparsegrow", False, stream.seed)
+    model = new_model(stream.trunk, stream.size, "sparsegrow", False, Settings(seed=stream.seed))
     settings, matrix, changed = Settings(growth=growth, seed=stream.seed), [], 0
 
     for folder, (images, _) in zip(stream.folders, stream.data, strict=True):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edge_secl.core.framing import framed
 from edge_secl.data.listing import list_task
 from edge_secl.data.pixels import load_pixels
 from edge_secl.data.scan import scan
@@ -23,7 +24,7 @@ class Images:
 def load_task(folder: Path, size: int, seed: int = 0, test: bool = True) -> tuple[Images, Images]:
     """The training images, and those to score on: the test split, or else what `learn` holds out for validation."""
     listing, kept = list_task(folder), dict[int, np.ndarray]()
-    found = scan(listing, size, 65535, seed=seed, keep=kept.__setitem__)
+    found = scan(listing, framed(size), seed=seed, keep=kept.__setitem__)
     train, val = (
         Images(np.stack([kept[i] for i in rows]), found.labels[rows], found.classes)
         for rows in (found.train, found.val)

@@ -30,7 +30,8 @@ async function refresh() {
   try {
     const model = await call("tasks");
     const where = model.provider ? model.provider.replace("ExecutionProvider", "") : "no task yet";
-    $("state").textContent = `Version ${model.version} · ${model.trunk} at ${model.size} px · ${where}`;
+    const views = model.views.map(({ trunk, width, height }) => `${trunk} at ${width} × ${height} px`);
+    $("state").textContent = [`Version ${model.version}`, ...views, where].join(" · ");
     $("stale").hidden = !model.reload_error;
     $("stale").textContent = `The newest version was not taken up. ${model.reload_error}`;
     if (listed !== JSON.stringify(model.tasks)) showTasks(model);

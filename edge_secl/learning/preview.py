@@ -1,0 +1,53 @@
+"""`--preview`: a few of a task's pictures with the region drawn in, each above the pixels that the model gets."""
+
+import io
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import Image, ImageDraw
+
+from edge_secl.core.files import write_whole
+from edge_secl.core.framing import Framing, Size
+from edge_secl.data.listing import Listing
+from edge_secl.data.pixels import load_picture, load_pixels
+from edge_secl.data.scan import Dataset
+from edge_secl.errors import InputError
+
+SHOWN, CELL, GAP = 6, 256, 8
+PAPER, OUTLINE = (238, 238, 238), (255, 0, 200)
+FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+
+
+def check_target(path: Path, task_dir: Path) -> None:
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"--preview writes a picture, so {path} will not do. Give a name that ends in .png or .jpg.")
+    if path.resolve().is_relative_to(task_dir.resolve()):
+        raise InputError(f"{path} is in the task's folder, where it would be learned. Give --preview another place.")
+
+
+def write_preview(path: Path, listing: Listing, dataset: Dataset, framing: Framing) -> None:
+    by_class = [dataset.train[dataset.labels[dataset.train] == label] for label in range(len(dataset.classes))]
+    rows = [members[turn] for turn in range(SHOWN) for members in by_class[:SHOWN] if turn < len(members)][:SHOWN]
+    sheet = Image.new("RGB", (GAP + len(rows) * (CELL + GAP), GAP + 2 * (CELL + GAP)), PAPER)
+    for column, row in enumerate(rows):
+        source = listing.samples[row].source
+        whole = load_picture(source, replace(framing, size=Size(CELL, CELL), region=None))
+        scale = CELL / max(whole.size)
+        above = whole.image.resize(_scaled(whole.size, scale))
+        if framing.region:
+            x, y, width, height = (scale * value for value in framing.box(whole.size))
+            ImageDraw.Draw(above).rectangle((x, y, x + width, y + height), outline=OUTLINE, width=2)
+        below = Image.fromarray(load_pixels(source, framing))
+        below = below.resize(_scaled(framing.size, CELL / max(framing.size)), Image.Resampling.NEAREST)
+        left = GAP + column * (CELL + GAP)
+        sheet.paste(above, (left + (CELL - above.width) // 2, GAP + CELL - above.height))
+        sheet.paste(below, (left + (CELL - below.width) // 2, CELL + 2 * GAP))
+    sheet.save(file := io.BytesIO(), FORMATS[path.suffix.lower()])
+    try:
+        write_whole(path, [file.getvalue()])
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Give --preview a writable place.") from error
+
+
+def _scaled(size: Size, scale: float) -> tuple[int, int]:
+    return max(1, round(size.width * scale)), max(1, round(size.height * scale))

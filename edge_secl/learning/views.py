@@ -1,0 +1,87 @@
+"""The view that a task is learned in, and its region: what the options name, and for the rest the store's own."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+
+from edge_secl.core.files import file_digest
+from edge_secl.core.framing import Box, Framing, Region, Size
+from edge_secl.data.listing import Listing
+from edge_secl.data.pixels import picture_size
+from edge_secl.errors import ImageError, InputError
+from edge_secl.model.contents import Contents
+from edge_secl.model.structure import Model, Task
+from edge_secl.settings import METHODS, Settings
+from edge_secl.trunks import catalog, resnet
+
+MEASURED = 50  # pictures, whose commonest size is the one that --region refers to
+
+
+def model_for(contents: Contents, settings: Settings) -> Model:
+    """The store's model for the view that `settings` ask for, or a new one with no task and no file."""
+    first = next((task for task in contents.tasks if task.kind == "classes"), None)
+    usual = contents.model_of(first.name) if first else None
+    if contents.models and not contents.tasks:
+        usual = contents.models[0]
+    method = contents.method if contents.models else settings.method or "secl"
+    suited = METHODS[method].trunks or [trunk for trunk in catalog.NAMES if trunk != resnet.SCRATCH]
+    trunk = settings.trunk or (usual.trunk.name if usual else suited[0])
+    refusal = InputError(f"--method {method} cannot use --trunk {trunk}. Choose from {', '.join(suited)}.")
+    if trunk in catalog.NAMES and trunk not in suited:  # before any download
+        raise refusal
+
+    donor = _holding(trunk, [usual, *contents.models] if usual else list(contents.models))
+    size = Size.parse(settings.size) if settings.size is not None else None
+    if size is None and usual and donor is usual:
+        size = usual.view.framing.size
+    if donor:
+        model = catalog.reframed(donor, size, settings)
+    else:
+        model = catalog.new_model(trunk, size, method, METHODS[method].frozen, settings)
+    if METHODS[method].trunks and model.trunk.name not in suited:
+        raise refusal
+    framing = _with_range(model.view.framing, usual.view.framing if usual else model.view.framing, settings)
+    model = replace(model, view=replace(model.view, framing=framing))
+    return next((stored for stored in contents.models if stored.view.is_like(model.view)), model)
+
+
+def _holding(trunk: str, models: list[Model]) -> Model | None:
+    """The first of `models` with that trunk. The store keeps its own copy, so a name needs no second download."""
+    if named := [model for model in models if model.trunk.name == trunk]:
+        return named[0]
+    if trunk in catalog.NAMES or not models:
+        return None
+    digest = file_digest(catalog.weights_file(trunk))
+    return next((model for model in models if model.trunk.fingerprint == digest), None)
+
+
+def _with_range(framing: Framing, usual: Framing, settings: Settings) -> Framing:
+    black = usual.pixel_min if settings.pixel_min is None else settings.pixel_min
+    white = settings.pixel_max or usual.pixel_max
+    if black >= white:
+        raise InputError(f"--pixel-min is {black} and --pixel-max {white}. Give both, with black below white.")
+    return replace(framing, pixel_min=black, pixel_max=white)
+
+
+def require_view(model: Model, settings: Settings, why: str) -> None:
+    """Refuse options that name another view than `model`'s."""
+    tasks = tuple(replace(task, kind="classes") for task in model.tasks)  # so that the options left out are its own
+    alone = Contents((replace(model, tasks=tasks),), tuple(task.name for task in tasks))
+    if (asked := model_for(alone, settings)).file != model.file:
+        raise InputError(
+            f"{why} {model.view}, and these options ask for {asked.view}. Leave out --trunk, --size, --pixel-min and "
+            "--pixel-max" + (", or learn it anew with --replace." if settings.extend else ", or start another store.")
+        )
+
+
+def region_for(listing: Listing, settings: Settings, extended: Task | None) -> Region | None:
+    """For `--extend`, a region that is given says where the part is in the new pictures; the task keeps its own."""
+    if settings.region is None:
+        return extended.region if extended else None
+    sizes: Counter[Size] = Counter()
+    for sample in listing.samples[:: 1 + len(listing.samples) // MEASURED]:
+        with suppress(ImageError):  # reading lists it later
+            sizes[picture_size(sample.source)] += 1
+    if not sizes:
+        raise InputError("No picture could be read, so --region cannot be placed. Leave it out to see why.")
+    return Region.of(Box.parse(settings.region), sizes.most_common(1)[0][0])

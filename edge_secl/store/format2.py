@@ -1,0 +1,128 @@
+"""Store format 2, key by key. A layer, task or view that several versions share is described once, under `parts`."""
+
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+
+from edge_secl.core.framing import Framing, Region, Size
+from edge_secl.model.contents import Contents
+from edge_secl.model.structure import Gaussian, Head, Layer, Model, Task, Trunk, View
+from edge_secl.store import format1
+from edge_secl.store.format1 import Entry
+from edge_secl.store.tensors import json_digest, with_references, with_tensors
+from edge_secl.store.versions import History, Verb, Version
+
+
+def decode(body: Entry, folder: Path) -> History:
+    view = cache(lambda key: read_view(with_tensors(body["parts"][key], folder)))
+    layer = cache(lambda key: format1.read_layer(with_tensors(body["parts"][key], folder)))
+    task = cache(lambda key: read_task(with_tensors(body["parts"][key], folder)))
+
+    def model(x: Entry) -> Model:
+        parts = tuple(map(layer, x["layers"])), tuple(map(task, x["tasks"]))
+        return Model(view(x["view"]), x["method"], *parts, tuple(x["capacity"]), x["version"], x["file"])
+
+    versions = []
+    for x in body["versions"]:
+        contents = Contents(tuple(map(model, x["models"])), tuple(x["order"]), x["version"])
+        versions.append(Version(contents, Verb(x["verb"]), x["subject"], x["time"], x["parent"]))
+    return History(versions, body["exported"])
+
+
+def read_view(x: Entry) -> View:
+    trunk = Trunk(x["trunk"], x["family"], x["fingerprint"], tuple(x["outputs"]), tuple(x["pooled"]))
+    return View(trunk, Framing(Size(x["width"], x["height"]), x["pixel_min"], x["pixel_max"]))
+
+
+def read_task(x: Entry) -> Task:
+    return replace(format1.read_task(x), kind=x["kind"], region=x["region"] and Region(**x["region"]))
+
+
+def encode(history: History, folder: Path) -> Entry:
+    parts: Entry = {}
+
+    def stored(entry: Entry) -> str:
+        entry = with_references(entry, folder)
+        parts[key := json_digest(entry)[:16]] = entry
+        return key
+
+    view = cache(lambda x: stored(write_view(x)))
+    layer = cache(lambda x: stored(write_layer(x)))
+    task = cache(lambda x: stored(write_task(x)))
+
+    def model(x: Model) -> Entry:
+        return {
+            "file": x.file,
+            "version": x.version,
+            "view": view(x.view),
+            "method": x.method,
+            "capacity": x.capacity,
+            "layers": list(map(layer, x.layers)),
+            "tasks": list(map(task, x.tasks)),
+        }
+
+    versions = [
+        {
+            "version": x.contents.version,
+            "verb": x.verb.value,
+            "subject": x.subject,
+            "time": x.time,
+            "parent": x.parent,
+            "order": x.contents.order,
+            "models": list(map(model, x.contents.models)),
+        }
+        for x in history.versions
+    ]
+    return {"exported": history.exported, "versions": versions, "parts": parts}
+
+
+def write_view(x: View) -> Entry:
+    return {
+        "trunk": x.trunk.name,
+        "family": x.trunk.family,
+        "fingerprint": x.trunk.fingerprint,
+        "outputs": x.trunk.outputs,
+        "pooled": x.trunk.pooled,
+        "width": x.framing.size.width,
+        "height": x.framing.size.height,
+        "pixel_min": x.framing.pixel_min,
+        "pixel_max": x.framing.pixel_max,
+    }
+
+
+def write_layer(x: Layer) -> Entry:
+    return {
+        "name": x.name,
+        "links": [{"source": i.source, "weight": i.weight, "stride": i.stride, "padding": i.padding} for i in x.links],
+        "bias": x.bias,
+        "pool": x.pool,
+        "block": x.block,
+        "level": x.stage,
+        "extras": x.extras,
+    }
+
+
+def write_head(x: Head) -> Entry:
+    taps = [{"source": tap.source, "reduce": tap.reduce, "weight": tap.weight} for tap in x.taps]
+    return {"taps": taps, "bias": x.bias, "scale": x.scale, "extras": x.extras}
+
+
+def write_gaussian(x: Gaussian) -> Entry:
+    return {"counts": x.counts, "means": x.means, "variance": x.variance, "factor": x.factor, "reach": x.novelty_scale}
+
+
+def write_task(x: Task) -> Entry:
+    return {
+        "name": x.name,
+        "output": x.output,
+        "kind": x.kind,
+        "classes": x.classes,
+        "region": x.region and asdict(x.region),
+        "heads": list(map(write_head, x.heads)),
+        "block": x.block,
+        "reads": x.reads,
+        "gaussian": x.gaussian and write_gaussian(x.gaussian),
+        "threshold": x.threshold,
+        "importance": x.importance,
+        "record": asdict(x.record),
+    }
