@@ -43,6 +43,7 @@ class Settings:
     """None means the value of the store's first task of classes or, without one, the default."""
 
     name: str | None = None
+    labels: str | os.PathLike[str] | None = None  # the table to read, whatever else the folder holds
     trunk: str | None = None
     size: int | str | tuple[int, int] | None = None  # a side, "WxH", or (width, height)
     region: str | tuple[int, int, int, int] | None = None  # X,Y,W,H in pixels

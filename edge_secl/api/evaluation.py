@@ -19,6 +19,7 @@ def evaluate(
     store: str | os.PathLike[str] | None = None,
     *,
     name: str | None = None,
+    labels: str | os.PathLike[str] | None = None,
     route: bool = False,
     region: BoxLike | None = None,
     progress: Progress = silent,
@@ -26,7 +27,7 @@ def evaluate(
     """Score `test`, else `val`, else everything. With `route` the model is given no task. Returns `eval --json`."""
     if route and name is not None:
         raise InputError("--route gives the model no task, and --name gives it one. Pass one of the two.")
-    predictor, listing = Predictor(store, threads=1), list_task(task_dir)
+    predictor, listing = Predictor(store, threads=1), list_task(task_dir, labels)
     expected = listing.name if name is None else normal_name(name)
     if not route:
         if name is None and expected not in predictor.tasks and predictor.tasks:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from edge_secl.cli.options import BudgetOption, JsonOption, RegionOption, StoreOption, TaskDirOption
+from edge_secl.cli.options import BudgetOption, JsonOption, LabelsOption, RegionOption, StoreOption, TaskDirOption
 from edge_secl.cli.output import complain, percent, print_caveats, print_json, print_table, progress_bars, say
 from edge_secl.cli.startup import importing
 from edge_secl.core.framing import Region, Size
@@ -26,6 +26,7 @@ TrunkOption = Annotated[
 def learn(
     task_dir: TaskDirOption,
     name: Annotated[str | None, Option(help="The task's name. [default: its folder's]")] = None,
+    labels: LabelsOption = None,
     store: StoreOption = None,
     memory_budget: BudgetOption = None,
     flip: Annotated[bool, Option("--flip", help="Also learn from mirrored and slightly shifted copies.")] = False,
@@ -86,7 +87,8 @@ def learn(
         print_learned(result)
         where = ["--store", str(store)] if store else []
         say("Next: " + shlex.join(["edge-secl", "predict", "PHOTO", "--task", result.task, *where]))
-        say("      " + shlex.join(["edge-secl", "eval", "--task-dir", str(task_dir), "--name", result.task, *where]))
+        images = ["--task-dir", str(task_dir), *(["--labels", str(labels)] if labels else [])]
+        say("      " + shlex.join(["edge-secl", "eval", *images, "--name", result.task, *where]))
     untold = [warning for warning in result.warnings if warning not in told]
     print_caveats(untold, result.skip_reasons, all_skipped=dry_run and not as_json)
 

@@ -13,6 +13,9 @@ JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 ModelOption = Annotated[Path | None, Option("--model", metavar="FILE", help="A lone model.onnx, instead of a store.")]
 TaskOption = Annotated[str | None, Option("--task", metavar="NAME", help="The task. Without it, the model picks one.")]
 TaskDirOption = Annotated[Path, Option("--task-dir", metavar="DIR", help="The labelled images: a folder or a .zip.")]
+LabelsOption = Annotated[
+    Path | None, Option("--labels", metavar="FILE", help="The table of labels to read. [default: found by content]")
+]
 RegionOption = Annotated[
     str | None, Option("--region", metavar="X,Y,W,H", help="The part of each picture to look at, in its pixels.")
 ]

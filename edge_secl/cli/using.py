@@ -7,7 +7,15 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import edge_secl
-from edge_secl.cli.options import JsonOption, ModelOption, RegionOption, StoreOption, TaskDirOption, TaskOption
+from edge_secl.cli.options import (
+    JsonOption,
+    LabelsOption,
+    ModelOption,
+    RegionOption,
+    StoreOption,
+    TaskDirOption,
+    TaskOption,
+)
 from edge_secl.cli.output import complain, percent, print_caveats, print_json, print_table, progress_bars, say
 from edge_secl.cli.startup import importing
 from edge_secl.core.framing import Region
@@ -61,6 +69,7 @@ def predict(
 def evaluate(
     task_dir: TaskDirOption,
     name: Annotated[str | None, Option(help="The task to score. [default: the folder's name]")] = None,
+    labels: LabelsOption = None,
     route: Annotated[bool, Option("--route", help="Give the model no task, and report where images went.")] = False,
     region: RegionOption = None,
     store: StoreOption = None,
@@ -70,7 +79,7 @@ def evaluate(
     """Score a labelled folder: its test split, else val, else everything."""
     with progress_bars() as progress:
         result = edge_secl.evaluate(
-            task_dir, repaired(store, model), name=name, route=route, region=region, progress=progress
+            task_dir, repaired(store, model), name=name, labels=labels, route=route, region=region, progress=progress
         )
     if as_json:
         print_json(result)

@@ -39,7 +39,7 @@ def learn(
 ) -> Learned | DryRun:
     started = time.monotonic()
     with ExitStack() as files, Meter() as meter, EnergyMeter() as energy:
-        listing, seen = list_task(task_dir), store.versions()
+        listing, seen = list_task(task_dir, settings.labels), store.versions()
         start = validate(seen, settings, listing)
         name, model, framing = start.name, start.model, replace(start.model.view.framing, region=start.region)
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from folders import write, zipped
+from support import cli
 
 from edge_secl import InputError
 from edge_secl.data.listing import list_task
@@ -152,6 +153,13 @@ def test_labels_picks_a_table_inside_or_outside_the_task(tmp_path):
             assert read(task, labels=labels) == expected()
     with pytest.raises(InputError, match=r"no file gone\.csv"):
         list_task(folder, "gone.csv")
+
+
+def test_learn_and_eval_take_labels(tmp_path, trunk):
+    folder = write(tmp_path / "task", FLAT | {"a.csv": table("file,label", "p{i}.jpg,x{third}"), "b.csv": ROWS})
+    given = ("--task-dir", folder, "--labels", "b.csv", "--store", tmp_path / "store")
+    assert "--labels b.csv" in cli("learn", *given, "--trunk", trunk, "--size", 32, "--head", "gaussian").stdout
+    assert list(json.loads(cli("eval", *given, "--json").stdout)["per_class"]) == ["cracked", "good"]
 
 
 @pytest.mark.parametrize(
