@@ -1,10 +1,11 @@
 """The nodes that tell which task an image belongs to, and how unlike each task it is."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from onnx import TensorProto
+from threadpoolctl import ThreadpoolController
 
 from edge_secl.model.graph import Graph
 from edge_secl.model.nodes import add_columns
@@ -12,11 +13,12 @@ from edge_secl.model.structure import POOLED, Gaussian, Task
 from edge_secl.tasks.gaussian import LEAST_ENERGY, Discriminant, NoveltyScorer, first_deep
 
 NEVER = np.float32(-1e30)  # the score of a task with a region, which is not picked for a whole picture
+_thread_pools = cache(ThreadpoolController)
 
 
 def add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
     """`task_scores` is each task's log-likelihood; `unknown` is the verdict of the task that scores highest."""
-    prepared = lru_cache(maxsize=1)(NoveltyScorer)  # a task's tensors are written one after another
+    prepared = lru_cache(maxsize=1)(_scorer)  # a task's tensors are written one after another
 
     def of_whole(gaussian: Gaussian) -> Discriminant:
         return prepared(gaussian).whole
@@ -50,6 +52,12 @@ def add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
     graph.add("Greater", verdict, graph.constant(np.float32(0)), name="unknown")
     graph.outputs += [graph.declare(name, [len(tasks)]) for name in ("task_scores", "novelty")]
     graph.outputs.append(graph.declare("unknown", [], TensorProto.BOOL))
+
+
+def _scorer(gaussian: Gaussian) -> NoveltyScorer:
+    """On one thread: BLAS rounds by its number of threads, and every program must build the same graph."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        return NoveltyScorer(gaussian)
 
 
 def _one_hot_of_highest(graph: Graph, scores: str, count: int) -> str:
