@@ -56,8 +56,10 @@ class Client:
 
     def classify(self, image: WireImage, task: str | None = None) -> Answer:
         found = self._ask(Request.CLASSIFY, image.format, image.width, image.height, task or "", data=image.data)
-        class_id, confidence, unknown, version, task, label = found
-        return Answer(task or None, class_id, label, confidence / messages.CERTAIN, messages.UNKNOWN[unknown], version)
+        class_id, confidence, unknown, version, task, label, rest = found
+        verdict = next((name for name, byte in messages.VERDICTS.items() if byte == rest[:1]), None)
+        judged = confidence / messages.CERTAIN, messages.UNKNOWN[unknown]
+        return Answer(task or None, class_id, label, *judged, version, verdict)
 
     def save(self, image: WireImage, task: str | None, label: str) -> int:
         """Returns how many images of this label wait to be learned."""
@@ -68,7 +70,7 @@ class Client:
         return self._ask(Request.LEARN, task or "")[0]
 
     def status(self) -> Status:
-        version, tasks, learning, *rest = self._ask(Request.STATUS)
+        version, tasks, learning, *rest, _ = self._ask(Request.STATUS)
         return Status(version, tasks, Progress(Learning(learning), *rest))
 
     def tasks(self) -> list[str]:
@@ -81,7 +83,7 @@ class Client:
         names: list[str] = []
         listed = None
         while True:
-            count, version, name = self._ask(request, len(names), *task)
+            count, version, name, _ = self._ask(request, len(names), *task)
             if names and version != listed:  # the model changed midway
                 names = []
                 continue
@@ -90,6 +92,7 @@ class Client:
                 return names[:count]
 
     def _ask(self, request: Request, *values: Any, data: bytes = b"") -> tuple[Any, ...]:
+        """The answer's values, and last the bytes that follow them."""
         if any(isinstance(v, str) and len(v.encode(errors="replace")) > messages.MAX_NAME for v in values):
             raise Refusal(Code.BAD_NAME, f"A name may have {messages.MAX_NAME} bytes. Give a shorter one.")
         whole = bytes([request]) + REQUESTS[request].pack(*values) + data
@@ -98,7 +101,7 @@ class Client:
             if reply.kind == Kind.ERROR:
                 code, message, _ = messages.ERROR.unpack(reply.payload[4:])
                 raise Refusal(Code(code) if code in list(Code) else Code.FAILED, message)
-        return ANSWERS[request].unpack(reply.payload[4:])[:-1]
+        return ANSWERS[request].unpack(reply.payload[4:])
 
     def _send_chunk(self, whole: bytes, start: int) -> Frame:
         end = start + MAX_PAYLOAD

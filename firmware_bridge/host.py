@@ -104,7 +104,7 @@ class Host:
             if not frame.last:
                 return Frame(Kind.ACK, frame.number)
             values, outcome = self._act(head)
-            kind, body = Kind.ANSWER, ANSWERS[head.request].pack(*values)
+            kind, body = Kind.ANSWER, ANSWERS[head.request].pack(*values) + messages.VERDICTS[outcome.get("verdict")]
         except Exception as error:  # the board gets an answer, and the bridge goes on, whatever a callable does
             code = error.code if isinstance(error, Refusal) else Code.FAILED
             if not isinstance(error, Refusal):

@@ -62,6 +62,7 @@ class Answer:
     confidence: float
     unknown: bool | None
     version: int
+    verdict: str | None = None  # "pass" or "fail", from a task with a pass mark
 
 
 @dataclass(frozen=True)
@@ -121,3 +122,4 @@ ANSWERS = {
     Request.LEARN: Layout("I"),  # images that it learns from
 }
 UNKNOWN = (False, True, None)  # by its byte on the wire
+VERDICTS = {None: b"", "pass": b"\1", "fail": b"\2"}  # after the label, where older firmware does not look

@@ -113,7 +113,7 @@ def test_send_prints_what_predict_does(running, learned, photo):
     found = json.loads(subprocess.check_output(command, cwd=ROOT))
     due = vars(Predictor(learned, threads=1).predict(photo, "lamps"))
     assert found == {key: due[key] for key in found} | {"confidence": round(due["confidence"], 4)}
-    assert set(found) == {"task", "class_id", "label", "confidence", "unknown", "version"}
+    assert set(found) == {"task", "class_id", "label", "confidence", "unknown", "version", "verdict"}
     listed = {"lamps": ["amber", "green", "red"], "fasteners": ["bolt", "nut", "washer"]}
     assert play("tasks", "--port", running / "port") == [listed]
 

@@ -101,6 +101,24 @@ def test_the_client_sends_and_reads_the_golden_frames():
         client.classify(*golden_command(short)[1:])
 
 
+@pytest.mark.parametrize("verdict", ["pass", "fail"])
+def test_a_verdict_follows_all_that_older_firmware_reads(verdict, c_board):
+    def host(verdict):
+        answer = Answer("t" * 100, 1, "l" * 100, 1.0, False, 2, verdict)
+        return Host(replace(Recorder().device, classify=lambda *_: answer), number=0)
+
+    assert LockstepLine(host(verdict).feed).client().classify(SMALL).verdict == verdict
+    with_it, without = (c_board([("classify", SMALL, "")], host(each).feed)[0] for each in (verdict, None))
+    assert with_it == [*without, verdict]
+
+    def reply(verdict):
+        replies, bridge = [], host(verdict)
+        LockstepLine(lambda sent: replies.append(bridge.feed(sent)) or replies[-1]).client().classify(SMALL)
+        return next(iter(Decoder().feed(replies[-1]))).payload
+
+    assert reply(verdict)[:-1] == reply(None)
+
+
 @given(st.lists(st.tuples(noise, frames), max_size=6))
 def test_a_decoder_finds_every_frame_amid_noise(recode, pieces):
     assert all(len(frame.encode()) <= MAX_WIRE for _, frame in pieces)

@@ -41,6 +41,7 @@ static void carry_out(void) {
         if (succeeded(fb_classify_end(&link, &answer)))
             printf("\t%s\t%u\t%s\t%u\t%u\t%lu", answer.task, answer.class_id, answer.label, answer.confidence,
                    answer.unknown, (unsigned long)answer.version);
+        if (answer.verdict != FB_NO_VERDICT) printf("\t%s", answer.verdict == FB_VERDICT_PASS ? "pass" : "fail");
     } else if (!strcmp(word[0], "save")) {
         fb_save_begin(&link, (fb_format)number(2), number(3), number(4), word[5], word[6]);
         stream(word[1]);

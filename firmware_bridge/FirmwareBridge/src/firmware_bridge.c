@@ -250,12 +250,17 @@ fb_result fb_write(fb_link *link, const void *bytes, size_t count) {
 fb_result fb_classify_end(fb_link *link, fb_answer *answer) {
     const uint8_t *body = link->in + AT_BODY;
     fb_result result = finish(link, CLASSIFY, 9);
+    unsigned end;
+    answer->verdict = FB_NO_VERDICT; /* so that a failed request never leaves the last part's pass */
     if (result) return result;
     answer->class_id = (uint16_t)get(body, 2);
     answer->confidence = (uint16_t)get(body + 2, 2);
     answer->unknown = body[4];
     answer->version = get(body + 5, 4);
-    return copy_name(link, copy_name(link, AT_BODY + 9, answer->task), answer->label) ? FB_OK : FB_BAD_REPLY;
+    end = copy_name(link, copy_name(link, AT_BODY + 9, answer->task), answer->label);
+    if (!end) return FB_BAD_REPLY;
+    if (end < AT_PAYLOAD + (unsigned)link->payload_size) answer->verdict = link->in[end];
+    return FB_OK;
 }
 
 fb_result fb_save_end(fb_link *link, uint32_t *waiting) { return finish_count(link, SAVE, waiting); }

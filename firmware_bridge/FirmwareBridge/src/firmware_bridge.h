@@ -54,6 +54,7 @@ typedef enum {
 } fb_format;
 
 enum { FB_KNOWN = 0, FB_UNKNOWN = 1, FB_UNJUDGED = 2 };
+enum { FB_NO_VERDICT = 0, FB_VERDICT_PASS = 1, FB_VERDICT_FAIL = 2 };
 enum { FB_LEARN_IDLE = 0, FB_LEARN_RUNNING = 1, FB_LEARN_DONE = 2, FB_LEARN_FAILED = 3 };
 
 typedef struct {
@@ -70,6 +71,7 @@ typedef struct {
     uint8_t unknown;            /* FB_KNOWN, FB_UNKNOWN, or FB_UNJUDGED from a model that cannot tell */
     char task[FB_NAME_MAX + 1]; /* empty if one head answers for all tasks */
     char label[FB_NAME_MAX + 1];
+    uint8_t verdict; /* FB_VERDICT_PASS, FB_VERDICT_FAIL, or FB_NO_VERDICT from a task with no pass mark */
 } fb_answer;
 
 typedef struct {
