@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from edge_secl.api.evaluation import evaluate
     from edge_secl.api.learning import learn
     from edge_secl.api.overview import status
+    from edge_secl.camera.watching import watch
     from edge_secl.inference.predictor import Prediction, Predictor
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "rollback",
     "set_threshold",
     "status",
+    "watch",
 ]
 
 # Imported on first use, so that `edge-secl --help` loads neither numpy nor onnxruntime.
@@ -40,6 +42,7 @@ _HOMES = {
     "learn": "api.learning",
     "evaluate": "api.evaluation",
     "status": "api.overview",
+    "watch": "camera.watching",
     **dict.fromkeys(("Prediction", "Predictor"), "inference.predictor"),
     **dict.fromkeys(("forget", "merge", "rename", "rollback", "set_threshold"), "api.editing"),
 }

@@ -11,12 +11,14 @@ from dataclasses import fields, is_dataclass
 
 import onnxruntime
 import pytest
+from filming import film, lamp
 from served import served
 from support import ROOT, photos, snapshot
 from typer.main import get_command
 from typer.testing import CliRunner
 
 import edge_secl
+from edge_secl.camera.settings import WatchSettings
 from edge_secl.cli import app
 from edge_secl.settings import Settings
 from firmware_bridge.__main__ import app as board_app
@@ -45,6 +47,7 @@ def python_names():
                 yield f"python {name}({p.name}{'=' * (p.default is not p.empty)})"
                 yield from [f"python {name}({p.name}) at {place}"] * (p.kind != p.KEYWORD_ONLY)
     yield from (f"python learn({field.name}=)" for field in fields(Settings))
+    yield from (f"python watch({field.name}=)" for field in fields(WatchSettings))
 
 
 def keys(kind, value):
@@ -64,6 +67,7 @@ def json_keys(store, other, tasks, scratch):
         ("predict", photos(lamps)[0]),
         ("eval", "--task-dir", lamps, "--route"),
         ("status",),
+        ("watch", film(scratch / "lamp.mp4", [lamp("red")])),
         ("export", "--task", "lamps", "-o", scratch / "lamps.onnx"),
         ("report", "-o", scratch / "report.html"),
         ("rename", "gears", "cogs"),

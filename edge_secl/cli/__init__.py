@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from edge_secl.cli import bridge, device, editing, learning, serving, using
+from edge_secl.cli import bridge, device, editing, learning, serving, using, watching
 from edge_secl.cli.output import complain
 from edge_secl.errors import EdgeSeclError
 
@@ -22,6 +22,7 @@ app.command()(using.predict)
 app.command("eval")(using.evaluate)
 app.command()(using.status)
 app.command()(serving.serve)
+app.command(context_settings=watching.CONTEXT)(watching.watch)
 app.command()(serving.export)
 app.command()(serving.report)
 app.command()(bridge.bridge)

@@ -1,0 +1,55 @@
+"""What `watch` says about a frame, and which of that is worth reporting."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from edge_secl.inference.predictor import Prediction
+
+Subject = tuple[str | None, str | None]  # a task, or None for the model's pick; and a region's name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer(Prediction):
+    """The fields are the keys of `watch --json`."""
+
+    path: str  # the frame's file, or the source without its password
+    frame: int
+    time: float  # seconds into a file; Unix time when live
+    region: str | None
+    skipped: int  # frames so far that were not looked at
+
+    def as_json(self) -> dict[str, Any]:
+        return {"path": self.path, **asdict(self)}
+
+    @property
+    def state(self) -> tuple[object, ...]:
+        """What `--on-change` and `--hold` compare."""
+        return self.task, self.label, self.unknown, getattr(self, "verdict", None)
+
+
+class States:
+    """Follows the answer about each subject from frame to frame."""
+
+    def __init__(self, hold: int, on_change: bool) -> None:
+        self._hold, self._on_change = hold, on_change
+        self._streaks: dict[Subject, tuple[tuple[object, ...], int]] = {}  # a state, and the frames it has lasted
+        self.current: dict[Subject, Answer] = {}  # the latest answer that had held
+
+    def update(self, answers: Mapping[Subject, Answer]) -> list[Answer]:
+        """Takes one frame's answers, and returns those to report."""
+        reported = []
+        for subject, answer in answers.items():
+            state, frames = self._streaks.get(subject, (None, 0))
+            frames = frames + 1 if state == answer.state else 1
+            self._streaks[subject] = answer.state, frames
+            if frames >= self._hold:
+                earlier, self.current[subject] = self.current.get(subject), answer
+                if not self._on_change or earlier is None or earlier.state != answer.state:
+                    reported.append(answer)
+        return reported
+
+    def clear(self) -> None:
+        """After an outage nothing is known, so the first state is reported again."""
+        self._streaks.clear()
+        self.current.clear()

@@ -1,0 +1,34 @@
+"""What every source of frames gives."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import cached_property
+
+from PIL import Image
+
+
+@dataclass(frozen=True)
+class Frame:
+    number: int  # from 0; frames that were skipped leave gaps
+    time: float  # seconds into a recording; when live, the Unix time at which it arrived
+    path: str  # its file, or the source's name
+    load: Callable[[], Image.Image | bytes]
+
+    @cached_property
+    def image(self) -> Image.Image | bytes:
+        """For `Predictor.predict`: an upright RGB picture, or the bytes of an image file."""
+        return self.load()
+
+
+Frames = Generator[Frame | None, None, None]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # safe to show: it has no password
+    # One connection's frames, and None now and then while it waits. It raises `OSError` or `av.FFmpegError` for a
+    # fault that may pass, and `InputError` for one that will not.
+    read: Callable[[], Frames]
+    live: bool = True
+    reopens: bool = True  # False where the end of the frames is the end of the source
+    triggered: bool = False  # a frame comes when a part does: each one counts, and silence is no fault

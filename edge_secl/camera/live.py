@@ -1,0 +1,144 @@
+"""A source that is read all the time and opened again for ever, of which only the newest frame is kept."""
+
+import logging
+import os
+import threading
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import av
+
+from edge_secl.camera.frames import Frame
+from edge_secl.camera.settings import TIMEOUT
+from edge_secl.camera.sources import find_source
+from edge_secl.errors import InputError
+
+RETRY_SECONDS = 0.5
+STARTING = "no frame has come yet"
+log = logging.getLogger(__name__)
+
+
+class Camera:
+    """While entered, it reads on a thread of its own. Any thread may ask it.
+
+    with Camera("rtsp://...") as camera:
+        if frame := camera.newest():
+            predictor.predict(frame.image)
+
+    A recording is played at its own speed, over and over.
+    """
+
+    def __init__(self, source: str | os.PathLike[str], timeout: float = TIMEOUT, *, patient: bool = False) -> None:
+        """If `patient`, a triggered source waits until `after` has handed out each frame."""
+        self.source, self._timeout = find_source(source, timeout), timeout
+        self.name = self.source.name  # without a password
+        self.ended = False  # no more frames will come
+        self.error: Exception | None = None  # what ended it, if not the source's own end
+        self._patient = patient and self.source.triggered
+        self._frame: Frame | None = None
+        self._count, self._handed = 0, -1
+        self._heard = time.monotonic()
+        self._fault: str | None = STARTING
+        self._changed, self._stopped = threading.Condition(), threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self) -> "Camera":
+        self._heard = time.monotonic()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        with self._changed:
+            self._changed.notify_all()
+        self._thread.join(self._timeout)
+
+    @property
+    def problem(self) -> str | None:
+        """Why the camera is not alive."""
+        if self._fault is None and not self.source.triggered and time.monotonic() - self._heard > self._timeout:
+            return self._silence
+        return self._fault
+
+    @property
+    def alive(self) -> bool:
+        return self.problem is None
+
+    def newest(self) -> Frame | None:
+        """None while the camera is not alive: an old frame is never given out."""
+        with self._changed:
+            return self._frame if self.alive else None
+
+    def after(self, number: int, seconds: float) -> Frame | None:
+        """The newest frame, once that is later than frame `number`. None if `seconds` pass first."""
+
+        def later() -> Frame | None:
+            frame = self._frame if self.ended else self.newest()
+            return frame if frame and frame.number > number else None
+
+        with self._changed:
+            self._changed.wait_for(lambda: later() or self.ended, seconds)
+            if frame := later():
+                self._handed = frame.number
+                self._changed.notify_all()
+            return frame
+
+    @property
+    def _silence(self) -> str:
+        return f"no frame for {self._timeout:g} s"
+
+    def _reason(self, error: av.FFmpegError | OSError) -> str:
+        """Never the error's own text, which quotes the URL."""
+        return self._silence if isinstance(error, av.ExitError) else error.strerror or type(error).__name__
+
+    def _run(self) -> None:
+        try:
+            while not self._stopped.is_set():
+                count = self._count
+                try:
+                    self._read()
+                except (av.FFmpegError, OSError) as error:
+                    # A camera that sends one picture and hangs up is not gone: the next try will tell.
+                    if self._count == count:
+                        self._fail(self._reason(error))
+                if not self.source.reopens:
+                    break
+                self._stopped.wait(RETRY_SECONDS)
+        except Exception as error:  # for whoever asks for frames to raise
+            self.error = error
+        with self._changed:
+            self._fault = str(self.error) if isinstance(self.error, InputError) else "it has ended"
+            self.ended = True
+            self._changed.notify_all()
+
+    def _read(self) -> None:
+        first, started = self._count, time.monotonic()
+        with closing(self.source.read()) as frames:
+            for frame in frames:
+                if frame and not self.source.live:
+                    self._stopped.wait(started + frame.time - time.monotonic())
+                    frame = replace(frame, time=time.time())
+                if self._stopped.is_set():
+                    return
+                if frame or self.source.triggered:
+                    self._hear(frame and replace(frame, number=first + frame.number))
+                elif time.monotonic() - self._heard > self._timeout and self._fault in (None, STARTING):
+                    self._fail(self._silence)
+
+    def _hear(self, frame: Frame | None) -> None:
+        with self._changed:
+            if self._fault not in (None, STARTING):
+                log.info("%s is back.", self.name)
+            self._heard, self._fault = time.monotonic(), None
+            if frame:
+                self._frame, self._count = frame, frame.number + 1
+                self._changed.notify_all()
+                if self._patient:
+                    self._changed.wait_for(lambda: self._handed == frame.number or self._stopped.is_set())
+
+    def _fail(self, fault: str) -> None:
+        with self._changed:
+            news, self._fault, self._frame = fault != self._fault, fault, None
+        if news:
+            log.warning("%s is offline: %s. Trying again.", self.name, fault)

@@ -1,0 +1,39 @@
+"""What `watch` can be told. The fields are its flags."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from edge_secl.errors import InputError
+
+TIMEOUT = 3.0  # seconds without a frame, after which a camera counts as gone
+
+
+@dataclass(frozen=True)
+class WatchSettings:
+    tasks: str | Sequence[str] = ()  # with none, the model picks one for each region
+    regions: Mapping[str, str | Sequence[int]] = field(default_factory=dict)  # name → x, y, width, height in pixels
+    fps: float | None = None
+    on_change: bool = False
+    hold: int = 1
+    timeout: float = TIMEOUT
+    provider: str = "auto"
+    threads: int | None = None
+    csv: str | os.PathLike[str] | None = None
+    mqtt: str | None = field(default=None, repr=False)  # it may hold a password
+    mqtt_ca: str | os.PathLike[str] | None = None
+    device_name: str | None = None
+    discovery: bool = True
+    keep: str | os.PathLike[str] | None = None
+    keep_limit: str | int = "500MiB"
+    keep_every: float = 2.0
+
+    def __post_init__(self) -> None:
+        for flag, value in (("--fps", self.fps), ("--timeout", self.timeout), ("--threads", self.threads)):
+            if value is not None and not 0 < value < math.inf:
+                raise InputError(f"{flag} is {value}. Give a number above 0.")
+        if self.hold < 1:
+            raise InputError(f"--hold is {self.hold}. Give a number of frames, from 1.")
+        if not 0 <= self.keep_every < math.inf:
+            raise InputError(f"--keep-every is {self.keep_every}. Give a number of seconds, from 0.")

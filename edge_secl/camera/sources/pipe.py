@@ -1,0 +1,38 @@
+"""Standard input, or a named pipe, in any format that FFmpeg knows by its first bytes: Y4M, MJPEG, MPEG-TS, ..."""
+
+import os
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+
+from edge_secl.camera.frames import Source
+from edge_secl.camera.sources import recording
+from edge_secl.camera.streams import read_stream
+from edge_secl.errors import InputError
+
+OPTIONS = {"analyzeduration": "1", "fpsprobesize": "0"}
+EXAMPLE = "gst-launch-1.0 -q ... ! y4menc ! fdsink | edge-secl watch -"
+
+
+def source(text: str, timeout: float) -> Source | None:
+    if text == "-":
+        return _standard_input()
+    if os.path.exists(text) and Path(text).is_fifo():  # noqa: PTH110 (it does not raise)
+        return Source(text, lambda: read_stream(lambda: av.open(f"file:{text}", "r", options=OPTIONS), text))
+    return None
+
+
+def _standard_input() -> Source:
+    if os.isatty(0):
+        raise InputError(f"Standard input is a terminal. Pipe a video in: {EXAMPLE}")
+    if Path("/dev/stdin").is_file():
+        return Source("-", lambda: recording.read("/dev/stdin", "-"), live=False)
+
+    def connect() -> InputContainer:
+        try:
+            return av.open("pipe:0", "r", container_options=OPTIONS, metadata_errors="replace")
+        except av.FFmpegError as error:
+            raise InputError(f"Standard input is not a video ({error.strerror}). Pipe one in: {EXAMPLE}") from error
+
+    return Source("-", lambda: read_stream(connect, "-"), reopens=False)

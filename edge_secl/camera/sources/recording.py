@@ -1,0 +1,24 @@
+"""A video file."""
+
+import logging
+import os
+
+from edge_secl.camera.frames import Frame, Frames, Source
+from edge_secl.data.video import read_video
+
+log = logging.getLogger(__name__)
+
+
+def source(text: str, timeout: float) -> Source | None:
+    if not os.path.isfile(text):  # noqa: PTH113 (it does not raise)
+        return None
+    return Source(text, lambda: read(text, text), live=False)
+
+
+def read(path: str, name: str) -> Frames:
+    expected = 0
+    for decoded in read_video(path, name):
+        if decoded.number > expected:
+            log.warning("%s is damaged before frame %d. What cannot be decoded is left out.", name, decoded.number)
+        expected = decoded.number + 1
+        yield Frame(decoded.number, decoded.seconds, name, decoded.picture)

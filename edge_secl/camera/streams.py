@@ -1,0 +1,93 @@
+"""The frames of a live stream. One thread only receives, so a slow decoder leaves no backlog in the socket."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import av
+from av.container import InputContainer
+
+from edge_secl.camera.frames import Frame, Frames
+from edge_secl.data.video import Decoded, turn_of, video_stream
+
+BEHIND = 4  # packets; with more waiting, the decoder jumps to the key frame that has just come
+MOST_WAITING = 300  # for a stream that has no key frames
+TICK_SECONDS = 0.1
+
+
+@dataclass
+class _Inbox:
+    packets: deque[tuple[av.Packet, float]] = field(default_factory=deque)  # each with the time of its arrival
+    changed: threading.Condition = field(default_factory=threading.Condition)
+    codec: av.VideoCodecContext | None = None
+    dropped: int = 0
+    ended: bool = False
+    error: Exception | None = None
+    abandoned: bool = False
+
+    def put(self, packet: av.Packet) -> None:
+        with self.changed:
+            if len(self.packets) >= (BEHIND if packet.is_keyframe else MOST_WAITING):
+                self.dropped += len(self.packets)
+                self.packets.clear()
+            self.packets.append((packet, time.time()))
+            self.changed.notify()
+
+    def take(self) -> tuple[av.Packet, float] | None:
+        with self.changed:
+            self.changed.wait_for(lambda: self.packets or self.ended, TICK_SECONDS)
+            return self.packets.popleft() if self.packets else None
+
+
+def read_stream(connect: Callable[[], InputContainer], name: str, *, borrowed: bool = False) -> Frames:
+    """`borrowed` says that packets lie in a driver's memory, which goes when the device does."""
+    inbox, decoded, turn = _Inbox(), 0, None
+    threading.Thread(target=_receive, args=(connect, name, inbox, borrowed), daemon=True).start()
+    try:
+        while not inbox.ended or inbox.packets:
+            if (taken := inbox.take()) is None or inbox.codec is None:
+                yield None
+                continue
+            packet, arrived = taken
+            try:
+                frames = inbox.codec.decode(packet)
+            except av.InvalidDataError:  # as is usual until the first key frame
+                frames = []
+                yield None
+            for frame in frames:
+                if not decoded:
+                    turn = turn_of(frame)
+                number, decoded = decoded + inbox.dropped, decoded + 1
+                if not frame.is_corrupt:
+                    yield Frame(number, arrived, name, Decoded(frame, turn, number, arrived).picture)
+        if inbox.error:
+            raise inbox.error
+    finally:
+        inbox.abandoned = True
+
+
+def _receive(connect: Callable[[], InputContainer], name: str, inbox: _Inbox, borrowed: bool) -> None:
+    try:
+        with connect() as container:
+            stream = video_stream(container, name)
+            inbox.codec = stream.codec_context
+            for packet in container.demux(stream):
+                if inbox.abandoned:
+                    break
+                if not packet.is_corrupt:  # the connection broke in the middle of it
+                    inbox.put(_copy(packet) if borrowed and packet.size else packet)
+    except Exception as error:  # raised again where the frames are read
+        inbox.error = error
+    finally:
+        with inbox.changed:
+            inbox.ended = True
+            inbox.changed.notify()
+
+
+def _copy(packet: av.Packet) -> av.Packet:
+    copy = av.Packet(packet.size)
+    copy.update(bytes(packet))
+    copy.is_keyframe = packet.is_keyframe
+    return copy

@@ -1,0 +1,140 @@
+"""`watch`."""
+
+import logging
+import signal
+import sys
+from contextlib import closing, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Context, Option
+
+from edge_secl.camera.settings import WatchSettings
+from edge_secl.cli.options import JsonOption, ModelOption, StoreOption
+from edge_secl.cli.output import percent, plain, print_json
+from edge_secl.cli.serving import Provider
+from edge_secl.cli.startup import importing
+from edge_secl.cli.using import repaired
+from edge_secl.core.names import normal_name
+from edge_secl.errors import InputError
+
+if TYPE_CHECKING:
+    from edge_secl.camera.answers import Answer
+
+# Typer's own message for a stray word would quote it, password and all.
+CONTEXT = {"allow_extra_args": True}
+
+
+def watch(
+    context: Context,
+    source: Annotated[
+        str,
+        Argument(
+            metavar="SOURCE",
+            envvar="EDGE_SECL_SOURCE",
+            help="A video, rtsp://..., http://... (MJPEG), /dev/video0, - for standard input, or a folder.",
+        ),
+    ],
+    task: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A task; repeat for more. Without it, the model picks one.")
+    ] = None,
+    region: Annotated[
+        list[str] | None, Option(metavar="NAME=X,Y,W,H", help="A part of the frame, in pixels; repeat for more.")
+    ] = None,
+    fps: Annotated[float | None, Option(metavar="F", help="Answer at most this many frames a second.")] = None,
+    on_change: Annotated[bool, Option("--on-change", help="Report the first state, and then only changes.")] = False,
+    hold: Annotated[int, Option(metavar="N", help="Report a state once this many frames agree.")] = WatchSettings.hold,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Add a row for each answer.")] = None,
+    mqtt: Annotated[
+        str | None,
+        Option(metavar="URL", envvar="EDGE_SECL_MQTT", help="mqtt://[USER:PASSWORD@]HOST[:PORT], or mqtts for TLS."),
+    ] = None,
+    mqtt_ca: Annotated[Path | None, Option(metavar="FILE", help="The broker's CA. [default: the system's]")] = None,
+    device_name: Annotated[
+        str | None, Option(metavar="NAME", help="In topics; one for each `watch`. [default: the host's name]")
+    ] = None,
+    no_discovery: Annotated[bool, Option("--no-discovery", help="Announce no sensors to Home Assistant.")] = False,
+    keep: Annotated[Path | None, Option(metavar="DIR", help="Save unknown, failed and doubtful frames.")] = None,
+    keep_limit: Annotated[str, Option(metavar="SIZE", help="Past it, the oldest go.")] = str(WatchSettings.keep_limit),
+    keep_every: Annotated[
+        float, Option(metavar="SECONDS", help="Between two pictures of one task, region and reason.")
+    ] = WatchSettings.keep_every,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="With no frame for this long, the camera is offline.")
+    ] = WatchSettings.timeout,
+    provider: Annotated[Provider, Option(help="auto is CUDA if it works, else the CPU.")] = Provider.auto,
+    threads: Annotated[int | None, Option(metavar="N", help="Cores to infer on. [default: all]")] = None,
+    store: StoreOption = None,
+    model: ModelOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Answer a camera's frames, and tell a file or an MQTT broker. Takes up each new version as it is learned."""
+    if context.args:
+        raise InputError("`watch` takes one source. Quote a name with spaces, and put --mqtt before a broker's URL.")
+    with importing():
+        from edge_secl.camera.loop import Loop
+
+    settings = WatchSettings(
+        tasks=task or (),
+        regions=_named(region or []),
+        fps=fps,
+        on_change=on_change,
+        hold=hold,
+        timeout=timeout,
+        provider=provider.value,
+        threads=threads,
+        csv=csv,
+        mqtt=mqtt,
+        mqtt_ca=mqtt_ca,
+        device_name=device_name,
+        discovery=not no_discovery,
+        keep=keep,
+        keep_limit=keep_limit,
+        keep_every=keep_every,
+    )
+    _log_to_standard_error()
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # systemd's stop ends it as Ctrl-C does
+    context.call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))
+    loop = Loop(source, repaired(store, model), settings)
+    with suppress(KeyboardInterrupt), closing(loop.run()) as answers:
+        for answer in answers:
+            if as_json:
+                print_json(answer.as_json())
+            else:
+                print(plain(_line(answer, loop.live)), flush=True)
+    print(f"Frames: {loop.frames} answered, {loop.skipped} skipped.", file=sys.stderr)
+
+
+def _named(regions: list[str]) -> dict[str, str]:
+    boxes: dict[str, str] = {}
+    for text in regions:
+        name, _, box = text.rpartition("=")
+        if not (name := normal_name(name)):
+            raise InputError(f"The region {text!r} has no name. Write NAME=X,Y,W,H, such as left=40,90,120,240.")
+        if name in boxes:
+            raise InputError(f"Two regions are called {name!r}. Give each its own name.")
+        boxes[name] = box
+    return boxes
+
+
+def _line(answer: "Answer", live: bool) -> str:
+    moment = f"{datetime.fromtimestamp(answer.time):%H:%M:%S}" if live else f"{answer.time:.2f} s"
+    about = " ".join(filter(None, (answer.task, answer.region)))
+    label = f"unknown; nearest is {answer.label}" if answer.unknown else answer.label
+    notes = filter(None, (percent(answer.confidence), getattr(answer, "verdict", None)))
+    return f"{moment}  frame {answer.frame}  {about}: {label} ({', '.join(notes)})"
+
+
+class _PlainFormatter(logging.Formatter):
+    """A camera chooses its files' names."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return plain(super().format(record))
+
+
+def _log_to_standard_error() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter())
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("edge_secl").setLevel(logging.INFO)
