@@ -32,7 +32,7 @@ jetpack6-install:
 	tools/checks/jetpack6.sh $(PYTHON310) $(VENVS)/.venv-jetpack6
 
 jetpack6: jetpack6-install
-	cd $(VENVS)/.venv-jetpack6/checkout && .venv/bin/pip install --quiet --constraint ../bounds.txt --editable '.[test]'
+	cd $(VENVS)/.venv-jetpack6/checkout && .venv/bin/pip install --quiet --constraint ../bounds.txt '.[test]'
 	cd $(VENVS)/.venv-jetpack6/checkout && env -u PYTHONPATH .venv/bin/pytest
 
 # Learns and predicts under qemu on aarch64 wheels, and compares the probabilities with this machine's.

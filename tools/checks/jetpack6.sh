@@ -31,48 +31,51 @@ follow_manual() { # the first shell block under this heading
     awk -v heading="$1" '$0 == heading {found = 1} inside && /```/ {exit} inside; found && /```sh/ {inside = 1}' \
         docs/jetson.md > steps.sh
     grep -q 'pip install' steps.sh
-    rm -rf .venv
     bash -ex steps.sh
 }
 
-learn_and_predict() {
-    rm -rf "$work/store"
-    .venv/bin/edge-secl learn --task-dir "$work/lamps" --store "$work/store"
-    .venv/bin/edge-secl predict "$work/lamps/test/red/000.jpg" --store "$work/store" --json | grep '"label": "red"'
+enter_copy() { # of the working tree, under this name
+    rm -rf "${work:?}/$1"
+    mkdir "$work/$1"
+    git -C "$source" ls-files -z --cached --others --exclude-standard |
+        tar -C "$source" --null --ignore-failed-read -T - -cf - | tar -C "$work/$1" -xf -
+    cd "$work/$1"
+}
+
+learn_and_predict() { # and whether a block should be trained
+    rm -rf "$work/store" "$work/lamps"
+    .venv/bin/python -m tools.checks.sample_task "$work/lamps" lamps
+    .venv/bin/edge-secl learn --task-dir "$work/lamps" --store "$work/store" --json | grep -oE "\"trained\": $1"
+    .venv/bin/edge-secl predict "$work/lamps/test/red/000.jpg" --store "$work/store" --json | grep -o '"label": "red"'
 }
 
 [ -e "$system/made" ] || make_system
 export PATH=$system/bin:$PATH
-
-rm -rf "$work/checkout" "$work/lamps"
-mkdir "$work/checkout"
-git -C "$source" ls-files -z --cached --others --exclude-standard |
-    tar -C "$source" --null --ignore-failed-read -T - -cf - | tar -C "$work/checkout" -xf -
-cd "$work/checkout"
+enter_copy checkout
 python3 -m tools.checks.lower_bounds > "$work/bounds.txt"
 export PIP_CONSTRAINT=$work/bounds.txt
 
-echo "== Step 1, with PyPI's builds in place of NVIDIA's"
+echo "== Install, with PyPI's torch and onnxruntime in place of NVIDIA's"
 python3 -m pip install --quiet --no-compile torch
-python3 -m pip install --quiet --no-deps onnxruntime
-python3 -m pip install --quiet coloredlogs flatbuffers protobuf # what onnxruntime needs, but for a newer numpy
+python3 -m pip install --quiet --no-deps onnxruntime # which would replace the system's numpy
+python3 -m pip install --quiet --no-warn-conflicts coloredlogs flatbuffers protobuf
+follow_manual "## Install"
+.venv/bin/pip list --local | awk '$1 == "torch" || $1 == "onnxruntime" {print "pip shadowed", $1; exit 1}'
+learn_and_predict '[1-9]'
 
 echo "== pip 22.0.2 and setuptools 59.6 build the package under its name"
+enter_copy spare
 python3 -m venv --system-site-packages .venv
 .venv/bin/pip --version | grep 'pip 22.0.2'
 .venv/bin/pip install --quiet --no-deps .
 test -x .venv/bin/edge-secl
 
 echo "== Without torch"
+enter_copy spare
 follow_manual "### Without torch"
-.venv/bin/python -m tools.checks.sample_task "$work/lamps" lamps
-learn_and_predict
-
-echo "== Install"
-follow_manual "## Install"
-.venv/bin/python -c "import onnxruntime, torch; assert all(m.__file__.startswith('$system') for m in (onnxruntime, torch))"
-learn_and_predict
+learn_and_predict 0
 
 echo "== make demo"
-rm -rf .venv
+enter_copy spare
 env -u MAKEFLAGS make demo PYTHON=python3
+rm -rf "$work/spare"
