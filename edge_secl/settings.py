@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edge_secl.core.framing import Box, Size
@@ -44,6 +45,8 @@ class Settings:
 
     name: str | None = None
     labels: str | os.PathLike[str] | None = None  # the table to read, whatever else the folder holds
+    kind: str | None = None  # "classes" or "defect"; left out, the folder's layout decides
+    good: str | Sequence[str] | None = None  # the classes that are good parts, for a defect task
     trunk: str | None = None
     size: int | str | tuple[int, int] | None = None  # a side, "WxH", or (width, height)
     region: str | tuple[int, int, int, int] | None = None  # X,Y,W,H in pixels
@@ -82,13 +85,20 @@ class Settings:
             Size.parse(self.size)
         if self.region is not None:
             Box.parse(self.region)
+        if self.good and self.kind == "classes":
+            raise InputError("--good belongs to a defect task. For a task of classes, give it to `edge-secl tune`.")
         if self.preview and not self.dry_run:
             raise InputError("--preview belongs to a dry run. Add --dry-run.")
         if self.extend and self.replace:
             raise InputError("--extend adds to a task and --replace learns it anew. Give one of the two.")
 
 
-_CHOICES = {"method": tuple(METHODS), "device": ("auto", "cpu", "cuda"), "head": ("auto", "gaussian")}
+_CHOICES = {
+    "kind": ("classes", "defect"),
+    "method": tuple(METHODS),
+    "device": ("auto", "cpu", "cuda"),
+    "head": ("auto", "gaussian"),
+}
 _RANGES: dict[str, tuple[float, float]] = {
     "pixel_min": (0, 65534),
     "pixel_max": (255, 65535),

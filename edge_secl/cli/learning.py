@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from edge_secl.cli.options import BudgetOption, JsonOption, LabelsOption, RegionOption, StoreOption, TaskDirOption
-from edge_secl.cli.output import complain, percent, print_caveats, print_json, print_table, progress_bars, say
+from edge_secl.cli.output import LISTED, complain, percent, print_caveats, print_json, print_table, progress_bars, say
 from edge_secl.cli.startup import importing
 from edge_secl.core.framing import Region, Size
 from edge_secl.errors import InputError
@@ -28,6 +28,12 @@ def learn(
     name: Annotated[str | None, Option(help="The task's name. [default: its folder's]")] = None,
     labels: LabelsOption = None,
     store: StoreOption = None,
+    kind: Annotated[
+        str | None, Option(help="classes, or defect to learn from good parts alone. [default: by the layout]")
+    ] = None,
+    good: Annotated[
+        list[str] | None, Option(metavar="CLASS", help="Learn a defect task from this class; the others only check it.")
+    ] = None,
     memory_budget: BudgetOption = None,
     flip: Annotated[bool, Option("--flip", help="Also learn from mirrored and slightly shifted copies.")] = False,
     extend: Annotated[bool, Option("--extend", help="Add classes or images to a learned task.")] = False,
@@ -58,8 +64,8 @@ def learn(
 ) -> None:
     """Learn a folder of images as a task, and rewrite its ONNX file.
 
-    Left out, --trunk, --size and the pixel range are those of the store's first task of classes. --method belongs to
-    the store.
+    Left out, --trunk, --size and the pixel range are those of the store's first task of classes. A defect task has a
+    trunk and size of its own. --method belongs to the store.
     """
     options = {key: value for key, value in locals().items() if key in Settings.__dataclass_fields__}
     with importing():
@@ -94,6 +100,31 @@ def learn(
 
 
 def print_learned(result: "Learned") -> None:
+    if result.kind == "defect":
+        _print_pass_mark(result)
+    else:
+        _print_accuracy(result)
+    energy = f", {result.energy_joules:.0f} J" if result.energy_joules else ""
+    memory = f"{result.peak_mib:.0f} of {result.plan['budget_mib']:.0f} MiB"
+    say(f"  Cost      {result.seconds:.1f} s on {_where(result.plan)}, {memory}{energy}")
+    say(f"  Sees      {_sees(result.view)}")
+    say(f"  Model     {result.store}/{result.file}, version {result.version}")
+    if result.suspects:
+        say("These look defective, and were not learned. If they are good, give them to `teach --label good`:")
+        for suspect in result.suspects[:LISTED]:
+            say(f"  {suspect['path']} (score {suspect['score']:.2f})")
+        if len(result.suspects) > LISTED:
+            say(f"  and {len(result.suspects) - LISTED} more; --json lists them all.")
+
+
+def _print_pass_mark(result: "Learned") -> None:
+    say(f"Learned to find defects in {result.task} from {result.images['train']} good parts")
+    say(f"  Expect    about {result.rejected:.0%} of good parts to be rejected")
+    if result.bad:
+        say(f"  Caught    {result.bad['caught']} of the {result.bad['images']} bad parts that set the pass mark")
+
+
+def _print_accuracy(result: "Learned") -> None:
     shown = ", ".join(result.classes[:12]) + (", ..." if len(result.classes) > 12 else "")
     say(f"Learned {result.task} from {sum(result.images.values())} images: {shown}")
     say(
@@ -109,11 +140,6 @@ def print_learned(result: "Learned") -> None:
         filters = f"{trained} trained, {trained - kept} pruned, {kept} kept"
         filters += "; capacity expanded" if result.expanded else ""
     say(f"  Filters   {filters}")
-    energy = f", {result.energy_joules:.0f} J" if result.energy_joules else ""
-    memory = f"{result.peak_mib:.0f} of {result.plan['budget_mib']:.0f} MiB"
-    say(f"  Cost      {result.seconds:.1f} s on {_where(result.plan)}, {memory}{energy}")
-    say(f"  Sees      {_sees(result.view)}")
-    say(f"  Model     {result.store}/{result.file}, version {result.version}")
 
 
 def _sees(view: dict[str, Any]) -> str:
@@ -141,7 +167,7 @@ def _print_dry_run(result: "DryRun") -> None:
     work = {
         "block": f"train a block of {' + '.join(map(str, plan['filters']))} filters",
         "network": "train the whole network",
-        "nothing": "fit the Gaussian head",
+        "nothing": "fit centres to the good parts' patches" if result.kind == "defect" else "fit the Gaussian head",
     }[plan["trains"]]
     steps = f", {plan['epochs']} epochs in batches of {plan['batch']}" if plan["trains"] != "nothing" else ""
     say(f"\nPlan: {work} on {_where(plan)}{steps}")

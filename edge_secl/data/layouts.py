@@ -7,7 +7,7 @@ from edge_secl.core.names import some
 from edge_secl.data.image_index import ImageIndex
 from edge_secl.data.labels import LABEL_FILES
 from edge_secl.data.matching import read_labelled
-from edge_secl.data.samples import LAYOUT_HELP, Found, Sample, means_unlabelled, split_named
+from edge_secl.data.samples import GOOD_PARTS_HELP, LAYOUT_HELP, Found, Sample, means_unlabelled, split_named
 from edge_secl.data.sources import Source
 from edge_secl.data.split_names import splits_in
 from edge_secl.data.tables import TableSearch
@@ -21,13 +21,13 @@ _NOTES = {"txt", "md", "csv", "json", "xml", "yaml", "yml", "xmp", "aae", "ini",
 _NOTES |= {"tsv", "jsonl", "ndjson"}
 
 
-def read_layout(root: Folder, labels: Source | None = None) -> tuple[Found, str]:
+def read_layout(root: Folder, labels: Source | None = None, loose: str | None = None) -> tuple[Found, str]:
     """The images with their classes, and the layout in words. `labels` is a table that the user picked."""
     if not root.count:
         raise InputError(f"{root.path} has no images: it holds {_contents(root)}. {LAYOUT_HELP}")
     if labels is not None:
         return _read_tables(ImageIndex(root), [labels])
-    found, search = Found(), TableSearch(root)
+    found, search = Found(loose=loose), TableSearch(root)
     try:
         layout = _read_by_names(found, root)
     except InputError as error:
@@ -137,11 +137,16 @@ def _unused(folder: Folder) -> str:
 
 
 def _read_classes(found: Found, top: Folder, split: str | None = None) -> str:
-    if 2 * len(top.images) > top.count:
+    if found.loose and split in (None, "train") and 2 * len(top.images) > top.count:
+        label = found.label(found.loose, top.path)
+        found.samples += (Sample(source, label, "train") for source in top.images)
+    elif 2 * len(top.images) > top.count:
         raise InputError(
-            f"{top.path} holds {_contents(top)}, so {len(top.images)} images have no class. {LAYOUT_HELP} {TABLE_HELP}"
+            f"{top.path} holds {_contents(top)}, so {len(top.images)} images have no class. {LAYOUT_HELP} {TABLE_HELP} "
+            f"{GOOD_PARTS_HELP}"
         )
-    _skip_loose(found, top)
+    else:
+        _skip_loose(found, top)
     for folder in top.folders.values():
         below = list(folder.walk())
         namesake = split is not None and _is_namesake(found, top, folder)

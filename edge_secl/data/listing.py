@@ -47,15 +47,17 @@ class Listing:
         return self._costliest[framing]
 
 
-def list_task(task_dir: str | os.PathLike[str], labels: str | os.PathLike[str] | None = None) -> Listing:
-    """`labels` is the table to read, whatever else the folder holds."""
+def list_task(
+    task_dir: str | os.PathLike[str], labels: str | os.PathLike[str] | None = None, loose: str | None = None
+) -> Listing:
+    """`labels` is the table to read, whatever else the folder holds. `loose` is a class for images that have none."""
     path = Path(task_dir)
     if not (os.path.isdir(path) or is_zip(path)):  # noqa: PTH112 (it does not raise)
         fault = f"{path} is not a folder or a .zip" if os.path.isfile(path) else f"There is no folder {path}"  # noqa: PTH113
         raise InputError(f"{fault}. Give --task-dir a folder of images, or a zip of one. {LAYOUT_HELP}")
     root, skipped = read_tree(path)
     mask_doubts = masks.set_masks_aside(root)
-    found, layout = read_layout(root, None if labels is None else _table_at(Path(labels), root))
+    found, layout = read_layout(root, None if labels is None else _table_at(Path(labels), root), loose)
     _drop_unlabelled(found)
     if not found.samples:
         raise InputError(f"{path} has no image with a class. {LAYOUT_HELP}")

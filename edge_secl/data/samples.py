@@ -19,6 +19,7 @@ SPLIT_NAMES = {
 }
 MAX_CLASSES = 10_000
 LAYOUT_HELP = "Put each class in a folder of its own: DIR/good/1.jpg, DIR/cracked/1.jpg."
+GOOD_PARTS_HELP = "To find defects from good parts alone, pass --kind defect."
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,7 @@ class Found:
     warnings: list[str] = field(default_factory=list)
     classes: dict[str, str] = field(default_factory=dict)  # as written → its one spelling; also those with no image
     tables: list[Source] = field(default_factory=list)  # those that gave the labels
+    loose: str | None = None  # the class of training images that are in no class folder, if they may have one
 
     def label(self, written: str, place: str) -> str:
         if written not in self.classes:

@@ -14,7 +14,7 @@ from edge_secl.data import duplicates, splitting
 from edge_secl.data.listing import Listing
 from edge_secl.data.near_duplicates import Fingerprints, merged
 from edge_secl.data.pixels import load_picture, model_pixels
-from edge_secl.data.samples import LAYOUT_HELP, SPLITS, Sample
+from edge_secl.data.samples import GOOD_PARTS_HELP, LAYOUT_HELP, SPLITS, Sample
 from edge_secl.errors import ImageError, InputError
 
 TESTS_COMPARED = 200  # with the training images while learning; a dry run compares them all
@@ -29,7 +29,7 @@ class Dataset:
     classes: tuple[str, ...]
     labels: np.ndarray  # a class id for each sample; -1 for one that is not used
     train: np.ndarray
-    val: np.ndarray  # never empty
+    val: np.ndarray  # empty only if nothing was to be held out
     split_here: bool  # `val` was split off the training images
     counts: dict[str, dict[str, int]]  # class → split → images
     skipped: dict[str, str]  # path → reason
@@ -43,6 +43,7 @@ def scan(
     *,
     seed: int = 0,
     fewest_classes: int = 2,
+    given: tuple[str, ...] = (),
     threads: int = 1,
     memory: int | None = None,
     keep: Callable[[int, np.ndarray], None] | None = None,
@@ -50,10 +51,12 @@ def scan(
 ) -> Dataset:
     """`keep` is given the number and pixels of each training or validation image, from any thread.
 
-    `memory` bounds the bytes that each thread may take to decode.
+    `memory` bounds the bytes that each thread may take to decode. With `given` classes, nothing is held out and a
+    class needs no training image: that is for a kind of task that validates in its own way.
     """
     samples = listing.samples
-    _classes(samples, {}, fewest_classes)  # what the names alone show need not wait for the decoding
+    if not given:
+        _classes(samples, {}, fewest_classes)  # what the names alone show need not wait for the decoding
     training, validating, testing = (np.array([s.split == split for s in samples]) for split in SPLITS)
     read = ~testing
     read[np.flatnonzero(testing)[:: 1 + int(testing.sum()) // (TESTS_COMPARED + 1) if keep else 1]] = True
@@ -78,7 +81,8 @@ def scan(
     for count in in_parallel(decode, jobs, 1 if small and not keep else threads):
         progress("Reading images", done := done + count, len(rows))
 
-    classes = _classes(samples, faults, fewest_classes)
+    _require_readable(samples, faults)
+    classes = given or _classes(samples, faults, fewest_classes)
     ids = {name: i for i, name in enumerate(dict.fromkeys([*classes, *(s.label for s in samples)]))}
     named = np.array([ids[sample.label] for sample in samples])
     sound = np.ones(len(samples), bool)
@@ -88,12 +92,12 @@ def scan(
     warnings = [*listing.warnings, *_range_warnings(prints, deep & (labels >= 0), framing.pixel_max)]
 
     everything = _Related.among(np.flatnonzero(read & sound), samples, named, prints)
-    if split_here := not len(val):
+    if split_here := not (given or len(val)):
         # Found anew without the others, so that test images have no say in the split.
         related = everything if len(train) == len(everything.rows) else _Related.among(train, samples, named, prints)
         held, caveats = _split(related, labels[train], classes, seed)
         train, val, warnings = train[~held], train[held], warnings + caveats
-    elif len(crowded := np.unique(named[everything.rows[everything.crowded]])):
+    elif not given and len(crowded := np.unique(named[everything.rows[everything.crowded]])):
         warnings.append(_crowded_warning([list(ids)[label] for label in crowded]))
     found = duplicates.sets_of(everything.duplicates, everything.samples)
     warnings += [*duplicates.label_conflicts(found), *duplicates.leaks(found, "is or looks just like")]
@@ -101,16 +105,21 @@ def scan(
 
     tallies = [np.bincount(named[side], minlength=len(ids)).tolist() for side in (train, val, testing & sound)]
     counts = {name: {split: tally[ids[name]] for split, tally in zip(SPLITS, tallies, strict=True)} for name in classes}
-    warnings += _class_warnings(samples, counts, split_here)
+    if not given:
+        warnings += _class_warnings(samples, counts, split_here)
     skipped = listing.skipped | {str(samples[i].source): faults[i] for i in sorted(faults)}
     paths = [[str(sample.source) for sample in members] for members in found]
     return Dataset(classes, labels, train, val, split_here, counts, skipped, paths, warnings)
 
 
-def _classes(samples: Sequence[Sample], faults: dict[int, str], fewest: int) -> tuple[str, ...]:
-    """The classes to learn; or the reason that these images cannot be a task."""
+def _trained(samples: Sequence[Sample], faults: dict[int, str]) -> tuple[Counter[str], Counter[str]]:
+    """Each class's training images, and those of them that cannot be read."""
     listed = Counter(sample.label for sample in samples if sample.split == "train")
-    lost = Counter(samples[i].label for i in faults if samples[i].split == "train")
+    return listed, Counter(samples[i].label for i in faults if samples[i].split == "train")
+
+
+def _require_readable(samples: Sequence[Sample], faults: dict[int, str]) -> None:
+    listed, lost = _trained(samples, faults)
     for name in lost:
         if 2 * lost[name] > listed[name]:
             i = min(i for i in faults if samples[i].label == name and samples[i].split == "train")
@@ -118,13 +127,18 @@ def _classes(samples: Sequence[Sample], faults: dict[int, str], fewest: int) -> 
                 f"Class {name!r} would lose {lost[name]} of its {listed[name]} training images. The first is "
                 f"{samples[i].source}: {faults[i]}"
             )
+
+
+def _classes(samples: Sequence[Sample], faults: dict[int, str], fewest: int) -> tuple[str, ...]:
+    """The classes to learn; or the reason that these images cannot be a task."""
+    listed, lost = _trained(samples, faults)
     classes = tuple(sorted(listed, key=natural_order))
     if not classes:
         raise InputError("There are only validation or test images. Put those to learn in DIR/train/good/1.jpg, ...")
     if len(classes) < fewest:
         raise InputError(
             f"A task needs two classes or more, and this has only {classes[0]!r}. {LAYOUT_HELP} To add one class to "
-            "a learned task, pass --extend."
+            f"a learned task, pass --extend. {GOOD_PARTS_HELP}"
         )
     validated = {sample.label for i, sample in enumerate(samples) if sample.split == "val" and i not in faults}
     if lone := [name for name in classes if listed[name] - lost[name] < 2 and name not in validated]:

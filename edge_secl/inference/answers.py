@@ -1,7 +1,7 @@
 """What is asked of a picture, and what is answered."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from edge_secl.core.framing import Box
 class Question(NamedTuple):
     task: str | None = None  # without one, the model picks it
     region: Box | None = None  # replaces the task's
+    heatmap: bool = False  # a defect task's answer keeps its map
 
 
 class Crop(NamedTuple):
@@ -32,3 +33,36 @@ class Prediction:
     class_id: int
     novelty: float | None  # unknown is novelty > the task's threshold
     version: int
+
+
+class Flaw(TypedDict):
+    """A box in the pixels of the whole, upright picture, and the highest score in it."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    score: float
+
+
+class HeatMap(TypedDict):
+    """The part of the whole picture that a defect task saw, and a score for each cell of a grid over that part."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    scores: list[list[float]]  # by row
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefectPrediction(Prediction):
+    """The answer of a defect task, whose classes are `good` and `defect`."""
+
+    score: float  # above 1 is a defect
+    boxes: list[Flaw]  # worst first
+    heatmap: HeatMap | None  # None unless it was asked for
+
+
+def without_heatmap(answer: Prediction) -> Prediction:
+    return replace(answer, heatmap=None) if isinstance(answer, DefectPrediction) else answer

@@ -12,7 +12,7 @@ from edge_secl.core.names import task_index
 from edge_secl.core.threads import cores, in_parallel
 from edge_secl.data.pixels import ImageLike, load_picture, model_pixels
 from edge_secl.errors import ImageError, InputError
-from edge_secl.inference.answers import Crop, Prediction, Question
+from edge_secl.inference.answers import Crop, Prediction, Question, without_heatmap
 from edge_secl.inference.runner import Runner, Values
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import CPU, Session
@@ -56,22 +56,30 @@ class Predictor:
         self.first = next((view for view in self.views if view.entries), self.views[0])
         self.graph, self.metadata, self.size = self.first.graph, self.first.metadata, self.first.metadata["size"]
 
-    def predict(self, image: ImageLike, task: str | None = None, *, region: BoxLike | None = None) -> Prediction:
+    def predict(
+        self, image: ImageLike, task: str | None = None, *, region: BoxLike | None = None, heatmap: bool = False
+    ) -> Prediction:
         """`image` is a path, a file's bytes, a PIL image or an array. Without `task`, the model picks it.
 
-        `region` is the part of the picture to look at, in place of the task's own.
+        `region` is the part of the picture to look at, in place of the task's own. With `heatmap`, a defect task's
+        answer has its map.
         """
-        return self.predict_frame(image, [Question(task, None if region is None else Box.parse(region))])[0]
+        return self.predict_frame(image, [Question(task, None if region is None else Box.parse(region), heatmap)])[0]
 
     def predict_each(
-        self, images: Iterable[Picture], task: str | None = None, *, region: BoxLike | None = None
+        self,
+        images: Iterable[Picture],
+        task: str | None = None,
+        *,
+        region: BoxLike | None = None,
+        heatmap: bool = False,
     ) -> Iterator[tuple[Picture, Prediction | ImageError]]:
         """Many images in order, side by side; one that cannot be read gets its error instead of an answer."""
         box = None if region is None else Box.parse(region)
 
         def answer(image: Picture) -> tuple[Picture, Prediction | ImageError]:
             try:
-                return image, self.predict(image, task, region=box)
+                return image, self.predict(image, task, region=box, heatmap=heatmap)
             except ImageError as error:
                 return image, error
 
@@ -88,7 +96,8 @@ class Predictor:
                 if (view, framing) not in passes:
                     crop = _cropped(image, framing, limits)
                     passes[view, framing] = view.trunk({"image": crop.pixels[None]}), [crop.box]
-            answers += _least_novel([view.answers(*passes[view, framing], task) for view, framing in looks])
+            (answer,) = _least_novel([view.answers(*passes[view, framing], task) for view, framing in looks])
+            answers.append(answer if question.heatmap else without_heatmap(answer))
         return answers
 
     def crops(self, image: ImageLike, question: Question, **limits: int) -> list[Crop]:
@@ -96,7 +105,7 @@ class Predictor:
         return [_cropped(image, framing, limits) for _, framing in self._looks(question)]
 
     def predict_crops(self, batch: Sequence[Sequence[Crop]], task: str | None = None) -> list[Prediction]:
-        """One answer for each picture's `crops`, with one pass of each trunk for all of them."""
+        """One answer for each picture's `crops`, with one pass of each trunk for all of them. Maps are kept."""
         found = []
         for view, crops in zip(self.views_for(task), zip(*batch, strict=True), strict=True):
             shared = view.trunk({"image": np.stack([crop.pixels for crop in crops])})
@@ -115,7 +124,7 @@ class Predictor:
         if pixels.shape[1:] != view.framing.shape:
             raise InputError(f"These pixels are {pixels.shape[1:]}, and the task takes {view.framing.shape}.")
         boxes = [Box(0, 0, *view.framing.size)] * len(pixels)
-        return view.answers(view.trunk({"image": pixels}), boxes, self._named(task))
+        return list(map(without_heatmap, view.answers(view.trunk({"image": pixels}), boxes, self._named(task))))
 
     def run(self, pixels: np.ndarray, outputs: Sequence[str]) -> Values:
         """`Runner.run`, of the first view."""

@@ -14,6 +14,7 @@ import numpy as np
 from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.errors import InputError
 from edge_secl.inference.answers import Prediction
+from edge_secl.inference.flaws import with_flaws
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import CPU, Session
 from edge_secl.tasks.calibration import log_softmax
@@ -128,11 +129,13 @@ class Runner:
                     version=self.version,
                 )
             )
+        if entry["kind"] == "defect":
+            return list(map(with_flaws, answers, found[entry["score"]].tolist(), found[entry["map"]], boxes))
         return answers
 
 
 def _outputs(entry: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(filter(None, (entry["output"], entry["novelty"])))
+    return tuple(filter(None, (entry["output"], entry["novelty"], entry.get("score"), entry.get("map"))))
 
 
 def _digests(graph: Graph) -> dict[str, bytes]:

@@ -15,6 +15,7 @@ from edge_secl.device.memory import MIB
 from edge_secl.learning.plan import Estimate, Plan, Runtime, Strategy, Workload
 from edge_secl.model.structure import POOLED, Layer, Model, weights
 from edge_secl.tasks import gaussian
+from edge_secl.tasks.defect import fitting
 from edge_secl.trunks import capacity, cnn
 from edge_secl.trunks.blueprint import Blueprint
 from edge_secl.trunks.catalog import family_of
@@ -24,6 +25,7 @@ TORCH_KERNELS = 60 * MIB  # what the first training step adds
 CUDA_HOST = 700 * MIB  # allowed for CUDA's libraries once they are used; an allowance, not a measurement
 ONNXRUNTIME_CUDA_HOST = 550 * MIB  # likewise, for a child that has onnxruntime with its CUDA provider, and no torch
 CUDA_WORKSPACE = 128 * MIB
+PATCHES_FIT = 60 * MIB
 IMAGE_BYTES = 700  # of bookkeeping an image
 CORE_MACS, TRAINING_MACS, GPU_MACS = 40e9, 25e9, 1e12  # multiply-adds a second; a Jetson's core does a third of this
 DECODE_SECONDS, DECODE_BYTES_A_SECOND, TORCH_SECONDS = 3e-4, 4e8, 2.0
@@ -89,6 +91,9 @@ def estimate(plan: Plan, work: Workload, base: int) -> Estimate:
     if plan.copies:
         rows = 3 * (gaussian.CHUNK + gaussian.RANK) + 6 * work.classes
         phases["fit"] = after + 24 * MIB + 4 * model.shapes()[POOLED][0] * rows
+    if plan.maps:  # the sample of patches, the part of it that a fold learns from, and their distances
+        sample = fitting.sample_bytes(model, work.images * plan.copies)
+        phases["fit"] = max(phases["fit"], after + PATCHES_FIT + int(2.5 * sample))
     # Tensors are written one at a time, so only the largest counts.
     phases["commit"] = after + 18 * MIB + 7 * max(tensor.nbytes for tensor in weights(model.layers))
     allowance = max(work.decode_bytes, (plan.budget - base) // plan.threads - MIB)
@@ -101,6 +106,7 @@ def disk(plan: Plan, work: Workload) -> tuple[int, int, int]:
     pooled = work.images * plan.copies * 2 * prod(model.shapes()[POOLED]) if plan.copies else 0
     fixed = pooled + _held(model) + sum(tensor.nbytes for tensor in weights(model.layers))  # and model.onnx
     maps = plan.copies * 2 * trained.inputs if plan.strategy is Strategy.BLOCK else 0
+    maps += plan.copies * 2 * sum(prod(model.shapes()[name]) for name in plan.maps)
     return fixed, prod(model.view.framing.shape), maps
 
 

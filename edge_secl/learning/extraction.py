@@ -49,7 +49,7 @@ class Extractor(ExitStack):
         return features
 
     def _empty(self, model: Model, plan: Plan) -> Features:
-        data, sample, maps = self._run.dataset, self._run.dataset.train, []
+        data, sample, maps = self._run.dataset, self._run.dataset.train, list(plan.maps)
         if plan.strategy is Strategy.BLOCK:
             maps = family_of(model).block(model, "planned", plan.filters, len(data.classes)).sources
         if plan.sample:

@@ -18,7 +18,7 @@ from edge_secl.data.scan import Dataset, scan
 from edge_secl.device.jetson import EnergyMeter, Thermostat
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Cache, Redecoded
-from edge_secl.learning import preview
+from edge_secl.learning import good_parts, preview
 from edge_secl.learning.plan import Plan, Workload
 from edge_secl.learning.planner import make_plans
 from edge_secl.learning.results import DryRun, Learned
@@ -29,6 +29,8 @@ from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb
+from edge_secl.tasks.defect.scoring import CLASSES
+from edge_secl.tasks.kinds import KINDS
 from edge_secl.trunks import capacity
 
 ROUGH_BELOW = 30  # validation images
@@ -39,18 +41,21 @@ def learn(
 ) -> Learned | DryRun:
     started = time.monotonic()
     with ExitStack() as files, Meter() as meter, EnergyMeter() as energy:
-        listing, seen = list_task(task_dir, settings.labels), store.versions()
+        seen = store.versions()
+        listing = list_task(task_dir, settings.labels, good_parts.loose_label(task_dir, settings, seen))
         start = validate(seen, settings, listing)
+        if start.kind == "defect":
+            listing = good_parts.sorted_out(listing, settings)
         name, model, framing = start.name, start.model, replace(start.model.view.framing, region=start.region)
 
         used = [row for row, sample in enumerate(listing.samples) if sample.split != "test"]
         decode_bytes, largest = listing.costliest(framing)
         work = Workload(model, len(used), len({listing.samples[row].label for row in used}), decode_bytes, str(largest))
-        plans = make_plans(work, settings, store.path)
+        plans = make_plans(replace(work, maps=KINDS[start.kind].maps(model)), settings, store.path)
         if settings.dry_run:
             if settings.preview:
                 preview.check_target(Path(settings.preview), Path(task_dir))
-            dataset = _read(listing, model, framing, settings, plans[0], None, progress)
+            dataset = _read(listing, start, framing, settings, plans[0], None, progress)
             if settings.preview:
                 preview.write_preview(Path(settings.preview), listing, dataset, framing)
             return DryRun.of(start, listing, dataset, plans[0])
@@ -60,15 +65,14 @@ def learn(
         meter.begin("read")
         shapes = {"image": framing.shape}
         cache = Cache(files, store.path, np.array(used, int), np.uint8, shapes) if plans[0].cache_pixels else None
-        dataset = _read(listing, model, framing, settings, plans[0], cache, progress)
+        dataset = _read(listing, start, framing, settings, plans[0], cache, progress)
         pixels = cache or Redecoded([s.source for s in listing.samples], framing)
         for warning in (*start.notes, *dataset.warnings, *plans[0].notes):
             warn(warning)
 
-        run = Run(
-            Task(name, output_for(name, seen), dataset.classes), dataset, pixels, settings, store, meter, progress
-        )
-        model, plan, notes = first_that_works(plans, model, run)
+        task = Task(name, output_for(name, seen), dataset.classes, kind=start.kind)
+        run = Run(task, dataset, pixels, settings, store, meter, progress)
+        model, plan, fitted = first_that_works(plans, model, run)
 
         meter.begin("commit")
         measured = {"peak_mib": meter.peak_mib, "seconds": round(time.monotonic() - started, 2)}
@@ -77,29 +81,34 @@ def learn(
         contents = store.commit(start.contents.with_model(model), verb, name)
         store.checkpoint_path.unlink(missing_ok=True)
 
-    warnings = [*start.notes, *dataset.warnings, *plan.notes, *notes, *filter(None, [METHODS[model.method].note])]
-    if len(dataset.val) < ROUGH_BELOW:
+    warnings = [*start.notes, *dataset.warnings, *plan.notes, *fitted.notes]
+    warnings += filter(None, [METHODS[model.method].note])
+    if start.kind == "classes" and len(dataset.val) < ROUGH_BELOW:
         warnings.append(
             f"Only {len(dataset.val)} images were left for validation, so accuracy, confidence and `unknown` are "
             "rough. More images make them firm."
         )
-    return Learned.of(contents, run, plan, round(time.monotonic() - started, 2), energy.joules, warnings)
+    learned = Learned.of(contents, run, plan, round(time.monotonic() - started, 2), energy.joules, warnings)
+    suspects = [{"path": str(listing.samples[i].source), "score": score} for i, score in fitted.suspects.items()]
+    return replace(learned, suspects=suspects)
 
 
 def _read(
     listing: Listing,
-    model: Model,
+    start: Start,
     framing: Framing,
     settings: Settings,
     plan: Plan,
     cache: Cache | None,
     progress: Progress,
 ) -> Dataset:
+    model = start.model
     return scan(
         listing,
         framing,
         seed=settings.seed,
         fewest_classes=1 if settings.extend or (model.method == "sparsegrow" and model.tasks) else 2,
+        given=CLASSES if start.kind == "defect" else (),
         threads=plan.threads,
         memory=plan.estimate.decode_bytes,
         keep=(lambda i, image: cache.write(np.array([i]), {"image": image[None]})) if cache else None,

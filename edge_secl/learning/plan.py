@@ -14,7 +14,7 @@ class Strategy(str, Enum):
 
     BLOCK = "block"  # free filters, on the cached outputs of a frozen trunk
     NETWORK = "network"  # a whole network, on pixels
-    GAUSSIAN = "nothing"  # no filter: the Gaussian head answers
+    GAUSSIAN = "nothing"  # no filter: the Gaussian head answers, or the task is of another kind
 
 
 class Runtime(str, Enum):
@@ -38,6 +38,7 @@ class Workload:
     classes: int
     decode_bytes: int  # for the largest image
     largest: str  # its name
+    maps: tuple[str, ...] = ()  # of the trunk, that the task's kind fits itself to; then no filter is trained
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Plan:
     frozen_on: Runtime = Runtime.CPU
     frozen_batch: int = 1
     filters: tuple[int, ...] = ()  # of the block, by stage
+    maps: tuple[str, ...] = ()  # as in `Workload`
     cache_pixels: bool = True
     sample: int | None = None  # where the disk is short, the images that the block trains on
     notes: tuple[str, ...] = ()

@@ -54,7 +54,7 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     strategy, notes = _best_strategy(work, settings)
     epochs = settings.epochs or (family.epochs if method.frozen else None) or method.epochs
     copies = 0 if not method.frozen else family.copies if settings.flip else 1
-    best = Plan(strategy, budget, settings.batch, epochs, cores(), copies, notes=notes)
+    best = Plan(strategy, budget, settings.batch, epochs, cores(), copies, maps=work.maps, notes=notes)
     routes = [
         replace(best, frozen_on=runtime, device=device, frozen_batch=FROZEN_BATCH[runtime])
         for runtime, device in _routes(settings.device, strategy)
@@ -96,7 +96,7 @@ def _best_strategy(work: Workload, settings: Settings) -> tuple[Strategy, tuple[
                 f"Training a {model.trunk.name} needs torch, which is not installed. Run `pip install torch`."
             )
         return Strategy.NETWORK, ()
-    if settings.extend or settings.head == "gaussian":
+    if work.maps or settings.extend or settings.head == "gaussian":
         return Strategy.GAUSSIAN, ()
     if not builds.torch_build():
         reason = "torch is not installed"
@@ -157,6 +157,7 @@ def _on_disk(plan: Plan, work: Workload, free: int) -> Plan:
         if disk > free and maps:
             sample = max(FEWEST_A_CLASS * work.classes, (free - fixed) // maps)
             disk = fixed + sample * maps
-            note = f"The disk is short, so the block trains on a balanced sample of about {sample} images."
+            learner = "patches are taken from a" if plan.maps else "the block trains on a balanced"
+            note = f"The disk is short, so {learner} sample of about {sample} images."
         plan = replace(plan, cache_pixels=False, sample=sample, notes=(*plan.notes, note))
     return replace(plan, estimate=replace(plan.estimate, disk=disk))

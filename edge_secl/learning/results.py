@@ -1,6 +1,6 @@
 """What `learn` returns. The fields are the keys of `learn --json`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from edge_secl.core.framing import Region
@@ -11,13 +11,15 @@ from edge_secl.learning.run import Run
 from edge_secl.learning.validation import Start
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import Model
+from edge_secl.tasks.defect.pass_mark import expected_rejected
+from edge_secl.tasks.defect.scoring import DEFECT
 
 
 @dataclass(frozen=True)
 class Learned:
     task: str
     classes: list[str]
-    head: str  # "block" or "gaussian"
+    head: str  # "block" or "gaussian"; "patches" for a defect task
     filters: dict[str, int]  # "trained" and "kept"
     expanded: bool
     validation_accuracy: float
@@ -36,6 +38,10 @@ class Learned:
     warnings: list[str]
     file: str  # the ONNX file of the task's view, in the store
     view: dict[str, Any]
+    kind: str = "classes"
+    rejected: float | None = None  # of good parts, as a defect task expects at its pass mark
+    bad: dict[str, int] | None = None  # the bad parts that checked that mark: "images", and how many were "caught"
+    suspects: list[dict[str, Any]] = field(default_factory=list)  # "path" and "score" of good parts that look defective
 
     @classmethod
     def of(
@@ -66,6 +72,9 @@ class Learned:
             warnings=warnings,
             file=model.file,
             view=_view(model, model.task(name).region),
+            kind=run.task.kind,
+            bad=_bad(record.validation["confusion"].get(DEFECT)) if run.task.kind == "defect" else None,
+            rejected=expected_rejected(model.task(name)),
         )
 
 
@@ -81,12 +90,18 @@ class DryRun:
     warnings: list[str]
     plan: dict[str, Any]
     view: dict[str, Any]
+    kind: str = "classes"
 
     @classmethod
     def of(cls, start: Start, listing: Listing, images: Dataset, plan: Plan) -> "DryRun":
         skipped, warnings = images.skipped, [*start.notes, *images.warnings, *plan.notes]
         found = (list(images.classes), images.counts, list(skipped), skipped, images.duplicates)
-        return cls(start.name, listing.layout, *found, warnings, plan.summary(), _view(start.model, start.region))
+        view = _view(start.model, start.region)
+        return cls(start.name, listing.layout, *found, warnings, plan.summary(), view, start.kind)
+
+
+def _bad(answers: dict[str, int] | None) -> dict[str, int] | None:
+    return {"images": sum(answers.values()), "caught": answers.get(DEFECT, 0)} if answers else None
 
 
 def _view(model: Model, region: Region | None) -> dict[str, Any]:

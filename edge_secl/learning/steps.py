@@ -1,5 +1,7 @@
 """The middle of `learn`: extract, train and fit, by the first plan that works."""
 
+from dataclasses import replace
+
 from edge_secl.device.faults import Crashed, OutOfMemory, Unusable
 from edge_secl.errors import BudgetError, EdgeSeclError
 from edge_secl.learning.extraction import Extractor
@@ -10,17 +12,18 @@ from edge_secl.model.structure import Model
 from edge_secl.settings import METHODS
 from edge_secl.tasks.classes import heads
 from edge_secl.tasks.classes.nodes import task_logits
+from edge_secl.tasks.fitted import Fitted
 from edge_secl.tasks.kinds import KINDS
 
 
-def first_that_works(plans: list[Plan], model: Model, run: Run) -> tuple[Model, Plan, list[str]]:
-    """The model with the task in it, the plan that made it, and what the user should know."""
+def first_that_works(plans: list[Plan], model: Model, run: Run) -> tuple[Model, Plan, Fitted]:
+    """The model with the task in it, the plan that made it, and what was found on the way."""
     broken: dict[str, str] = {}  # library → why CUDA does not work in it
     notes = []
     with Extractor(run) as extractor:
         for plan in (plan for plan in plans if plan.gpu_libraries.isdisjoint(broken)):
             try:
-                learned, remarks = _follow(plan, model, run, extractor)
+                learned, fitted = _follow(plan, model, run, extractor)
             except (OutOfMemory, MemoryError):
                 notes = ["Memory ran short during training, so it went on with a smaller plan."]
             except (Unusable, Crashed) as error:
@@ -30,7 +33,7 @@ def first_that_works(plans: list[Plan], model: Model, run: Run) -> tuple[Model, 
                 broken[library] = f"CUDA does not work in {library} ({str(error).split('. ')[0]})."
             else:
                 notes += [f"{why} The CPU was used; run `edge-secl doctor`." for why in broken.values()]
-                return learned, plan, [*notes, *remarks]
+                return learned, plan, replace(fitted, notes=(*notes, *fitted.notes))
     if broken and not notes:
         raise EdgeSeclError(f"{' '.join(broken.values())} Run `edge-secl doctor`, or pass --device cpu.")
     raise BudgetError(
@@ -39,7 +42,7 @@ def first_that_works(plans: list[Plan], model: Model, run: Run) -> tuple[Model, 
     )
 
 
-def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[Model, tuple[str, ...]]:
+def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[Model, Fitted]:
     name, data, features, logits = run.task.name, run.dataset, None, None
     with Trainer(run.meter) as trainer:
         if plan.strategy is not Strategy.NETWORK:
@@ -52,15 +55,16 @@ def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[M
         run.meter.begin("validate")
         logits = task_logits(model, model.task(name), run.pixels, data.val)
         if not METHODS[model.method].frozen:
-            return heads.calibrated(model, name, logits, data), ()
+            model = heads.calibrated(model, name, logits, data)
+            return model, Fitted(model.task(name))
         features = extractor.features(model, plan, trainer)
 
     run.meter.begin("fit")
     if plan.strategy is Strategy.BLOCK and features.maps:
         logits = task_logits(model, model.task(name), features.maps, data.val)
     if run.settings.extend:
-        task, notes = KINDS[model.task(name).kind].extend(model, model.task(name), features, data, run.pixels)
+        fitted = Fitted(*KINDS[run.task.kind].extend(model, model.task(name), features, data, run.pixels))
     else:
         task = run.task if logits is None else model.task(name)
-        task, notes = KINDS[task.kind].fit(task, logits, features, data), ()
-    return model.with_task(task).drop_unused_layers(), notes
+        fitted = KINDS[task.kind].fit(task, logits, features, data, run.progress)
+    return model.with_task(fitted.task).drop_unused_layers(), fitted

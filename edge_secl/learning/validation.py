@@ -1,13 +1,13 @@
 """Whether a store can take a task with these options, and the model that learning it starts from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edge_secl.core.framing import Region, Size
 from edge_secl.core.names import checked_name, output_name
 from edge_secl.data.listing import Listing
 from edge_secl.errors import InputError
-from edge_secl.learning import views
+from edge_secl.learning import good_parts, views
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
@@ -19,6 +19,7 @@ from edge_secl.trunks import capacity
 class Start:
     contents: Contents  # of the store; empty if there is none yet
     name: str  # the task's
+    kind: str
     before: Model  # of the task's view
     model: Model  # the same after Algorithm 2
     region: Region | None  # of the pictures that are about to be read
@@ -46,12 +47,16 @@ def validate(versions: Sequence[Version], settings: Settings, listing: Listing) 
         ways = "Add to it with --extend, learn it anew with --replace, or give" if _frozen(contents) else "Give"
         raise InputError(f"Task {name!r} is already learned. {ways} this one another --name.")
 
+    kind = good_parts.kind_for(listing, settings, old, contents.method if versions else settings.method or "secl")
+    settings = replace(settings, kind=kind)
+    region = views.region_for(listing, settings, old if settings.extend else None)
     if settings.extend:
         model = contents.model_of(name)
         views.require_view(model, settings, f"--extend keeps the view of {name!r},")
+    elif kind == "defect":
+        model = views.model_for(contents, settings, Size(*region.drawn[2:]) if region else views.usual_size(listing))
     else:
         model = views.model_for(contents, settings)
-    region = views.region_for(listing, settings, old if settings.extend else None)
     notes = []
     if settings.size is not None and Size.parse(settings.size) != model.view.framing.size:
         notes.append(f"This trunk cannot take --size {Size.parse(settings.size)}, so the view is {model.view}.")
@@ -62,8 +67,8 @@ def validate(versions: Sequence[Version], settings: Settings, listing: Listing) 
             notes.append(f"{name!r} moves from {contents.model_of(name).view} to {model.view}.")
         if old.region and not region:
             notes.append(f"{name!r} no longer has a region. To keep it, give --region {old.region.drawn}.")
-    grows = _frozen(model) and not settings.extend
-    return Start(contents, name, model, capacity.expand(model, settings.tau) if grows else model, region, notes)
+    grows = _frozen(model) and not settings.extend and kind == "classes"
+    return Start(contents, name, kind, model, capacity.expand(model, settings.tau) if grows else model, region, notes)
 
 
 def output_for(name: str, versions: Sequence[Version]) -> str:

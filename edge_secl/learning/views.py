@@ -1,7 +1,6 @@
 """The view that a task is learned in, and its region: what the options name, and for the rest the store's own."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 
 from edge_secl.core.files import file_digest
@@ -9,16 +8,20 @@ from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.data.listing import Listing
 from edge_secl.data.pixels import picture_size
 from edge_secl.errors import ImageError, InputError
+from edge_secl.learning import good_parts
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
 from edge_secl.trunks import catalog, resnet
 
-MEASURED = 50  # pictures, whose commonest size is the one that --region refers to
+MEASURED = 50  # pictures, whose commonest size stands for all
 
 
-def model_for(contents: Contents, settings: Settings) -> Model:
-    """The store's model for the view that `settings` ask for, or a new one with no task and no file."""
+def model_for(contents: Contents, settings: Settings, part: Size | None = None) -> Model:
+    """The store's model for the view that `settings` ask for, or a new one with no task and no file.
+
+    `part` is the size of what a defect task is to look at; its view's size follows from that.
+    """
     first = next((task for task in contents.tasks if task.kind == "classes"), None)
     usual = contents.model_of(first.name) if first else None
     if contents.models and not contents.tasks:
@@ -26,6 +29,8 @@ def model_for(contents: Contents, settings: Settings) -> Model:
     method = contents.method if contents.models else settings.method or "secl"
     suited = METHODS[method].trunks or [trunk for trunk in catalog.NAMES if trunk != resnet.SCRATCH]
     trunk = settings.trunk or (usual.trunk.name if usual else suited[0])
+    if part:
+        trunk = settings.trunk or good_parts.TRUNK
     refusal = InputError(f"--method {method} cannot use --trunk {trunk}. Choose from {', '.join(suited)}.")
     if trunk in catalog.NAMES and trunk not in suited:  # before any download
         raise refusal
@@ -38,6 +43,8 @@ def model_for(contents: Contents, settings: Settings) -> Model:
         model = catalog.reframed(donor, size, settings)
     else:
         model = catalog.new_model(trunk, size, method, METHODS[method].frozen, settings)
+    if part and settings.size is None:
+        model = catalog.reframed(model, good_parts.size_for(model.trunk, part), settings)
     if METHODS[method].trunks and model.trunk.name not in suited:
         raise refusal
     framing = _with_range(model.view.framing, usual.view.framing if usual else model.view.framing, settings)
@@ -78,10 +85,17 @@ def region_for(listing: Listing, settings: Settings, extended: Task | None) -> R
     """For `--extend`, a region that is given says where the part is in the new pictures; the task keeps its own."""
     if settings.region is None:
         return extended.region if extended else None
+    return Region.of(Box.parse(settings.region), usual_size(listing))
+
+
+def usual_size(listing: Listing) -> Size:
+    """The commonest among a spread of the pictures."""
     sizes: Counter[Size] = Counter()
     for sample in listing.samples[:: 1 + len(listing.samples) // MEASURED]:
-        with suppress(ImageError):  # reading lists it later
+        try:
             sizes[picture_size(sample.source)] += 1
+        except ImageError as error:  # reading lists it later
+            fault = f"{sample.source}: {error}"
     if not sizes:
-        raise InputError("No picture could be read, so --region cannot be placed. Leave it out to see why.")
-    return Region.of(Box.parse(settings.region), sizes.most_common(1)[0][0])
+        raise InputError(f"None of the pictures that were tried could be read. The last, {fault}")
+    return sizes.most_common(1)[0][0]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Record:
-    head: Literal["block", "gaussian"] = "gaussian"  # "block" when filters that the task trained have a say
+    head: Literal["block", "gaussian", "patches"] = "gaussian"  # "block": filters that it trained have a say
     validation: Mapping[str, Any] = field(default_factory=dict)  # as `metrics.score` gives it
     gaussian_accuracy: float | None = None  # of the Gaussian head alone, on the same images
     gaussian_scale: float | None = None  # that head's inverse temperature

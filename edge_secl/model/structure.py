@@ -91,6 +91,19 @@ class Gaussian:
 
 
 @dataclass(frozen=True, eq=False)
+class Detector:
+    """What good parts look like. A patch is as far as the nearest centre is from `(patch - mean) @ projection.T`."""
+
+    sources: tuple[str, ...]  # the trunk's maps that patches are made of
+    mean: Tensor  # [width]
+    projection: Tensor  # [width, width], fp16
+    centres: Tensor  # [centres, width], fp16; each is the mean of several patches
+    slack: Tensor  # [centres]: taken off the squared distance, so that a centre that was taught reaches its patch
+    good: Tensor  # evenly spaced quantiles of the distances of good parts that the centres had not seen
+    pass_mark: float  # the distance that scores 1
+
+
+@dataclass(frozen=True, eq=False)
 class Task:
     """The first head covers the classes learned first; each later one shares probability with added classes."""
 
@@ -106,10 +119,12 @@ class Task:
     record: Record = field(default_factory=Record)
     kind: str = "classes"  # a key of `KINDS`
     region: Region | None = None  # the part of the picture that it looks at
+    detector: Detector | None = None  # of a defect task, which has no heads
 
     @property
     def sources(self) -> set[str]:
-        return {tap.source for head in self.heads for tap in head.taps}
+        taps = {tap.source for head in self.heads for tap in head.taps}
+        return taps.union(self.detector.sources if self.detector else ())
 
 
 @dataclass(frozen=True)

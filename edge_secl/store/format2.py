@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edge_secl.core.framing import Framing, Region, Size
 from edge_secl.model.contents import Contents
-from edge_secl.model.structure import Gaussian, Head, Layer, Model, Task, Trunk, View
+from edge_secl.model.structure import Detector, Gaussian, Head, Layer, Model, Task, Trunk, View
 from edge_secl.store import format1
 from edge_secl.store.format1 import Entry
 from edge_secl.store.tensors import json_digest, with_references, with_tensors
@@ -35,7 +35,13 @@ def read_view(x: Entry) -> View:
 
 
 def read_task(x: Entry) -> Task:
-    return replace(format1.read_task(x), kind=x["kind"], region=x["region"] and Region(**x["region"]))
+    task = replace(format1.read_task(x), kind=x["kind"], region=x["region"] and Region(**x["region"]))
+    return replace(task, detector=read_detector(x["detector"])) if "detector" in x else task
+
+
+def read_detector(x: Entry) -> Detector:
+    centres = x["centres"], x["slack"]
+    return Detector(tuple(x["sources"]), x["mean"], x["projection"], *centres, x["good"], x["pass_mark"])
 
 
 def encode(history: History, folder: Path) -> Entry:
@@ -111,6 +117,18 @@ def write_gaussian(x: Gaussian) -> Entry:
     return {"counts": x.counts, "means": x.means, "variance": x.variance, "factor": x.factor, "reach": x.novelty_scale}
 
 
+def write_detector(x: Detector) -> Entry:
+    return {
+        "sources": x.sources,
+        "mean": x.mean,
+        "projection": x.projection,
+        "centres": x.centres,
+        "slack": x.slack,
+        "good": x.good,
+        "pass_mark": x.pass_mark,
+    }
+
+
 def write_task(x: Task) -> Entry:
     return {
         "name": x.name,
@@ -125,4 +143,5 @@ def write_task(x: Task) -> Entry:
         "threshold": x.threshold,
         "importance": x.importance,
         "record": asdict(x.record),
+        **({"detector": write_detector(x.detector)} if x.detector else {}),
     }

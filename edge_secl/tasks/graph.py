@@ -45,6 +45,7 @@ def describe(model: Model) -> dict[str, Any]:
                 "output": task.output,
                 "novelty": f"{task.output}.novelty" if task.gaussian else None,
                 "threshold": task.threshold if task.gaussian else None,
+                **KINDS[task.kind].describe(task),
             }
             for task in model.tasks
         ],

@@ -87,7 +87,7 @@ def test_a_frame_takes_one_pass_for_each_region(learned, frames, monkeypatch):
     questions = [
         Question(task, Box.parse(box)) for box in (PLACE, "0,0,99,99") for task in ("lamps", "fasteners", None)
     ]
-    expected = [predictor.predict(frames[0], task, region=box) for task, box in questions]
+    expected = [predictor.predict(frames[0], task, region=box) for task, box, _ in questions]
     monkeypatch.setattr(Session, "__call__", lambda self, x: passes.append("image" in x) or call(self, x))
     assert predictor.predict_frame(frames[0], questions) == expected and sum(passes) == 2
 

@@ -1,0 +1,90 @@
+"""What is particular to learning a defect task: which images are good parts, and a size that does not squash them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from math import log, sqrt
+from pathlib import Path
+
+from edge_secl.core.framing import Size
+from edge_secl.core.names import natural_order, normal_name, some
+from edge_secl.data.listing import Listing
+from edge_secl.data.tree import is_zip
+from edge_secl.errors import InputError
+from edge_secl.model.structure import Task, Trunk
+from edge_secl.settings import METHODS, Settings
+from edge_secl.store.versions import Version
+from edge_secl.tasks.defect.scoring import DEFECT, GOOD
+
+TRUNK = "resnet18"
+GOOD_NAMES = ("good", "ok", "pass", "normal")  # of a class that needs no --good
+PROPORTIONS = (1, 4 / 3, 16 / 9, 2.5, 3.5, 5, 7)  # few, so that products share views
+GRIDS = {"dinov2": (24, 14)}  # family → the cells along a square's side, and the pixels along a cell's
+USUAL_GRID = (16, 16)
+
+
+def loose_label(task_dir: str | os.PathLike[str], settings: Settings, versions: Sequence[Version]) -> str | None:
+    """Only for a defect task do images need no class folder: they are good parts."""
+    folder = Path(os.path.abspath(task_dir))  # noqa: PTH100 (a link keeps its own name)
+    name = normal_name(settings.name or (folder.stem if is_zip(folder) else folder.name))
+    old = [task.kind for task in versions[-1].contents.tasks if task.name == name] if versions else []
+    return GOOD if (settings.kind or next(iter(old), None)) == "defect" else None
+
+
+def kind_for(listing: Listing, settings: Settings, old: Task | None, method: str) -> str:
+    """`old` is the task that is extended or replaced. MVTec's layout has splits, and only `good` to train on."""
+    asked = settings.kind or ("defect" if settings.good else None)
+    if not METHODS[method].frozen:
+        if asked == "defect":
+            raise InputError(f"A defect task needs a frozen trunk, and {method} moves it. Use another --store.")
+        return "classes"
+    if old and settings.extend:
+        if asked not in (None, old.kind):
+            raise InputError(
+                f"{old.name!r} is of the kind {old.kind}, and --extend keeps that. Leave out --kind and --good, or "
+                "learn it anew with --replace."
+            )
+        return old.kind
+    trained = {sample.label.lower() for sample in listing.samples if sample.split == "train"}
+    like_mvtec = trained == {GOOD} and listing.layout.startswith("split folders")
+    return asked or ("defect" if like_mvtec else old.kind if old else "classes")
+
+
+def good_classes(labels: set[str], given: str | Sequence[str] | None, where: str) -> set[str]:
+    """Those of `labels` that are good parts: the `given` ones, else those with a usual name."""
+    given = [given] if isinstance(given, str) else given or ()
+    known = some(sorted(labels, key=natural_order), 20)
+    if missing := [name for name in map(normal_name, given) if name not in labels]:
+        raise InputError(f"--good {missing[0]} is no class of {where}. Choose from {known}.")
+    good = set(map(normal_name, given)) or {name for name in labels if name.lower() in GOOD_NAMES}
+    if not good:
+        raise InputError(f"No class of {where} is called good. Give --good with one or more of {known}.")
+    return good
+
+
+def sorted_out(listing: Listing, settings: Settings) -> Listing:
+    """With the classes `good` and `defect`. Bad parts are never learned, so they go to validation."""
+    labels = {sample.label for sample in listing.samples if sample.split != "test"}
+    alone = len(labels) == 1 and not settings.good and not settings.extend
+    if settings.extend and labels == {DEFECT}:
+        raise InputError(
+            "--extend takes in good parts, and this folder has only bad ones. Give them to `edge-secl teach --label "
+            "defect`."
+        )
+    good = labels if alone else good_classes(labels, settings.good, listing.name)
+    samples = [
+        replace(sample, label=GOOD)
+        if sample.label in good
+        else replace(sample, label=DEFECT, split="test" if sample.split == "test" else "val")
+        for sample in listing.samples
+    ]
+    masks = set(map(str, listing.masks))  # they belong in such a folder, and `eval` reads them
+    return replace(listing, samples=samples, skipped={x: why for x, why in listing.skipped.items() if x not in masks})
+
+
+def size_for(trunk: Trunk, part: Size) -> Size:
+    """The area of the trunk's square, in the proportions nearest to the part's."""
+    cells, pixels = GRIDS.get(trunk.family, USUAL_GRID)
+    stretch = sqrt(min(PROPORTIONS, key=lambda ratio: abs(log(ratio * min(part) / max(part)))))
+    long, short = pixels * round(cells * stretch), pixels * round(cells / stretch)
+    return Size(long, short) if part.width >= part.height else Size(short, long)

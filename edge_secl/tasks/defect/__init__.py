@@ -1,0 +1,1 @@
+"""Tasks that find defects, learned from good parts alone."""

@@ -1,0 +1,69 @@
+"""The point between pass and fail, from the distances of good parts that the centres had not seen."""
+
+from math import ceil
+
+import numpy as np
+
+from edge_secl.model.structure import Task
+
+REJECTED = 0.05  # of good parts, at the default pass mark
+MOST_REJECTED = 0.2  # what bad parts in the folder may raise that to
+UNSEEN_FLAWS = 10  # a folder's bad parts are weighed as if this many more were caught, so that a few cannot decide
+MARGIN = 1.02  # a bad part that sets the pass mark scores this much
+FENCE = 3.0  # a suspect lies this many interquartile ranges above the upper quartile, on a log scale
+LEAST_RANGE = 0.1  # of that range: among near copies of one picture, any other would be a suspect
+MOST_SUSPECTS = 0.1  # of the images
+FIRM = 40  # good parts; with fewer, the pass mark is simply the worst of them
+LEAST_DISTANCE = 1e-3
+LEVELS = np.linspace(0, 1, 201)  # at which good parts' distances are kept
+
+
+def from_good(good: np.ndarray) -> float:
+    """The conformal quantile: a new good part lies above it with a chance of at most `REJECTED`, given enough."""
+    rank = min(ceil((1 - REJECTED) * (len(good) + 1)), len(good))
+    return max(float(np.sort(good)[rank - 1]), LEAST_DISTANCE)
+
+
+def with_bad(mark: float, good: np.ndarray, bad: np.ndarray) -> float:
+    """Lower `mark` where the bad parts that this catches outweigh the good ones that it rejects.
+
+    It is never raised: tomorrow's flaw may be fainter than any in the folder.
+    """
+    lower = [float(distance) / MARGIN for distance in bad if distance <= mark]
+    options = [mark, *(option for option in lower if (good > option).mean() <= MOST_REJECTED)]
+    return min(options, key=lambda option: (good > option).mean() + (bad <= option).sum() / (len(bad) + UNSEEN_FLAWS))
+
+
+def suspects(good: np.ndarray) -> np.ndarray:
+    """The places of the parts that lie far out from the rest, worst first."""
+    logs = np.log(np.maximum(good, LEAST_DISTANCE))
+    low, high = np.quantile(logs, [0.25, 0.75])
+    worst = np.argsort(-logs)[: int(MOST_SUSPECTS * len(good))]
+    return worst[logs[worst] > high + FENCE * max(high - low, LEAST_RANGE)]
+
+
+def summary(good: np.ndarray) -> np.ndarray:
+    """The k-th of n stands at k / (n + 1), which is the chance that a new part lies below it."""
+    return np.quantile(good, LEVELS, method="weibull").astype(np.float32)
+
+
+def expected_rejected(task: Task) -> float | None:
+    """The share of good parts that a defect task's pass mark should reject, by `learn`'s cross-validation."""
+    if task.detector is None:
+        return None
+    place = int(np.searchsorted(np.asarray(task.detector.good), np.float32(task.detector.pass_mark)))
+    return round(1 - float(LEVELS[min(place, len(LEVELS) - 1)]), 3)
+
+
+def doubts(good: int) -> tuple[str, ...]:
+    """What the user should know of a pass mark from this many good parts."""
+    if good >= FIRM:
+        return ()
+    return (
+        f"With {good} good parts, there are too few to know how many the pass mark will reject: it may be as many as "
+        f"{1 - 0.1 ** (1 / good):.0%}. Learn again with --replace once you have {FIRM} or more.",
+    )
+
+
+def typical(quantiles: np.ndarray) -> float:
+    return float(quantiles[len(quantiles) // 2])

@@ -1,0 +1,121 @@
+"""Lessons for a defect task, with no old images: a good part adds centres, and a bad one may lower the pass mark."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edge_secl.errors import InputError
+from edge_secl.model.structure import Detector, Task
+from edge_secl.tasks.defect import mixture, novelty, pass_mark, scoring
+
+MOST_CENTRES = 1792  # the most redundant ones go, so that a task stays under 3 MB
+MOST_ADDED = 512  # by one batch of images
+SAFE_SCORE = 0.9  # a good part that scores above this is taken in, and then scores no more than a typical one
+COSTLY = 0.2  # of good parts rejected
+
+
+def with_good(task: Task, patches: np.ndarray, pooled: np.ndarray) -> Task:
+    """`patches` are a batch of images', [N, rows, columns, width]. All of those images then pass."""
+    assert task.gaussian is not None
+    detector = scoring.detector_of(task)
+    images = _whitened(detector, patches)
+    covered = _covering(detector, images)
+    if covered.centres.shape[0] > MOST_CENTRES:
+        needed = min(2 * (covered.centres.shape[0] - detector.centres.shape[0]), MOST_ADDED)
+        covered = _thinned(_covering(_thinned(detector, MOST_CENTRES - needed), images), MOST_CENTRES)
+    return replace(task, detector=covered, gaussian=novelty.with_variants(task.gaussian, pooled, task.threshold))
+
+
+def with_bad(task: Task, patches: np.ndarray) -> Task:
+    """All of these images then fail."""
+    detector = scoring.detector_of(task)
+    least = float(_distances(detector, _whitened(detector, patches)).min())
+    if least > detector.pass_mark:
+        return task
+    return with_pass_mark(task, least / pass_mark.MARGIN)
+
+
+def with_pass_mark(task: Task, mark: float) -> Task:
+    return replace(task, detector=replace(scoring.detector_of(task), pass_mark=max(mark, pass_mark.LEAST_DISTANCE)))
+
+
+def cost(before: Task, after: Task) -> list[str]:
+    """What the user should know if the pass mark fell."""
+    share = scoring.detector_of(after).pass_mark / scoring.detector_of(before).pass_mark
+    if share >= 1:
+        return []
+    was, now = (pass_mark.expected_rejected(task) or 0.0 for task in (before, after))
+    note = (
+        f"The pass mark fell by {1 - share:.0%}. Expect about {now:.0%} of good parts to be rejected, "
+        f"where it was {was:.0%}."
+    )
+    if now > COSTLY:
+        note += (
+            " This flaw hardly shows to the task: `edge-secl rollback` undoes this, and a closer --region or a larger "
+            "--size may show it."
+        )
+    return [note]
+
+
+def merged(ours: Task, theirs: Task) -> Task:
+    """Two copies of one `learn`: the centres and variants of both, and the stricter pass mark."""
+    mine, other = scoring.detector_of(ours), scoring.detector_of(theirs)
+    assert ours.gaussian is not None and theirs.gaussian is not None
+    if not np.array_equal(mine.projection, other.projection) or not np.array_equal(mine.mean, other.mean):
+        raise InputError(
+            f"The two tasks called {ours.name!r} were learned separately, and each measures patches in its own way. "
+            "Give --name to keep both, or teach one the other's good parts with `learn --extend`."
+        )
+    slack: dict[bytes, float] = {}
+    for detector in (mine, other):
+        for centre, value in zip(np.asarray(detector.centres), np.asarray(detector.slack), strict=True):
+            slack[centre.tobytes()] = max(value, slack.get(centre.tobytes(), 0.0))
+    keys = sorted(slack) if len(slack) > MOST_CENTRES else list(slack)  # thinning must not depend on who merges
+    centres = np.frombuffer(b"".join(keys), np.float16).reshape(len(keys), -1)
+    both = replace(mine, centres=centres, slack=np.array([slack[key] for key in keys], np.float32))
+    detector = replace(_thinned(both, MOST_CENTRES), pass_mark=min(mine.pass_mark, other.pass_mark))
+    known = novelty.with_means(ours.gaussian, np.asarray(theirs.gaussian.means), np.asarray(theirs.gaussian.counts))
+    return replace(ours, detector=detector, gaussian=known)
+
+
+def _whitened(detector: Detector, patches: np.ndarray) -> np.ndarray:
+    return scoring.whitened(patches, np.asarray(detector.mean), np.asarray(detector.projection, np.float32))
+
+
+def _distances(detector: Detector, images: np.ndarray) -> np.ndarray:
+    centres, slack = np.asarray(detector.centres, np.float32), np.asarray(detector.slack)
+    return np.array([scoring.distance(image, centres, slack) for image in images])
+
+
+def _covering(detector: Detector, images: np.ndarray) -> Detector:
+    """Add a centre at the farthest patch, again and again, until the images that were at risk look typical."""
+    level = min(SAFE_SCORE * detector.pass_mark, pass_mark.typical(np.asarray(detector.good)))
+    at_risk = images[_distances(detector, images) > SAFE_SCORE * detector.pass_mark]
+    if not len(at_risk):
+        return detector
+    pool, cells = images.reshape(-1, images.shape[-1]), at_risk.reshape(-1, images.shape[-1])
+    centres, slack = list(np.asarray(detector.centres)), list(np.asarray(detector.slack))
+    gaps = mixture.nearest_distances(cells, np.array(centres, np.float32), np.array(slack))
+    for _ in range(MOST_ADDED):
+        heat = scoring.blurred(gaps.reshape(at_risk.shape[:3]))
+        if heat.max() <= level:
+            break
+        near_hot = scoring.blurred((heat > level).astype(np.float32)).ravel() > 0
+        worst = int(np.where(near_hot, gaps, 0).argmax())
+        centre = mixture.local_means(cells[worst : worst + 1], pool).astype(np.float16)
+        squared = mixture.squared_distances(cells, centre.astype(np.float32))[:, 0]
+        centres.append(centre[0])
+        slack.append(np.float32(max(0.0, squared[worst] - (0.99 * level) ** 2)))
+        gaps = np.minimum(gaps, np.sqrt(np.maximum(squared - slack[-1], 0)))
+    return replace(detector, centres=np.array(centres), slack=np.array(slack, np.float32))
+
+
+def _thinned(detector: Detector, count: int) -> Detector:
+    """Keep `count` centres: the newest of those with slack, which no other stands in for, then those far apart."""
+    centres, slack = np.asarray(detector.centres), np.asarray(detector.slack)
+    if len(centres) <= count:
+        return detector
+    needed = np.flatnonzero(slack)[::-1][: count // 4]
+    spread = mixture.farthest_first(centres.astype(np.float32), count)
+    kept = np.sort(np.concatenate([needed, spread[~np.isin(spread, needed)]])[:count])
+    return replace(detector, centres=centres[kept], slack=slack[kept])
