@@ -19,6 +19,7 @@ SUFFIXES = frozenset(
     {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "bmp", "gif", "ppm", "pgm", "pbm", "pnm"}
     | {"webp", "tif", "tiff", "heic", "heif", "hif", "avif"}
 )
+VIDEO_HELP = "For a video, use `edge-secl watch`."
 OVERSAMPLING = 4  # a JPEG is decoded at reduced scale only while its sides stay this many times the input's
 DECODER_BYTES = 1 << 20
 # Bytes a pixel that a library holds beside Pillow's copy of the picture.
@@ -37,21 +38,28 @@ def open_image(file: IO[bytes], framing: Framing) -> tuple[ImageFile.ImageFile, 
     start = file.read(16)
     if not start:
         raise ImageError("The file is empty. Copy it again.")
+    if not (name := format_of(start)):
+        remedy = "Save it as JPEG or PNG."
+        if "HEIF" not in _rare_formats():
+            remedy = "For HEIC photos run `pip install pillow-heif`; save other pictures as JPEG or PNG."
+        raise ImageError(f"Not an image in a format that can be read. {remedy} {VIDEO_HELP}")
+    file.seek(0)
+    image = Image.OPEN[name][0](file, "")
+    full = image.size
+    if name == "JPEG":
+        least = ceil(OVERSAMPLING * max(framing.size) / _share_seen(framing, min(full)))
+        if min(full) >= 2 * least:
+            image.draft(None, (least, least))
+    return image, full
+
+
+def format_of(data: bytes) -> str | None:
+    """Pillow's name for the format that a file's first bytes announce."""
     for name in _formats():
-        plugin, accepts = Image.OPEN[name]
-        if accepts and accepts(start) is True:
-            file.seek(0)
-            image = plugin(file, "")
-            full = image.size
-            if name == "JPEG":
-                least = ceil(OVERSAMPLING * max(framing.size) / _share_seen(framing, min(full)))
-                if min(full) >= 2 * least:
-                    image.draft(None, (least, least))
-            return image, full
-    remedy = "Save it as JPEG or PNG."
-    if "HEIF" not in _rare_formats():
-        remedy = "For HEIC photos run `pip install pillow-heif`; save anything else as JPEG or PNG."
-    raise ImageError(f"Not an image in a format that can be read. {remedy}")
+        accepts = Image.OPEN[name][1]
+        if accepts and accepts(data[:16]) is True:
+            return name
+    return None
 
 
 def _share_seen(framing: Framing, shorter_side: int) -> float:
@@ -110,6 +118,8 @@ def decoding_bytes(image: Image.Image, full: tuple[int, int], framing: Framing) 
         copies = 0 if image.mode in ("L", "RGB") else 4
     if is_deep_colour(packing(image)):
         copies += 4
+    if image.format == "PPM" and packing(image).startswith("("):  # Python scales the values, and holds them twice
+        copies += 9
     if framing.region:
         copies += stored
     library = _LIBRARY_BYTES.get(image.format or "", 0)

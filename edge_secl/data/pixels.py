@@ -4,14 +4,15 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from edge_secl.core.framing import Box, Framing, Size, framed
-from edge_secl.data.headers import decoding_bytes, is_deep, is_deep_colour, open_image, packing, turns_first
+from edge_secl.data.deep import Encoding, Seen, colour_levels, encoding_of, grey_levels
+from edge_secl.data.headers import decoding_bytes, is_deep, open_image, packing, turns_first
+from edge_secl.data.jpeg import check_jpeg
 from edge_secl.data.sources import Member, Source, open_source
 from edge_secl.errors import ImageError, ImageTooLargeError
 
@@ -34,7 +35,7 @@ _TURNS = {
 
 class Picture(NamedTuple):
     image: Image.Image  # the region, upright and RGB; shrunk to the model's size, but not enlarged
-    deep: bool  # it had 16 bits
+    deep: Seen | None  # its values, if it had more than 8 bits
     size: Size  # of the whole picture, upright
 
 
@@ -56,18 +57,37 @@ def load_picture(
 ) -> Picture:
     """The first half of `load_pixels`."""
     if isinstance(image, np.ndarray):
-        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-            raise ImageError(f"An array must be uint8 [height, width, 3], RGB; this is {image.dtype} {image.shape}.")
-        image = Image.fromarray(image)
-    elif not isinstance(image, (str, Member, *_BYTES, Image.Image, os.PathLike)):
+        return _from_array(image, framing)
+    if not isinstance(image, (str, Member, *_BYTES, Image.Image, os.PathLike)):
         raise ImageError(f"An image is a path, bytes, a PIL image or an array; this is a {type(image).__name__}.")
     with _naming_faults():
         if isinstance(image, Image.Image):
-            return _picture(image, image.size, framing)
+            return _picture(image, image.size, framing, encoding_of(image))
         with io.BytesIO(image) if isinstance(image, _BYTES) else open_source(image) as file:
             opened, full = open_image(file, framing)
             _check_size(opened, full, framing, memory, max_pixels)
-            return _picture(opened, full, framing)
+            picture = _picture(opened, full, framing, encoding_of(opened))
+            if opened.format == "JPEG":
+                check_jpeg(opened, full, file)
+            return picture
+
+
+def _from_array(array: np.ndarray, framing: Framing) -> Picture:
+    """As the same values in a PNG."""
+    is_picture = array.ndim in (2, 3) and array.shape[2:] in ((), (1,), (3,)) and array.size
+    if not is_picture or array.dtype.kind != "u" or array.itemsize > 2:
+        raise ImageError(
+            "An array must be uint8 or uint16, and grey [height, width] or RGB [height, width, 3]; this is "
+            f"{array.dtype} {array.shape}."
+        )
+    encoding = Encoding() if array.itemsize == 2 else None
+    if array.shape[2:] != (3,):
+        array = array.reshape(array.shape[:2])
+    elif encoding:
+        array = (array >> 8).astype(np.uint8)
+    with _naming_faults():
+        image = Image.fromarray(array)
+        return _picture(image, image.size, framing, encoding)
 
 
 def picture_size(source: Source) -> Size:
@@ -119,17 +139,18 @@ def _check_size(
         )
 
 
-def _picture(image: Image.Image, full: tuple[int, int], framing: Framing) -> Picture:
+def _picture(image: Image.Image, full: tuple[int, int], framing: Framing, encoding: Encoding | None) -> Picture:
     """`full` is the size before any reduced-scale decoding."""
     if not image.width or not image.height:
         raise ImageError("The picture has no pixels. Check the crop that made it.")
     packed, reduced, size = packing(image), image.size != full, framing.size
     image.load()
-    orientation, deep = _orientation(image), is_deep(image) or is_deep_colour(packed)
+    orientation = _orientation(image)
     whole = _upright(full if reduced else image.size, orientation)
     if framing.region:
         image = image.crop(_as_stored(framing.box(whole), whole, orientation, image.size))
-    turn, picture = _TURNS.get(orientation), _eight_bits(image, packed, framing)
+    picture, deep = _eight_bits(image, packed, encoding, framing)
+    turn = _TURNS.get(orientation)
     if turn is not None and turns_first(picture, max(size)):
         picture, turn, orientation = picture.transpose(turn), None, 1
     if picture.width * picture.height > size.width * size.height:
@@ -170,17 +191,19 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _eight_bits(image: Image.Image, packed: str, framing: Framing) -> Image.Image:
+def _eight_bits(
+    image: Image.Image, packed: str, encoding: Encoding | None, framing: Framing
+) -> tuple[Image.Image, Seen | None]:
     """Opaque RGB, or grey, which resizes to the same values for less."""
-    key, span = image.info.get("transparency"), (framing.pixel_min, framing.pixel_max)
+    key = image.info.get("transparency")
     if image.mode == "F":
         raise ImageError("Floating-point pixels have no fixed range. Save the picture with 8 or 16 bits.")
-    if is_deep(image):
+    if encoding and is_deep(image):
         values = np.asarray(image)
-        grey = _levels(*span)[values.clip(0, 65535) if image.mode == "I" else values]
+        grey, seen = grey_levels(values, encoding, framing)
         if key is not None:
             grey[values == key] = BACKGROUND[0]
-        return Image.fromarray(grey)
+        return Image.fromarray(grey), seen
     if key is not None and image.mode in ("L", "RGB"):  # Pillow brings the pixels to 8 bits, but not this colour
         if packed == "RGB;16B":
             image.info["transparency"] = tuple(value >> 8 for value in key)
@@ -192,11 +215,4 @@ def _eight_bits(image: Image.Image, packed: str, framing: Framing) -> Image.Imag
         image.paste(layer, mask=layer)
     elif image.mode not in ("L", "RGB"):
         image = image.convert("RGB")
-    if span != (0, 65535) and is_deep_colour(packed):  # of 16-bit colour, Pillow keeps the upper 8 bits
-        image = image.point(_levels(*span)[::257].tolist() * len(image.getbands()))
-    return image
-
-
-@lru_cache(4)
-def _levels(black: int, white: int) -> np.ndarray:
-    return np.rint(np.clip((np.arange(65536) - black) * (255 / (white - black)), 0, 255)).astype(np.uint8)
+    return colour_levels(image, encoding, framing) if encoding else (image, None)

@@ -214,6 +214,7 @@ print((kib("VmHWM") - before) * 1024)
         ("RGB", "PNG", {"compress_level": 1}),
         ("LA", "PNG", {"compress_level": 1}),
         ("I;16", "TIFF", {}),
+        ("I", "TIFF", {}),
         ("RGB", "WEBP", {"method": 0}),
     ],
 )
