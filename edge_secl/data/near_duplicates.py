@@ -2,13 +2,15 @@
 
 Two images are alike when their thumbnails differ by a small share of what makes either stand out: its own contrast,
 or its distance from the task's average image if that is less. So the background of a fixed camera, which every image
-shares, makes none alike. Only neighbours are compared, in the files' order and in a few orders by random hyperplanes
+shares, makes none alike. Where only a small part stands out, a thumbnail shows too little of it, and a sketch of all
+the pixels must agree too. Only neighbours are compared, in the files' order and in a few orders by random hyperplanes
 (Charikar, 2002), which takes n log n.
 
 Sets of images are arrays of roots: for each image, the lowest position in its set.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image
@@ -16,6 +18,9 @@ from PIL import Image
 SIDE = 10
 # The greatest differences, as that share: for files next to each other, within a class, and between classes.
 NEXT_FRAME, SAME_CLASS, OTHER_CLASS = 0.3, 0.12, 0.04
+SAME_DETAIL = 0.25  # the same for all the pixels, where different parts score about 1
+SMALL_PART = (15, 0.6)  # a part is small if so many of the thumbnail's cells hold that share of what stands out
+DETAILS = 47  # sums in a sketch of all the pixels; a prime, so that neighbouring rows fall into different ones
 ORDERS, WINDOW, BITS = 8, 3, 24
 _CHUNK = 1024
 _FLAT = 1.0 * SIDE * 3**0.5  # the contrast of one grey level: thumbnails below it tell nothing apart
@@ -27,10 +32,15 @@ class Fingerprints:
     def __init__(self, images: int) -> None:
         self.thumbnails = np.zeros((images, SIDE * SIDE * 3), np.uint8)
         self.digests = np.zeros(images, np.int64)
+        self.details = np.zeros((images, DETAILS), np.float16)
 
     def add(self, i: int, picture: Image.Image) -> None:
         self.thumbnails[i] = np.frombuffer(picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes(), np.uint8)
-        self.digests[i] = hash(picture.tobytes())
+        pixels = picture.tobytes()
+        self.digests[i] = hash(pixels)
+        signs = _signs(len(pixels) // DETAILS)
+        values = np.frombuffer(pixels, np.uint8, signs.size).reshape(signs.shape)
+        self.details[i] = np.einsum("ij,ij->j", values, signs, dtype=np.int32) / max(1, signs.size) ** 0.5
 
     def copies(self, rows: np.ndarray) -> np.ndarray:
         """The sets of `rows` with the same pixels."""
@@ -39,7 +49,8 @@ class Fingerprints:
 
     def alike(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The sets of `rows` that look alike. `labels` has one entry for each of `rows`."""
-        scales, sketches = self._sketch(rows)
+        scales, sketches, small = self._sketch(rows)
+        details = _standing_out(self.details[rows].astype(np.float32), self.details[rows].mean(0, np.float32))
         roots = np.arange(len(rows))
         for left, right, within_class in _neighbours(sketches):
             limits = np.where(labels[left] == labels[right], within_class, OTHER_CLASS)
@@ -49,8 +60,10 @@ class Fingerprints:
                 a, b, limit = left[part], right[part], limits[part]
                 # A sketch is a projection, so it never overstates a difference.
                 maybe = np.flatnonzero((roots[a] != roots[b]) & (_length(sketches[a] - sketches[b]) < limit))
-                gaps = self._vectors(rows[a[maybe]]) - self._vectors(rows[b[maybe]])
-                close[part.start + maybe] = _length(gaps) < limit[maybe]
+                a, b, limit = a[maybe], b[maybe], limit[maybe]
+                same_part = _length(details[a] - details[b]) < SAME_DETAIL * _length(details[a])
+                same_look = _length(self._vectors(rows[a]) - self._vectors(rows[b])) < limit
+                close[part.start + maybe] = same_look & (same_part | ~(small[a] | small[b]))
             roots = joined(roots, left[close], right[close])
         return roots
 
@@ -59,16 +72,30 @@ class Fingerprints:
         planes = self.thumbnails[rows].reshape(-1, SIDE * SIDE, 3).transpose(0, 2, 1).astype(np.float32, order="C")
         return (planes - discount * planes.mean(2, keepdims=True)).reshape(-1, 3 * SIDE * SIDE)
 
-    def _sketch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _sketch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """How much each image stands out; a projection of it; and whether only a small part of it does."""
         average = sum(self._vectors(rows[part]).sum(0) for part in _chunks(len(rows))) / len(rows)
         axes = np.linalg.qr(np.random.default_rng(0).standard_normal((3 * SIDE * SIDE, BITS)))[0].astype(np.float32)
         scales, sketches = np.empty(len(rows), np.float32), np.empty((len(rows), BITS), np.float32)
+        small, (cells, share) = np.empty(len(rows), bool), SMALL_PART
         for part in _chunks(len(rows)):
             contrast, unusual = _length(self._vectors(rows[part], 1)), self._vectors(rows[part]) - average
             # The lower bound still finds a burst that is the whole task, and so is its own average.
             scales[part] = np.clip(_length(unusual), 0.15 * contrast, contrast) * (contrast > _FLAT)
             sketches[part] = unusual @ axes
-        return scales, sketches
+            energy = np.square(_standing_out(unusual + average, average)).reshape(-1, 3, SIDE * SIDE).sum(1)
+            small[part] = np.sort(energy)[:, -cells:].sum(1) > share * energy.sum(1)
+        return scales, sketches, small
+
+
+def _standing_out(vectors: np.ndarray, average: np.ndarray) -> np.ndarray:
+    """What is left of each when the average, at any exposure, is taken away."""
+    return vectors - np.outer(vectors @ average / max(float(average @ average), 1e-9), average)
+
+
+@lru_cache(8)
+def _signs(rows: int) -> np.ndarray:
+    return np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (rows, DETAILS))
 
 
 def joined(roots: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from support import cli
 
 import edge_secl
 from edge_secl import InputError, Predictor
-from edge_secl.core.framing import Framing, Size
+from edge_secl.core.framing import framed
 from edge_secl.data import synthetic
 from edge_secl.data.listing import list_task
 from edge_secl.data.pixels import load_pixels
@@ -23,7 +23,7 @@ from edge_secl.data.splitting import held_out
 
 
 def scanned(folder, **options):
-    return scan(list_task(folder), Framing(Size(32, 32), 0, options.pop("pixel_max", 65535)), **options)
+    return scan(list_task(folder), framed(options.pop("size", 32)), **options)
 
 
 def warned(result, words):
@@ -80,16 +80,6 @@ def test_too_few_classes_or_images_are_named(tmp_path):
         scanned(write(tmp_path / "3", classes("test/", a=3, b=3)))
 
 
-def test_twelve_bit_images_get_a_warning_until_the_range_is_set(tmp_path):
-    def deep(seed):
-        return encoded(Image.fromarray(np.asarray(picture(seed).convert("L")).astype(np.uint16) * 16))
-
-    write(tmp_path, {name: deep(seed) for name, seed in classes(a=2, b=2).items()})
-    assert warned(scanned(tmp_path), "nearly black")
-    assert not warned(scanned(tmp_path, pixel_max=4095), "nearly")
-    assert warned(scanned(tmp_path, pixel_max=255), "nearly white")
-
-
 RELATED = {
     "copies": lambda i, n: (f"{n}-{i}.png", i),
     "smaller copies": lambda i, n: (f"{n}-{i}.jpg", encoded(picture(i, 90 - 20 * n), "JPEG")),
@@ -137,6 +127,20 @@ def test_a_fixed_camera_does_not_make_one_group(tmp_path):
         assert max(map(len, found.duplicates), default=0) <= 4
         assert all(0.13 <= row["val"] / (row["val"] + row["train"]) <= 0.17 for row in found.counts.values())
         assert warned(found, "look nearly the same") == (folder.name == "still")
+
+
+@pytest.mark.parametrize("anywhere", [False, True])
+def test_small_parts_on_one_wide_background_are_alike_only_if_they_are_the_same(tmp_path, anywhere):
+    rng = random.Random(0)
+    for i in range(90):
+        view, label = picture(0).resize((360, 120)), ("bolt", "nut", "washer")[i % 3]
+        place = (rng.randrange(320), rng.randrange(80)) if anywhere else (200, 30)
+        view.paste(synthetic.render("fasteners", label, rng).resize((40, 40)), place)
+        write(tmp_path, {f"{label}/{i}.jpg": encoded(view, "JPEG", quality=90)})
+    found = scanned(tmp_path, size=96)
+    assert not found.duplicates and not found.warnings
+    Image.open(tmp_path / "bolt/0.jpg").save(tmp_path / "bolt/again.jpg", quality=92)
+    assert scanned(tmp_path, size=96).duplicates == [[f"{tmp_path}/bolt/0.jpg", f"{tmp_path}/bolt/again.jpg"]]
 
 
 def test_duplicates_across_labels_and_the_users_splits_are_reported(tmp_path):
