@@ -10,7 +10,6 @@ from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -26,12 +25,14 @@ from edge_secl.service import protocol
 from edge_secl.service.limits import Limits
 from edge_secl.service.middleware import Guard, refusal
 from edge_secl.service.monitoring import Monitor, Timed
+from edge_secl.service.uploads import read_upload
 from edge_secl.service.workers import Workers
 
 PAGE = Path(__file__).with_name("page")
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
 STATUSES = {InputError: 400, UnknownTaskError: 404, ImageTooLargeError: 413, ClientDisconnect: 400}
 _FILE = {"type": "string", "format": "binary"}
+_BASE64 = {"type": "object", "properties": {"image": {"type": "string", "format": "byte"}}, "required": ["image"]}
 _FORM = {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
 
 
@@ -109,11 +110,11 @@ def _body(kinds: dict[str, Any]) -> dict[str, Any]:
 
 
 def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
-    uploads = _body({"multipart/form-data": _FORM, "application/octet-stream": _FILE})
+    uploads = _body({"multipart/form-data": _FORM, "application/octet-stream": _FILE, "application/json": _BASE64})
 
     @app.post("/predict", tags=["Predict"], response_model=Answer, openapi_extra=uploads)
     async def predict(request: Request, task: str | None = None, region: str | None = None) -> Response:
-        """Label one image, sent as the body or as a form's file. Without `task`, the model picks one.
+        """Label one image, sent as the body, in a form, or as base64. Without `task`, the model picks one.
 
         `region` is X,Y,W,H in the picture's pixels, and replaces the task's own.
         """
@@ -121,10 +122,9 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
         if task:
             task_index(list(service.ready().tasks), task)  # before the upload, and a place in the queue, are spent
         service.workers.require_room()
-        image, path, form_task = await _upload(request)
-        if not image:
-            raise InputError("The request has no image. Send one as the body, or as a form's file.")
-        answer = await service.workers.predict(service.ready(), Question(task or form_task or None, box), image)
+        image, path, fields = await read_upload(request, service.workers)
+        question = Question(task or fields.get("task") or None, box)
+        answer = await service.workers.predict(service.ready(), question, image)
         monitor.count(answer)
         return JSONResponse({"path": path, **vars(answer)})
 
@@ -147,21 +147,6 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
 def _view(view: Runner) -> dict[str, Any]:
     size = view.framing.size._asdict()
     return {"model": protocol_name(view.file), "trunk": view.metadata["trunk"], **size, "tasks": list(view.entries)}
-
-
-async def _upload(request: Request) -> tuple[bytes, str | None, str | None]:
-    """The image, its file's name, and a form's field `task`. curl calls a raw body a URL-encoded form."""
-    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return await request.body(), None, None
-    try:
-        async with request.form(max_files=1, max_fields=16) as form:
-            task = form.get("task")
-            for _, value in form.multi_items():
-                if isinstance(value, UploadFile):
-                    return await value.read(), value.filename, task if isinstance(task, str) else None
-    except ValueError as error:
-        raise InputError("The form is malformed. Send the image as the body, or with `curl -F file=@PATH`.") from error
-    return b"", None, None
 
 
 def _add_operation(app: FastAPI, service: Service, monitor: Monitor) -> None:
