@@ -2,12 +2,14 @@
 
 import ctypes
 import gc
+import os
 import re
 import subprocess
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +35,10 @@ def parse_size(text: str | int) -> int:
 
 
 def resident() -> int:
-    return psutil.Process().memory_info().rss
+    return _process(os.getpid()).memory_info().rss
+
+
+_process = cache(psutil.Process)
 
 
 def available(root: Path = Path("/")) -> int:
@@ -58,8 +63,12 @@ def _cgroup_headroom(root: Path) -> Iterator[int]:
 
 
 def release() -> None:
-    """Hand freed memory back to the system, which glibc does not do by itself."""
     gc.collect()
+    trim()
+
+
+def trim() -> None:
+    """Hand freed memory back to the system, which glibc does not do by itself."""
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
 

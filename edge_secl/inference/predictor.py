@@ -104,11 +104,13 @@ class Predictor:
         """The picture as each view that takes part in `question` sees it."""
         return [_cropped(image, framing, limits) for _, framing in self._looks(question)]
 
-    def predict_crops(self, batch: Sequence[Sequence[Crop]], task: str | None = None) -> list[Prediction]:
+    def predict_crops(
+        self, batch: Sequence[Sequence[Crop]], task: str | None = None, *, crowded: bool = False
+    ) -> list[Prediction]:
         """One answer for each picture's `crops`, with one pass of each trunk for all of them. Maps are kept."""
         found = []
         for view, crops in zip(self.views_for(task), zip(*batch, strict=True), strict=True):
-            shared = view.trunk({"image": np.stack([crop.pixels for crop in crops])})
+            shared = view.shared(np.stack([crop.pixels for crop in crops]), crowded)
             found.append(view.answers(shared, [crop.box for crop in crops], self._named(task)))
         return _least_novel(found)
 

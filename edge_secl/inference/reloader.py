@@ -2,12 +2,14 @@
 
 import logging
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from edge_secl.device.memory import release
+from edge_secl.inference.lone_file import leave_on_disk
 from edge_secl.inference.predictor import Predictor
+from edge_secl.inference.sessions import BusyError, Room, Slot
 
 POLL_SECONDS = 0.2
 log = logging.getLogger(__name__)
@@ -16,9 +18,9 @@ log = logging.getLogger(__name__)
 class Reloader:
     """While entered, `current` is the newest version that loaded whole. Read it once a request."""
 
-    def __init__(self, path: Path, **options: Any) -> None:
-        """`options` are `Predictor`'s."""
-        self._path, self._options = Path(path), options
+    def __init__(self, path: Path, room: Room | None = None, **options: Any) -> None:
+        """`room` bounds the memory of its sessions, and `options` are `Predictor`'s."""
+        self._path, self._room, self._options = Path(path), room, options
         self._watched = self._path / "store.json" if self._path.is_dir() else self._path
         self._seen = _stamps(self._watched)
         self.current = self._load(None)
@@ -51,9 +53,16 @@ class Reloader:
         return set()
 
     def _load(self, earlier: Predictor | None) -> Predictor:
-        predictor = Predictor(self._path, **self._options).warm(earlier, unasked=False)
-        if predictor.first.loaded:  # its sessions have the tensors now, and a lone file's would stay in memory twice
-            predictor.graph.tensors.clear()
+        predictor = self._read_file() if self._path.is_file() else Predictor(self._path, **self._options)
+        for view in predictor.views:
+            view.sessions.room = self._room
+        return predictor.warm(earlier, unasked=False)
+
+    def _read_file(self) -> Predictor:
+        size = self._path.stat().st_size * 5 // 8  # it is in memory twice, where a session's weights are four times
+        with self._room.filling(Slot(size, essential=True)) if self._room else nullcontext():
+            predictor = Predictor(self._path, **self._options)
+            leave_on_disk(predictor.graph, self._path)
         return predictor
 
     def _reload(self) -> None:
@@ -63,6 +72,8 @@ class Reloader:
             self.problem = str(error)
             self.refusals += 1
             log.warning("Still on version %d: %s", self.current.version, error)
+            if isinstance(error, BusyError):
+                self._seen = set()  # so that it is tried again
         else:
             self.problem = None
             self.reloads += 1

@@ -1,10 +1,5 @@
-"""The sessions of one view's graph, and its answers.
+"""The answers of one view's graph."""
 
-onnxruntime runs a whole graph even when one output is asked for. So the graph is cut: the trunk is one session, held
-once, and each task a small one of its own. Each is built when it is first asked for.
-"""
-
-import hashlib
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -15,8 +10,9 @@ from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.errors import InputError
 from edge_secl.inference.answers import Prediction
 from edge_secl.inference.flaws import with_flaws
+from edge_secl.inference.sessions import Sessions
 from edge_secl.model.graph import Graph
-from edge_secl.model.session import CPU, Session
+from edge_secl.model.session import Session
 from edge_secl.tasks.calibration import log_softmax
 
 ROUTER = ("task_scores", "novelty", "unknown")  # the outputs that depend on every task
@@ -34,14 +30,12 @@ class Runner:
         self.entries = {task["name"]: {"kind": "classes", "region": None} | task for task in about["tasks"]}
         self.routed = [name for name, entry in self.entries.items() if not entry["region"]]  # when no task is named
         self.warm_when_asked = False
-        self._threads, self._providers = threads, providers
-        self._sessions: dict[tuple[str, ...], Session] = {}
-        self._by_content: dict[bytes, Session] = {}
+        self.sessions = Sessions(graph, threads, providers)
         self._lock = threading.RLock()
 
     @property
     def loaded(self) -> bool:
-        return bool(self._sessions)
+        return self.sessions.loaded
 
     def region(self, task: str | None) -> Region | None:
         region = task and self.entries[task]["region"]
@@ -56,35 +50,39 @@ class Runner:
                     self.warm()
         return self.session(*self.metadata["cuts"])
 
+    def shared(self, pixels: np.ndarray, crowded: bool = False) -> Values:
+        """The trunk's outputs. `crowded` says that other images have work for the other cores."""
+        trunk = self.trunk
+        return (self.sessions.narrow_trunk() if crowded else trunk)({"image": pixels})
+
     def session(self, *outputs: str) -> Session:
         """From the cut points to `outputs`."""
-        if outputs not in self._sessions:
-            with self._lock:
-                if outputs not in self._sessions:
-                    inputs = self._inputs(outputs)
-                    where = (self._threads, self._providers) if inputs == ["image"] else (1, CPU)
-                    self._sessions[outputs] = Session(self.graph.cut(inputs, outputs), *where)
-        return self._sessions[outputs]
+        return self.sessions.get(outputs)
 
     def run(self, pixels: np.ndarray, outputs: Sequence[str]) -> Values:
         """Outputs of the view's file by name, at the cost of the trunk and those alone."""
-        shared, found = self.trunk({"image": pixels}), {}
+        shared, found, wanted = self.trunk({"image": pixels}), {}, set(outputs)
+        entries = list(self.entries.values())
+        if not wanted.isdisjoint(ROUTER):  # as one session, these would hold every task's Gaussian a second time
+            found["task_scores"] = self._scores(shared)
+            picked = [entries[i] for i in found["task_scores"].argmax(1)]
+            wanted |= {entry["novelty"] for entry in (entries if "novelty" in wanted else picked)}
         for part in self._parts():
-            if not set(part).isdisjoint(outputs):
+            if not wanted.isdisjoint(part):
                 found.update(self.session(*part)(shared))
+        if "novelty" in wanted:
+            found["novelty"] = np.hstack([found[entry["novelty"]] for entry in entries])
+        if "unknown" in wanted:
+            strange = [found[x["novelty"]][i, 0] > np.float32(x["threshold"]) for i, x in enumerate(picked)]
+            found["unknown"] = np.array(strange)
         return {name: found[name] for name in outputs}
 
     def warm(self, earlier: "Runner | None" = None) -> None:
-        """Build every session now, or take it from `earlier` where it computes the same."""
+        """Build the sessions now, or take them from `earlier` where it computes the same."""
         if self.entries:
-            digests = _digests(self.graph)
-            for outputs in (tuple(self.metadata["cuts"]), *self._parts()):
-                content = b"".join(digests[name] for name in (*self._inputs(outputs), *outputs))
-                if earlier and content in earlier._by_content:
-                    self._sessions.setdefault(outputs, earlier._by_content[content])
-                self._by_content[content] = self.session(*outputs)
+            self.sessions.warm(self._parts(), earlier and earlier.sessions)
             self.warm_when_asked = False
-            self.run(np.zeros((1, *self.framing.shape), np.uint8), self.graph.outputs)
+            self.sessions.try_out(np.zeros((1, *self.framing.shape), np.uint8))
 
     def check_routes(self) -> None:
         if not self._one_head() and not self.metadata["routes"]:
@@ -96,19 +94,20 @@ class Runner:
         if task is not None or self._one_head():
             return self._answers(task or self.routed[-1], shared, boxes, task is not None or len(self.routed) == 1)
         names = list(self.entries)
-        picked = self.session(*ROUTER)(shared)["task_scores"].argmax(1)
+        picked = self._scores(shared).argmax(1)
         rows = ({name: value[i : i + 1] for name, value in shared.items()} for i in range(len(boxes)))
         return [self._answers(names[i], row, [box], True)[0] for i, row, box in zip(picked, rows, boxes, strict=True)]
 
     def _one_head(self) -> bool:
         return len({self.entries[name]["output"] for name in self.routed}) == 1
 
-    def _inputs(self, outputs: tuple[str, ...]) -> list[str]:
-        return ["image"] if list(outputs) == self.metadata["cuts"] else self.metadata["cuts"]
+    def _scores(self, shared: Values) -> np.ndarray:
+        """The file's `task_scores`."""
+        return np.hstack([score for name in self.sessions.scores for score in self.session(name)(shared).values()])
 
     def _parts(self) -> list[tuple[str, ...]]:
-        """The outputs of each session after the trunk."""
-        return [*dict.fromkeys(map(_outputs, self.entries.values())), *([ROUTER] if self.metadata["routes"] else [])]
+        """The outputs of each task's session."""
+        return list(dict.fromkeys(map(_outputs, self.entries.values())))
 
     def _answers(self, task: str, shared: Values, boxes: Sequence[Box], named: bool) -> list[Prediction]:
         entry = self.entries[task]
@@ -136,18 +135,3 @@ class Runner:
 
 def _outputs(entry: dict[str, Any]) -> tuple[str, ...]:
     return tuple(filter(None, (entry["output"], entry["novelty"], entry.get("score"), entry.get("map"))))
-
-
-def _digests(graph: Graph) -> dict[str, bytes]:
-    """A hash of all that each value is computed from. Inner names, which shift as tasks come and go, are left out."""
-    digests = {"": b"", "image": repr(graph.types["image"]).encode()}
-    for name, read in graph.tensors.items():
-        values = np.ascontiguousarray(read())
-        digest = hashlib.sha256(f"{values.dtype}{values.shape}".encode())
-        digest.update(values.data)
-        digests[name] = digest.digest()
-    for node in graph.nodes:
-        public = node.output if node.output in graph.types else None
-        recipe = (node.op, node.attributes, public, [digests[name] for name in node.inputs])
-        digests[node.output] = hashlib.sha256(repr(recipe).encode()).digest()
-    return digests
