@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 from edge_secl.errors import BudgetError, EdgeSeclError, ImageError, InputError, StoreError, UnknownTaskError
 
 if TYPE_CHECKING:
-    from edge_secl.api.editing import forget, merge, rename, rollback, set_threshold
+    from edge_secl.api.editing import forget, rename, rollback, set_threshold
     from edge_secl.api.evaluation import evaluate
     from edge_secl.api.learning import learn
+    from edge_secl.api.merging import merge
     from edge_secl.api.overview import status
+    from edge_secl.api.teaching import Taught, Teacher
     from edge_secl.camera.watching import watch
     from edge_secl.inference.predictor import Prediction, Predictor
 
@@ -25,6 +27,8 @@ __all__ = [
     "Prediction",
     "Predictor",
     "StoreError",
+    "Taught",
+    "Teacher",
     "UnknownTaskError",
     "evaluate",
     "forget",
@@ -41,10 +45,12 @@ __all__ = [
 _HOMES = {
     "learn": "api.learning",
     "evaluate": "api.evaluation",
+    "merge": "api.merging",
     "status": "api.overview",
+    **dict.fromkeys(("Taught", "Teacher"), "api.teaching"),
     "watch": "camera.watching",
     **dict.fromkeys(("Prediction", "Predictor"), "inference.predictor"),
-    **dict.fromkeys(("forget", "merge", "rename", "rollback", "set_threshold"), "api.editing"),
+    **dict.fromkeys(("forget", "rename", "rollback", "set_threshold"), "api.editing"),
 }
 
 

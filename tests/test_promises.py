@@ -37,6 +37,7 @@ def commands():
 
 def python_names():
     methods = {f"Predictor.{name}": getattr(edge_secl.Predictor, name) for name in ("predict", "predict_each", "warm")}
+    methods["Teacher.teach"] = edge_secl.Teacher.teach
     for name, value in ({name: getattr(edge_secl, name) for name in edge_secl.__all__} | methods).items():
         yield f"python {name}"
         if is_dataclass(value):
@@ -71,6 +72,7 @@ def json_keys(store, other, tasks, scratch):
         ("export", "--task", "lamps", "-o", scratch / "lamps.onnx"),
         ("report", "-o", scratch / "report.html"),
         ("rename", "gears", "cogs"),
+        ("teach", photos(lamps)[0], "--task", "lamps", "--label", "red"),
         ("threshold", "cogs", 2),
         ("rollback",),
         ("forget", "lamps"),

@@ -1,4 +1,4 @@
-"""Changes to a store that train nothing: rename, threshold, rollback, forget and merge. Each makes a new version."""
+"""Changes to a store that train nothing: rename, threshold, rollback and forget. Each makes a new version."""
 
 import math
 import os
@@ -7,15 +7,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from edge_secl.core.names import checked_name, normal_name
+from edge_secl.core.names import checked_name, normal_name, some
 from edge_secl.errors import InputError
-from edge_secl.learning.validation import output_for, require_frozen
+from edge_secl.learning.validation import require_frozen
 from edge_secl.model.contents import Contents
-from edge_secl.model.structure import TRUNK, Model, Task, weights
+from edge_secl.model.structure import TRUNK, Task
 from edge_secl.store import Store
-from edge_secl.store.tensors import StoredTensor
 from edge_secl.store.versions import Verb
-from edge_secl.trunks import capacity
+from edge_secl.tasks.classes import editing
+from edge_secl.tasks.classes.intake import is_copy, lessons_of
+from edge_secl.tasks.kinds import KINDS
+from edge_secl.tasks.metrics import relabelled
 
 StorePath = str | os.PathLike[str] | None
 
@@ -28,40 +30,55 @@ def _changing(store: StorePath) -> Iterator[tuple[Store, Contents]]:
         yield target, target.contents()
 
 
-def rename(old: str, new: str, store: StorePath = None, *, task: str | None = None) -> dict[str, Any]:
-    """Rename a task or, within `task`, a class. Output names and class ids stay."""
+def rename(
+    old: str, new: str, store: StorePath = None, *, task: str | None = None, join: bool = False
+) -> dict[str, Any]:
+    """Rename a task or, within `task`, a class. Output names and class ids stay.
+
+    With `join`, the class `old` becomes part of the class `new`, and the ids after its own move down by one.
+    """
     old, new = normal_name(old), checked_name(new)
     with _changing(store) as (target, contents):
         holders = {t.output: t.name for t in contents.tasks if old in t.classes}
-        if task is None and holders and old not in contents.order:
+        if task is None and holders and (join or old not in contents.order):
             if len(holders) > 1:
                 raise InputError(f"Several tasks have a class {old!r}. Give --task: {', '.join(holders.values())}.")
             (task,) = holders.values()
+        if task is None and join:
+            raise InputError(f"--join makes two classes one, and no task has a class {old!r}.")
         if task is None:
             if contents.task(old) and new in contents.order:
                 raise InputError(f"There is already a task {new!r}. Choose another name.")
             contents = contents.renamed(old, new)
+        elif join:
+            require_frozen(contents, "--join")
+            if old == new:
+                raise InputError(f"--join takes two classes, and both of these are {old!r}.")
+            _owner(contents, task, new)
+            contents = contents.with_task(editing.join(_owner(contents, task, old), old, new))
         else:
-            owner = contents.task(task)
-            if old not in owner.classes:
-                raise InputError(f"Task {task!r} has no class {old!r}. Its classes are: {', '.join(owner.classes)}.")
+            owner = _owner(contents, task, old)
             if new in owner.classes:
-                raise InputError(f"Task {task!r} already has a class {new!r}. Choose another name.")
+                ways = "Choose another name, or make the two one class with --join."
+                raise InputError(f"Task {task!r} already has a class {new!r}. {ways}")
             for sharing in [t for t in contents.tasks if t.output == owner.output]:
                 contents = contents.with_task(_with_class_renamed(sharing, old, new))
-        contents = target.commit(contents, Verb.RENAME, f"{old} to {new}")
-    return {"old": old, "new": new, "task": task, "version": contents.version}
+        contents = target.commit(contents, Verb.RENAME, f"{old} {'into' if join else 'to'} {new}")
+    return {"old": old, "new": new, "task": task, "joined": join, "version": contents.version}
+
+
+def _owner(contents: Contents, task: str, name: str) -> Task:
+    """The task, once it is known to have this class and to let it be changed."""
+    owner = contents.task(task)
+    if not KINDS[owner.kind].open_classes:
+        raise InputError(f"{task!r} is a {owner.kind} task, whose classes are always {some(owner.classes)}.")
+    if name not in owner.classes:
+        raise InputError(f"Task {task!r} has no class {name!r}. Its classes are: {', '.join(owner.classes)}.")
+    return owner
 
 
 def _with_class_renamed(task: Task, old: str, new: str) -> Task:
-    def keyed(table: dict[str, Any]) -> dict[str, Any]:
-        return {new if name == old else name: value for name, value in table.items()}
-
-    scores = task.record.validation
-    confusion = keyed({name: keyed(row) for name, row in scores["confusion"].items()})
-    record = replace(
-        task.record, validation={**scores, "per_class": keyed(scores["per_class"]), "confusion": confusion}
-    )
+    record = replace(task.record, validation=relabelled(task.record.validation, old, new))
     return replace(task, classes=tuple(new if name == old else name for name in task.classes), record=record)
 
 
@@ -87,8 +104,13 @@ def rollback(version: int | None = None, store: StorePath = None) -> dict[str, A
     return {"restored": wanted, "version": contents.version, "tasks": list(contents.order)}
 
 
-def forget(task: str, store: StorePath = None) -> dict[str, Any]:
-    """Remove a task's parameters from every version. `remains` lists its filters that other tasks still read."""
+def forget(task: str, store: StorePath = None, *, label: str | None = None) -> dict[str, Any]:
+    """Remove a task's parameters from every version. `remains` lists its filters that other tasks still read.
+
+    With `label`, only that class goes, and the ids after its own move down by one.
+    """
+    if label is not None:
+        return _forget_class(task, normal_name(label), store)
     with _changing(store) as (target, contents):
         require_frozen(contents, "forget")
         versions = target.versions()
@@ -109,38 +131,32 @@ def forget(task: str, store: StorePath = None) -> dict[str, Any]:
                     "read_by": [t.name for t in model.tasks if any(x.block == block for x in model.needed(t.sources))],
                     "version": kept.version,
                 }
-    return {"forgotten": task, "version": contents.version, "remains": list(remains.values())}
+    return {"forgotten": task, "class": None, "version": contents.version, "remains": list(remains.values())}
 
 
-def merge(
-    other: str | os.PathLike[str], task: str, store: StorePath = None, *, name: str | None = None
-) -> dict[str, Any]:
-    """Copy a task from another store, with the blocks that it reads, and with its view if this store lacks that."""
-    source, target = Store(other).load(task), Store(store)
-    require_frozen(source, "merge")
-    incoming = source.task(task)
-    name = checked_name(name or incoming.name)
-    with target.writing():
-        versions = target.versions()
-        contents = versions[-1].contents if versions else Contents()
-        if versions:
-            require_frozen(contents, "merge")
-        if name in contents.order:
-            raise InputError(f"This store already has a task {name!r}. Give --name, or `forget` that one first.")
-        model = next((model for model in contents.models if _same_view(model, source)), source.trunk_alone)
-        present = {layer.name for layer in model.layers}
-        layers = tuple(layer for layer in source.needed(incoming.sources) if layer.name not in present)
-        model = replace(model, layers=model.layers + layers)
-        model = replace(model, capacity=tuple(map(max, capacity.capacity(model), capacity.important(model))))
-        model = model.with_task(replace(incoming, name=name, output=output_for(name, versions)))
-        contents = target.commit(contents.with_model(model), Verb.MERGE, name)
-    return {"task": name, "version": contents.version, "filters": sum(layer.filters for layer in layers)}
+def _forget_class(name: str, label: str, store: StorePath) -> dict[str, Any]:
+    with _changing(store) as (target, contents):
+        require_frozen(contents, "forget")
+        versions, output = target.versions(), contents.task(name).output
+        holders = [v.contents for v in versions for t in v.contents.tasks if t.output == output and label in t.classes]
+        last = holders[-1] if holders else contents  # a class that was rolled back counts too
+        task = _owner(last, next(t.name for t in last.tasks if t.output == output), label)
+        if contents.task(name).classes == (label,):
+            raise InputError(f"{label!r} is the only class of {name!r}. Leave --class out to forget the task.")
+        keys = editing.keys_of(task, label)
+        if is_copy(task, contents.task(name)) and not set(keys).isdisjoint(lessons_of(contents.task(name)).keys):
+            _owner(contents, name, label)  # refuses a name that the class no longer has
 
+        def scrubbed(version: Contents) -> Contents:
+            """A task that `--replace` ended has rows of its own, so there the class goes by its name."""
+            for old in (t for t in version.tasks if t.output == output and t.kind == task.kind):
+                left = editing.without_rows(old, keys if is_copy(old, task) else editing.keys_of(old, label))
+                if left is None:
+                    return version.without(output)
+                if left is not old:
+                    return version.with_model(version.model_of(old.name).with_task(left).drop_unused_layers())
+            return version
 
-def _same_view(ours: Model, theirs: Model) -> bool:
-    """Two CNNs of one name are the same trunk only if they have the same weights."""
-    here, there = (
-        [tensor.digest for tensor in weights(model.layers_of(TRUNK)) if isinstance(tensor, StoredTensor)]
-        for model in (ours, theirs)
-    )
-    return ours.view.is_like(theirs.view) and here == there
+        history = [replace(version, contents=scrubbed(version.contents)) for version in versions]
+        contents = target.commit(history[-1].contents, Verb.FORGET, f"a class of {name}", history=history)
+    return {"forgotten": name, "class": label, "version": contents.version, "remains": []}

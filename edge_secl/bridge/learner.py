@@ -101,8 +101,11 @@ class CaptureLearner:
             return self._note(Learning.FAILED, str(error))
         for warning in result["warnings"]:
             log.warning("%s", warning)
-        accuracy = f"{result['validation_accuracy']:.1%} on {result['images']['val']} validation images"
-        self._note(Learning.DONE, f"Learned {result['task']}: {accuracy}.")
+        if lesson := result["lesson"]:
+            outcome = f"{lesson['right']} of {lesson['images']} images now get their label"
+        else:
+            outcome = f"{result['validation_accuracy']:.1%} on {result['images']['val']} validation images"
+        self._note(Learning.DONE, f"Learned {result['task']}: {outcome}.")
 
     def _learned(self, task: str, after: int) -> Sequence[str]:
         """The store decides, not the child's exit code: the power may have gone just after the commit."""

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from edge_secl.cli import bridge, device, editing, learning, serving, using, watching
+from edge_secl.cli import bridge, device, editing, learning, serving, teaching, using, watching
 from edge_secl.cli.output import complain
 from edge_secl.errors import EdgeSeclError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.command()(learning.learn)
+app.command()(teaching.teach)
 app.command()(using.predict)
 app.command("eval")(using.evaluate)
 app.command()(using.status)

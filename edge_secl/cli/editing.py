@@ -10,6 +10,7 @@ from edge_secl.cli.options import JsonOption, StoreOption
 from edge_secl.cli.output import print_json, say
 
 TaskArgument = Annotated[str, Argument(metavar="TASK", help="The task's name.")]
+IDS_MOVE = "The ids of later classes move down by one."
 
 
 def _report(result: dict[str, Any], as_json: bool, text: str) -> None:
@@ -23,13 +24,14 @@ def rename(
     old: str,
     new: str,
     task: Annotated[str | None, Option(metavar="NAME", help="Rename a class of this task.")] = None,
+    join: Annotated[bool, Option("--join", help="NEW is a class already: make the two one.")] = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Rename a task or a class. Output names and class ids stay."""
-    result = edge_secl.rename(old, new, store, task=task)
+    """Rename a task or a class. Output names and class ids stay, unless two classes are joined."""
+    result = edge_secl.rename(old, new, store, task=task, join=join)
     what = f"class {old} of {result['task']}" if result["task"] else f"task {old}"
-    _report(result, as_json, f"Renamed {what} to {new}.")
+    _report(result, as_json, f"Joined {what} to {new}. {IDS_MOVE}" if join else f"Renamed {what} to {new}.")
 
 
 def threshold(
@@ -52,9 +54,16 @@ def rollback(
     _report(result, as_json, f"Restored version {result['restored']}: {', '.join(result['tasks']) or 'no task'}.")
 
 
-def forget(task: TaskArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
-    """Remove a task from every version. This cannot be undone."""
-    result = edge_secl.forget(task, store)
+def forget(
+    task: TaskArgument,
+    label: Annotated[str | None, Option("--class", metavar="CLASS", help="Forget only this class of it.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove a task, or one of its classes, from every version. This cannot be undone."""
+    result = edge_secl.forget(task, store, label=label)
+    if label is not None:
+        return _report(result, as_json, f"Forgot the class {label} of {task} in every version. {IDS_MOVE}")
     remains = " ".join(
         f"The {part['part']} that it trained ({part['filters']} filters) stays while {', '.join(part['read_by'])} "
         f"of version {part['version']} read it."
@@ -65,11 +74,17 @@ def forget(task: TaskArgument, store: StoreOption = None, as_json: JsonOption = 
 
 def merge(
     other: Annotated[Path, Argument(metavar="OTHER_STORE", help="The store that has the task.")],
-    task: Annotated[str, Option(metavar="NAME", help="The task to copy.")],
+    task: Annotated[str, Option(metavar="NAME", help="The task, as that store calls it.")],
     name: Annotated[str | None, Option(help="Its name here. [default: the same]")] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Copy a task from another store."""
+    """Take in what another device taught its copy of a task, or copy a task that this store lacks."""
     result = edge_secl.merge(other, task, store, name=name)
-    _report(result, as_json, f"Merged {result['task']}, with {result['filters']} filters.")
+    if result["copied"]:
+        text = f"Merged {result['task']}, with {result['filters']} filters."
+    elif result["changed"]:
+        text = f"Merged the other copy's lessons into {result['task']}; images gained: {result['images']}."
+    else:
+        text = f"{result['task']} already has every lesson of the other copy."
+    _report(result, as_json, text)

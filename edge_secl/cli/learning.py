@@ -100,7 +100,11 @@ def learn(
 
 
 def print_learned(result: "Learned") -> None:
-    if result.kind == "defect":
+    if result.lesson:
+        count, right = result.lesson["images"], result.lesson["right"]
+        say(f"Extended {result.task}, which has {len(result.classes)} classes")
+        say(f"  Right     {right} of {count} images now get their label; `eval` on other images shows the accuracy")
+    elif result.kind == "defect":
         _print_pass_mark(result)
     else:
         _print_accuracy(result)

@@ -125,6 +125,10 @@ def status(store: StoreOption = None, as_json: JsonOption = False) -> None:
     raise Exit(1 if found["damaged"] else 0)
 
 
+def _validated(scores: dict[str, Any]) -> str:
+    return f"{percent(scores['accuracy'])} of {scores['images']}" if scores["images"] else percent(None)
+
+
 def _print_status(found: dict[str, Any]) -> None:
     def megabytes(size: int | None) -> str:
         return "missing" if size is None else f"{size / 1e6:.1f} MB"
@@ -136,14 +140,15 @@ def _print_status(found: dict[str, Any]) -> None:
         return views[task["file"]] + (f", region {Region(**task['region']).drawn}" if task["region"] else "")
 
     print_table(
-        ("Task", "Sees", "Head", "Classes", "Validation", "Filters kept", "Size"),
+        ("Task", "Sees", "Head", "Classes", "Validation", "Taught since", "Filters kept", "Size"),
         (
             (
                 task["name"],
                 sees(task),
                 task["head"],
                 len(task["classes"]),
-                percent(task["validation"]["accuracy"]),
+                _validated(task["validation"]),
+                task["taught"],
                 f"{sum(task['kept'])} of {sum(task['trained'])}",
                 megabytes(task["bytes"]),
             )

@@ -3,8 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from difflib import SequenceMatcher
 
 from edge_secl.errors import InputError, UnknownTaskError
+
+NEAR = 0.8  # the share of their letters that two spellings of one name have in common
 
 
 def normal_name(name: str) -> str:
@@ -27,6 +30,22 @@ def task_index(names: list[str], name: str) -> int:
         known = f"Its tasks are: {', '.join(names)}." if names else "It has none yet: run `edge-secl learn`."
         raise UnknownTaskError(f"The model has no task {name!r}. {known}")
     return names.index(normal_name(name))
+
+
+def nearest(name: str, names: Iterable[str]) -> list[str]:
+    """`names`, those most like `name` first."""
+    return sorted(names, key=lambda other: -_likeness(name, other))
+
+
+def near_names(name: str, names: Iterable[str]) -> list[str]:
+    """Those of `names` that `name` may be a slip for. Names with different numbers in them are different things."""
+    numbers = re.findall(r"\d+", name)
+    return [x for x in nearest(name, names) if _likeness(name, x) >= NEAR and re.findall(r"\d+", x) == numbers]
+
+
+def _likeness(first: str, second: str) -> float:
+    first, second = (re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", x).casefold()) for x in (first, second))
+    return SequenceMatcher(None, first, second).ratio()
 
 
 def output_name(name: str, taken: Iterable[str]) -> str:

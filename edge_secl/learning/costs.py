@@ -91,7 +91,7 @@ def estimate(plan: Plan, work: Workload, base: int) -> Estimate:
     if plan.copies:
         rows = 3 * (gaussian.CHUNK + gaussian.RANK) + 6 * work.classes
         phases["fit"] = after + 24 * MIB + 4 * model.shapes()[POOLED][0] * rows
-    if plan.maps:  # the sample of patches, the part of it that a fold learns from, and their distances
+    if work.kind == "defect":  # the sample of patches, the part of it that a fold learns from, and their distances
         sample = fitting.sample_bytes(model, work.images * plan.copies)
         phases["fit"] = max(phases["fit"], after + PATCHES_FIT + int(2.5 * sample))
     # Tensors are written one at a time, so only the largest counts.

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from edge_secl.core.framing import Framing
+from edge_secl.core.names import natural_order
 from edge_secl.core.progress import Progress
 from edge_secl.data.listing import Listing, list_task
 from edge_secl.data.scan import Dataset, scan
 from edge_secl.device.jetson import EnergyMeter, Thermostat
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Cache, Redecoded
-from edge_secl.learning import good_parts, preview
+from edge_secl.learning import good_parts, lessons, preview
 from edge_secl.learning.plan import Plan, Workload
 from edge_secl.learning.planner import make_plans
 from edge_secl.learning.results import DryRun, Learned
@@ -31,18 +32,26 @@ from edge_secl.store import Store
 from edge_secl.store.versions import Verb
 from edge_secl.tasks.defect.scoring import CLASSES
 from edge_secl.tasks.kinds import KINDS
+from edge_secl.tasks.lesson import lesson_maps
 from edge_secl.trunks import capacity
 
 ROUGH_BELOW = 30  # validation images
 
 
 def learn(
-    task_dir: str | os.PathLike[str], settings: Settings, store: Store, progress: Progress, warn: Callable[[str], None]
+    images: str | os.PathLike[str] | Listing,
+    settings: Settings,
+    store: Store,
+    progress: Progress,
+    warn: Callable[[str], None],
 ) -> Learned | DryRun:
     started = time.monotonic()
     with ExitStack() as files, Meter() as meter, EnergyMeter() as energy:
         seen = store.versions()
-        listing = list_task(task_dir, settings.labels, good_parts.loose_label(task_dir, settings, seen))
+        if isinstance(images, Listing):
+            listing = images
+        else:
+            listing = list_task(images, settings.labels, good_parts.loose_label(images, settings, seen))
         start = validate(seen, settings, listing)
         if start.kind == "defect":
             listing = good_parts.sorted_out(listing, settings)
@@ -51,10 +60,11 @@ def learn(
         used = [row for row, sample in enumerate(listing.samples) if sample.split != "test"]
         decode_bytes, largest = listing.costliest(framing)
         work = Workload(model, len(used), len({listing.samples[row].label for row in used}), decode_bytes, str(largest))
-        plans = make_plans(replace(work, maps=KINDS[start.kind].maps(model)), settings, store.path)
+        maps = tuple(lesson_maps(model.task(name))) if settings.extend else KINDS[start.kind].maps(model)
+        plans = make_plans(replace(work, kind=start.kind, maps=maps), settings, store.path)
         if settings.dry_run:
-            if settings.preview:
-                preview.check_target(Path(settings.preview), Path(task_dir))
+            if settings.preview and not isinstance(images, Listing):
+                preview.check_target(Path(settings.preview), Path(images))
             dataset = _read(listing, start, framing, settings, plans[0], None, progress)
             if settings.preview:
                 preview.write_preview(Path(settings.preview), listing, dataset, framing)
@@ -76,21 +86,25 @@ def learn(
 
         meter.begin("commit")
         measured = {"peak_mib": meter.peak_mib, "seconds": round(time.monotonic() - started, 2)}
-        model = _finished(model, start, settings, plan, measured | {"energy_joules": energy.joules})
+        if not settings.extend:
+            model = _finished(model, start, plan, measured | {"energy_joules": energy.joules})
         verb = Verb.EXTEND if settings.extend else Verb.REPLACE if settings.replace else Verb.LEARN
         contents = store.commit(start.contents.with_model(model), verb, name)
         store.checkpoint_path.unlink(missing_ok=True)
 
     warnings = [*start.notes, *dataset.warnings, *plan.notes, *fitted.notes]
     warnings += filter(None, [METHODS[model.method].note])
-    if start.kind == "classes" and len(dataset.val) < ROUGH_BELOW:
+    if fitted.unlike:
+        warnings.append(lessons.unlike_warning(name, [str(listing.samples[i].source) for i in fitted.unlike]))
+    if start.kind == "classes" and not settings.extend and len(dataset.val) < ROUGH_BELOW:
         warnings.append(
             f"Only {len(dataset.val)} images were left for validation, so accuracy, confidence and `unknown` are "
             "rough. More images make them firm."
         )
     learned = Learned.of(contents, run, plan, round(time.monotonic() - started, 2), energy.joules, warnings)
     suspects = [{"path": str(listing.samples[i].source), "score": score} for i, score in fitted.suspects.items()]
-    return replace(learned, suspects=suspects)
+    lesson = {"images": fitted.taught, "right": fitted.right} if settings.extend else None
+    return replace(learned, suspects=suspects, lesson=lesson)
 
 
 def _read(
@@ -102,13 +116,17 @@ def _read(
     cache: Cache | None,
     progress: Progress,
 ) -> Dataset:
-    model = start.model
+    model, given = start.model, CLASSES if start.kind == "defect" else ()
+    if settings.extend and not given:  # a lesson holds nothing out
+        given = tuple(
+            sorted({sample.label for sample in listing.samples if sample.split == "train"}, key=natural_order)
+        )
     return scan(
         listing,
         framing,
         seed=settings.seed,
-        fewest_classes=1 if settings.extend or (model.method == "sparsegrow" and model.tasks) else 2,
-        given=CLASSES if start.kind == "defect" else (),
+        fewest_classes=1 if model.method == "sparsegrow" and model.tasks else 2,
+        given=given,
         threads=plan.threads,
         memory=plan.estimate.decode_bytes,
         keep=(lambda i, image: cache.write(np.array([i]), {"image": image[None]})) if cache else None,
@@ -116,8 +134,8 @@ def _read(
     )
 
 
-def _finished(model: Model, start: Start, settings: Settings, plan: Plan, measured: dict[str, Any]) -> Model:
-    """Complete the task's record, where its method or an earlier `learn` has not. A replaced task's threshold stays."""
+def _finished(model: Model, start: Start, plan: Plan, measured: dict[str, Any]) -> Model:
+    """Complete the task's record, where its method has not. A replaced task's threshold stays."""
 
     def rise(now: tuple[int, ...], then: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(max(0, a - b) for a, b in zip_longest(now, then, fillvalue=0))
@@ -136,5 +154,4 @@ def _finished(model: Model, start: Start, settings: Settings, plan: Plan, measur
         **measured,
     )
     threshold = next((old.threshold for old in start.contents.tasks if old.name == task.name), task.threshold)
-    region = task.region if settings.extend else start.region
-    return model.with_task(replace(task, record=record, threshold=threshold, region=region))
+    return model.with_task(replace(task, record=record, threshold=threshold, region=start.region))

@@ -38,6 +38,7 @@ class Workload:
     classes: int
     decode_bytes: int  # for the largest image
     largest: str  # its name
+    kind: str = "classes"
     maps: tuple[str, ...] = ()  # of the trunk, that the task's kind fits itself to; then no filter is trained
 
 

@@ -157,7 +157,7 @@ def _on_disk(plan: Plan, work: Workload, free: int) -> Plan:
         if disk > free and maps:
             sample = max(FEWEST_A_CLASS * work.classes, (free - fixed) // maps)
             disk = fixed + sample * maps
-            learner = "patches are taken from a" if plan.maps else "the block trains on a balanced"
+            learner = "the task learns from a" if plan.maps else "the block trains on a balanced"
             note = f"The disk is short, so {learner} sample of about {sample} images."
         plan = replace(plan, cache_pixels=False, sample=sample, notes=(*plan.notes, note))
     return replace(plan, estimate=replace(plan.estimate, disk=disk))

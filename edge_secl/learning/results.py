@@ -22,8 +22,8 @@ class Learned:
     head: str  # "block" or "gaussian"; "patches" for a defect task
     filters: dict[str, int]  # "trained" and "kept"
     expanded: bool
-    validation_accuracy: float
-    balanced_accuracy: float
+    validation_accuracy: float | None  # `--extend` leaves these as they were; None for a task that `teach` started
+    balanced_accuracy: float | None
     gaussian_accuracy: float | None  # of the Gaussian head alone, on the same images
     images: dict[str, int]  # "train" and "val"
     version: int
@@ -42,6 +42,7 @@ class Learned:
     rejected: float | None = None  # of good parts, as a defect task expects at its pass mark
     bad: dict[str, int] | None = None  # the bad parts that checked that mark: "images", and how many were "caught"
     suspects: list[dict[str, Any]] = field(default_factory=list)  # "path" and "score" of good parts that look defective
+    lesson: dict[str, int] | None = None  # of `--extend`: its "images", and how many are now "right"
 
     @classmethod
     def of(

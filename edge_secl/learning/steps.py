@@ -2,13 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from edge_secl.device.faults import Crashed, OutOfMemory, Unusable
 from edge_secl.errors import BudgetError, EdgeSeclError
+from edge_secl.features.frozen import Features
+from edge_secl.learning import lessons
 from edge_secl.learning.extraction import Extractor
 from edge_secl.learning.plan import Plan, Strategy
 from edge_secl.learning.run import Run
 from edge_secl.learning.training import Trainer, training_job
-from edge_secl.model.structure import Model
+from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS
 from edge_secl.tasks.classes import heads
 from edge_secl.tasks.classes.nodes import task_logits
@@ -63,8 +67,23 @@ def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[M
     if plan.strategy is Strategy.BLOCK and features.maps:
         logits = task_logits(model, model.task(name), features.maps, data.val)
     if run.settings.extend:
-        fitted = Fitted(*KINDS[run.task.kind].extend(model, model.task(name), features, data, run.pixels))
+        fitted = _extended(model.task(name), features, run)
     else:
         task = run.task if logits is None else model.task(name)
         fitted = KINDS[task.kind].fit(task, logits, features, data, run.progress)
     return model.with_task(fitted.task).drop_unused_layers(), fitted
+
+
+def _extended(task: Task, features: Features, run: Run) -> Fitted:
+    """Where the disk is short, only a sample of the images has its maps."""
+    data = run.dataset
+    images = np.intersect1d(data.train, features.maps.rows) if features.maps else data.train
+    outcome = lessons.give_lesson(task, data.classes, data.labels, images, features, lessons.place_of(run.store))
+    names = np.array(data.classes)[data.labels[images]]
+    return Fitted(
+        outcome.task,
+        outcome.notes,
+        right=int((np.array(outcome.task.classes)[outcome.answers] == names).sum()),
+        taught=len(images),
+        unlike=tuple(images[lessons.unlike(outcome, task, names.tolist())].tolist()),
+    )

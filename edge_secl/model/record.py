@@ -9,6 +9,7 @@ from typing import Any, Literal
 class Record:
     head: Literal["block", "gaussian", "patches"] = "gaussian"  # "block": filters that it trained have a say
     validation: Mapping[str, Any] = field(default_factory=dict)  # as `metrics.score` gives it
+    taught: int = 0  # images since then
     gaussian_accuracy: float | None = None  # of the Gaussian head alone, on the same images
     gaussian_scale: float | None = None  # that head's inverse temperature
     trained: tuple[int, ...] = ()  # filters, by stage

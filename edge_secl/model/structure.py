@@ -5,13 +5,16 @@ Everything here is immutable; a change makes a new `Model` that shares the uncha
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from edge_secl.core.framing import Framing, Region
 from edge_secl.core.names import task_index
 from edge_secl.model.record import Record
+
+if TYPE_CHECKING:
+    from edge_secl.model.lessons import Lessons
 
 INPUT = "input"  # the image once normalised: float, [N, 3, H, W]
 POOLED = "pooled"  # the square root of each filter's mean in `Trunk.pooled`: [N, D]
@@ -120,6 +123,12 @@ class Task:
     kind: str = "classes"  # a key of `KINDS`
     region: Region | None = None  # the part of the picture that it looks at
     detector: Detector | None = None  # of a defect task, which has no heads
+    lessons: "Lessons | None" = None  # None until it is first taught or edited
+
+    @property
+    def class_ids(self) -> tuple[int, ...]:
+        """The class of each row of the heads. Classes that were joined keep a row each."""
+        return self.lessons.class_ids if self.lessons else tuple(range(len(self.classes)))
 
     @property
     def sources(self) -> set[str]:

@@ -13,6 +13,7 @@ LISTED_MISTAKES = 15
 def render(status: dict[str, Any]) -> str:
     tasks = [task | {"levels": _levels(task), "mistakes": _mistakes(task)} for task in status["tasks"]]
     views = [view | {"layers": _layers(view, tasks)} for view in status["views"] if view["tasks"]]
+    measured = [task["validation"]["accuracy"] for task in tasks if task["validation"]["images"]]
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -22,7 +23,7 @@ def render(status: dict[str, Any]) -> str:
         name=Path(status["store"]).name,
         tasks=tasks,
         views=views,
-        accuracy=mean(task["validation"]["accuracy"] for task in tasks) if tasks else None,
+        accuracy=mean(measured) if measured else None,
         widest_matrix=WIDEST_MATRIX,
     )
 

@@ -41,9 +41,12 @@ def read_head(x: Entry) -> Head:
     return Head(taps, x["bias"], x["scale"], x["extras"])
 
 
+def read_gaussian(x: Entry) -> Gaussian:
+    return Gaussian(x["counts"], x["means"], x["variance"], x["factor"], x["reach"])
+
+
 def read_task(x: Entry) -> Task:
-    g, heads = x["gaussian"], tuple(map(read_head, x["heads"]))
-    gaussian = g and Gaussian(g["counts"], g["means"], g["variance"], g["factor"], g["reach"])
+    heads, gaussian = tuple(map(read_head, x["heads"])), x["gaussian"] and read_gaussian(x["gaussian"])
     record = Record(**x["record"] | {key: tuple(x["record"][key]) for key in ("trained", "kept", "added")})
     names = x["name"], x["output"], tuple(x["classes"])
     return Task(*names, heads, x["block"], tuple(x["reads"]), gaussian, x["threshold"], x["importance"], record)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edge_secl.core.framing import Framing, Region, Size
 from edge_secl.model.contents import Contents
+from edge_secl.model.lessons import Blend, Evidence, Lessons, Lineage, Totals
 from edge_secl.model.structure import Detector, Gaussian, Head, Layer, Model, Task, Trunk, View
 from edge_secl.store import format1
 from edge_secl.store.format1 import Entry
@@ -36,12 +37,30 @@ def read_view(x: Entry) -> View:
 
 def read_task(x: Entry) -> Task:
     task = replace(format1.read_task(x), kind=x["kind"], region=x["region"] and Region(**x["region"]))
+    task = replace(task, lessons=read_lessons(x["lessons"])) if x.get("lessons") else task
     return replace(task, detector=read_detector(x["detector"])) if "detector" in x else task
 
 
 def read_detector(x: Entry) -> Detector:
     centres = x["centres"], x["slack"]
     return Detector(tuple(x["sources"]), x["mean"], x["projection"], *centres, x["good"], x["pass_mark"])
+
+
+def read_totals(x: Entry) -> Totals:
+    return Totals(int(x["checksum"]), tuple(x["keys"]), tuple(x["taught"]), format1.read_gaussian(x["gaussian"]))
+
+
+def read_lessons(x: Entry) -> Lessons:
+    bases = tuple(map(read_totals, x["bases"]))
+    return Lessons(
+        tuple(x["keys"]),
+        tuple(x["class_ids"]),
+        tuple(x["taught"]),
+        x["learned_rows"],
+        Lineage(x["origin"], x["ids"], int(x["checksum"]), x["place"], bases, tuple(x["forgotten"])),
+        Evidence(x["distances"], x["losses"], x["sharpness"]),
+        x["blend"] and Blend(x["blend"]["share"], format1.read_head(x["blend"]["offset"])),
+    )
 
 
 def encode(history: History, folder: Path) -> Entry:
@@ -129,6 +148,30 @@ def write_detector(x: Detector) -> Entry:
     }
 
 
+def write_totals(x: Totals) -> Entry:
+    return {"checksum": str(x.checksum), "keys": x.keys, "taught": x.taught, "gaussian": write_gaussian(x.gaussian)}
+
+
+def write_lessons(x: Lessons) -> Entry:
+    """Checksums are text, because many JSON readers round a number of 64 bits."""
+    return {
+        "keys": x.keys,
+        "class_ids": x.class_ids,
+        "taught": x.taught,
+        "learned_rows": x.learned_rows,
+        "origin": x.lineage.origin,
+        "ids": x.lineage.ids,
+        "checksum": str(x.lineage.checksum),
+        "place": x.lineage.place,
+        "bases": list(map(write_totals, x.lineage.bases)),
+        "forgotten": x.lineage.forgotten,
+        "distances": x.evidence.distances,
+        "losses": x.evidence.losses,
+        "sharpness": x.evidence.sharpness,
+        "blend": x.blend and {"share": x.blend.share, "offset": write_head(x.blend.offset)},
+    }
+
+
 def write_task(x: Task) -> Entry:
     return {
         "name": x.name,
@@ -142,6 +185,7 @@ def write_task(x: Task) -> Entry:
         "gaussian": x.gaussian and write_gaussian(x.gaussian),
         "threshold": x.threshold,
         "importance": x.importance,
+        "lessons": x.lessons and write_lessons(x.lessons),
         "record": asdict(x.record),
         **({"detector": write_detector(x.detector)} if x.detector else {}),
     }

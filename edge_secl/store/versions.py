@@ -9,6 +9,7 @@ from edge_secl.model.contents import Contents
 class Verb(str, Enum):
     LEARN = "learn"
     EXTEND = "extend"
+    TEACH = "teach"
     REPLACE = "replace"
     RENAME = "rename"
     THRESHOLD = "threshold"

@@ -11,3 +11,6 @@ class Fitted:
     task: Task
     notes: tuple[str, ...] = ()  # what the user should know
     suspects: Mapping[int, float] = field(default_factory=dict)  # images that look defective → score, worst first
+    taught: int = 0  # images, by `--extend`
+    right: int = 0  # how many of those now get their label
+    unlike: tuple[int, ...] = ()  # those of them that the task had called unknown

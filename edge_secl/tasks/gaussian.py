@@ -4,7 +4,7 @@ The pooled features outnumber a task's images, so the covariance is kept as its 
 diagonal. That bounds its size, and lets it take in new images with the old ones gone.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -15,6 +15,8 @@ from edge_secl.model.structure import POOLED, Gaussian, Head, Tap
 RANK = 192
 SHRINKAGE = 0.5  # of the correlations, toward zero
 VARIANCE_FLOOR = 0.1  # of the mean variance: a filter that never fired in training may fire later
+LEAST_VARIANCE = 1e-5  # of the features' mean square: identical pictures have none, and rounding is no novelty
+LEAST_CHANGE = 0.01  # of an image's features: what differs from a known image by less is never unknown
 LEAST_ENERGY = 1e-6
 DEEP_SHARE = Fraction(1, 6)  # of the features: late layers describe content, early ones texture
 CHUNK = 320  # images taken in at a time; the cost of a step is cubic in CHUNK + RANK
@@ -37,7 +39,7 @@ def _take_in(old: Gaussian | None, features: np.ndarray, labels: np.ndarray, cla
         known = old.counts.shape[0]
         counts[:known], means[:known] = np.asarray(old.counts), np.asarray(old.means)
         scatter = np.asarray(old.variance) * counts.sum()
-        earlier = np.asarray(old.factor, np.float32) * (_spread(np.asarray(old.variance)) * np.sqrt(counts.sum()))
+        earlier = _scatter_rows(old)
 
     # Chan's update: the new scatter is that of the chunk about its own means, plus one row for each mean's shift.
     rows = []
@@ -49,7 +51,7 @@ def _take_in(old: Gaussian | None, features: np.ndarray, labels: np.ndarray, cla
             rows.append((mean - means[label])[None] * np.sqrt(counts[label] * len(members) / total))
         means[label] += (mean - means[label]) * (len(members) / total)
         counts[label] = total
-    variance = (scatter + sum(np.square(r).sum(0) for r in rows)) / counts.sum()
+    variance = _floored((scatter + sum(np.square(r).sum(0) for r in rows)) / counts.sum(), means)
 
     stacked = np.concatenate([earlier, *rows], dtype=np.float32)
     stacked /= _spread(variance) * np.sqrt(counts.sum())
@@ -58,6 +60,53 @@ def _take_in(old: Gaussian | None, features: np.ndarray, labels: np.ndarray, cla
     return Gaussian(
         counts, means, variance.astype(np.float32), factor.astype(np.float16), old.novelty_scale if old else 1.0
     )
+
+
+def combined(parts: Sequence[tuple[int, Gaussian, np.ndarray]], classes: int) -> Gaussian:
+    """The Gaussian of the parts' images together. A part is a sign, a Gaussian, and its classes' places in the result.
+
+    The sign -1 takes out images that two other parts both hold.
+    """
+    counts, sums = np.zeros(classes), np.zeros((classes, parts[0][1].variance.shape[0]))
+    for sign, part, places in parts:
+        counts[places] += sign * np.asarray(part.counts)
+        sums[places] += sign * np.asarray(part.counts, np.float64)[:, None] * np.asarray(part.means)
+    means = (sums / counts[:, None]).astype(np.float32)
+
+    scatter, rows, signs = np.zeros(means.shape[1]), [], []
+    for sign, part, places in parts:
+        weights = np.asarray(part.counts)
+        shifts = (np.asarray(part.means) - means[places]) * np.sqrt(weights)[:, None]
+        scatter += sign * (np.asarray(part.variance) * weights.sum() + np.square(shifts).sum(0))
+        rows += [_scatter_rows(part), shifts]
+        signs += [sign] * (part.factor.shape[0] + len(shifts))
+    variance = _floored(np.maximum(scatter, 0) / counts.sum(), means).astype(np.float32)
+
+    stacked = np.concatenate(rows, dtype=np.float32) / (_spread(variance) * np.float32(np.sqrt(counts.sum())))
+    basis, triangle = np.linalg.qr(stacked.T)
+    strengths, directions = np.linalg.eigh((triangle * signs) @ triangle.T)
+    strongest = directions[:, -RANK:] * np.sqrt(np.maximum(strengths[-RANK:], 0))
+    return Gaussian(counts.astype(np.float32), means, variance, (strongest.T @ basis.T).astype(np.float16, order="C"))
+
+
+def nominal_distance(gaussian: Gaussian) -> float:
+    """The relative distance of an image that is one standard deviation off in every feature."""
+    return float(1 / (np.square(np.asarray(gaussian.means)).mean() + LEAST_ENERGY))
+
+
+def distance_of_change(gaussian: Gaussian, share: float) -> float:
+    """The relative distance of an image whose features each differ from a class's by this share."""
+    return float(share**2 / np.exp(2 * np.log(_spread(np.asarray(gaussian.variance))).mean()))
+
+
+def _scatter_rows(gaussian: Gaussian) -> np.ndarray:
+    """Rows whose outer products sum to the strongest directions of the scatter within classes."""
+    units = _spread(np.asarray(gaussian.variance)) * np.sqrt(np.asarray(gaussian.counts).sum())
+    return np.asarray(gaussian.factor, np.float32) * units
+
+
+def _floored(variance: np.ndarray, means: np.ndarray) -> np.ndarray:
+    return variance + max(0, LEAST_VARIANCE * np.square(means).mean() - variance.mean())
 
 
 def _spread(variance: np.ndarray) -> np.ndarray:
@@ -108,11 +157,15 @@ class Discriminant:
         """Every class has the same prior, so a rare class weighs as much as a common one."""
         return (features - self.centre) * self.gain @ self.weight.T + self.bias
 
+    def squared_lengths(self, differences: np.ndarray) -> np.ndarray:
+        """In the Mahalanobis metric."""
+        z = differences * self.gain
+        explained = (z * self.regain) @ self.factor.astype(np.float32).T @ self.mix.T
+        return np.square(z).sum(1) - np.square(explained).sum(1)
+
     def distance(self, features: np.ndarray) -> np.ndarray:
         """The squared Mahalanobis distance to the nearest class."""
-        z = (features - self.centre) * self.gain
-        explained = (z * self.regain) @ self.factor.astype(np.float32).T @ self.mix.T
-        return np.square(z).sum(1) - np.square(explained).sum(1) - 2 * self.logits(features).max(1)
+        return self.squared_lengths(features - self.centre) - 2 * self.logits(features).max(1)
 
     def relative_distance(self, features: np.ndarray) -> np.ndarray:
         """The distance relative to the features' own energy: a plain image excites few filters, so is near anything."""

@@ -57,7 +57,7 @@ def test_added_classes_leave_the_old_ones_in_their_order(store, tasks, learn, tm
         before = [row for folder in tasks.values() for row in answers(store, folder, "lamps")]
         result = learn(classes_of(tasks[name], tmp_path / name, new), store, name="lamps", extend=True)
         after = [row for folder in tasks.values() for row in answers(store, folder, "lamps")]
-        assert result.classes == [*before[0], new] and any("cannot be measured" in w for w in result.warnings)
+        assert result.classes == [*before[0], new] and result.lesson == {"images": 24, "right": 24}
         for old, now in zip(before, after, strict=True):
             shares = np.array([now[label] for label in old])
             np.testing.assert_allclose(shares / shares.sum(), list(old.values()), atol=1e-3)
@@ -66,12 +66,11 @@ def test_added_classes_leave_the_old_ones_in_their_order(store, tasks, learn, tm
     assert answers(store, tasks["fasteners"], "fasteners") == others
 
 
-def test_more_images_of_known_classes_hand_over_to_the_gaussian_head(store, tasks, learn, tmp_path):
-    result = learn(synthetic.write_task(tmp_path / "lamps", "lamps", 10, seed=1), store, extend=True)
-    assert result.head == "gaussian" and any("now answers" in warning for warning in result.warnings)
+def test_more_images_of_known_classes_leave_the_block_in_place(store, tasks, learn, tmp_path):
+    assert learn(synthetic.write_task(tmp_path / "lamps", "lamps", 10, seed=1), store, extend=True).head == "block"
     model = Store(store).load()
     assert np.asarray(model.task("lamps").gaussian.counts).tolist() == [34, 34, 34]
-    assert model.task("lamps").block not in {layer.block for layer in model.layers}
+    assert model.task("lamps").block in {layer.block for layer in model.layers}
     assert edge_secl.evaluate(tasks["lamps"], store)["accuracy"] == 1
 
 
@@ -193,8 +192,7 @@ def test_merge_brings_a_task_with_the_blocks_that_it_reads(cnn_store, tasks, tmp
 def test_merge_fills_a_new_store_and_keeps_unlike_trunks_apart(learned, cnn_store, tasks, learn, tmp_path):
     edge_secl.merge(learned, "fasteners", tmp_path / "new")
     assert answers(tmp_path / "new", tasks["fasteners"], None) == answers(learned, tasks["fasteners"], "fasteners")
-    with pytest.raises(InputError, match="already has a task"):
-        edge_secl.merge(learned, "fasteners", tmp_path / "new")
+    assert not edge_secl.merge(learned, "fasteners", tmp_path / "new")["changed"]
     learn(tasks["gears"], tmp_path / "other", trunk="cnn-small", size=32, epochs=1)
     for store in (tmp_path / "new", tmp_path / "other"):
         edge_secl.merge(cnn_store, "second", store)

@@ -46,12 +46,13 @@ def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Feature
         gaussian_accuracy=float(alone.mean()),
         gaussian_scale=gaussian_scale,
     )
+    least = gaussian.distance_of_change(fitted, gaussian.LEAST_CHANGE)
     if not block_share:
         task = replace(task, reads=(), importance={})
     return replace(
         task,
         heads=(replace(calibration.blend(*parts), scale=fit_scale(logits, truth)),),
-        gaussian=replace(fitted, novelty_scale=calibration.fit_novelty_scale(distances)),
+        gaussian=replace(fitted, novelty_scale=max(calibration.fit_novelty_scale(distances), least)),
         record=record,
     )
 

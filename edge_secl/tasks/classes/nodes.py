@@ -31,7 +31,16 @@ def _logits(graph: Graph, task: Task) -> str:
         share = graph.add("ReduceLogSumExp", old, axes=[1])
         divided = graph.add("Add", graph.add("LogSoftmax", logits, axis=1), share)
         logits, known = graph.add("Concat", divided, new, axis=1), total
-    return logits
+    return logits if task.class_ids == tuple(range(known)) else _joined(graph, logits, task.class_ids)
+
+
+def _joined(graph: Graph, logits: str, class_ids: tuple[int, ...]) -> str:
+    """A class with several rows gets the probability of them all."""
+    by_class: list[list[str]] = [[] for _ in range(max(class_ids) + 1)]
+    for row, class_id in enumerate(class_ids):
+        by_class[class_id].append(add_columns(graph, logits, row, row + 1))
+    sums = [graph.add("ReduceLogSumExp", graph.add("Concat", *rows, axis=1), axes=[1]) for rows in by_class]
+    return graph.add("Concat", *sums, axis=1)
 
 
 def task_logits(model: Model, task: Task, source: Rows, rows: np.ndarray) -> np.ndarray:

@@ -9,13 +9,13 @@ import numpy as np
 from edge_secl.core.progress import Progress
 from edge_secl.data.scan import Dataset
 from edge_secl.errors import InputError
-from edge_secl.features.cache import Rows
 from edge_secl.features.frozen import Features, batches
 from edge_secl.model.structure import POOLED, Detector, Gaussian, Model, Task
 from edge_secl.tasks import gaussian
 from edge_secl.tasks.defect import mixture, novelty, pass_mark, scoring, teaching
 from edge_secl.tasks.defect.patches import PatchMaker, patch_shape, patch_sources
 from edge_secl.tasks.fitted import Fitted
+from edge_secl.tasks.lesson import Lesson, Outcome
 from edge_secl.tasks.metrics import score
 
 SAMPLE = 40_000  # patches that the centres are fitted to
@@ -101,11 +101,18 @@ def fit(task: Task, features: Features, data: Dataset, progress: Progress) -> Fi
     return Fitted(replace(task, detector=detector, gaussian=known, record=record), pass_mark.doubts(len(parts)), found)
 
 
-def extend(model: Model, task: Task, features: Features, data: Dataset, _: Rows) -> tuple[Task, tuple[str, ...]]:
-    cached = CachedImages(features)
-    for rows in batches(cached.rows(data.train), 16):
+def teach(task: Task, lesson: Lesson) -> Outcome:
+    assert task.gaussian is not None
+    cached, before, images = CachedImages(lesson.features), task, lesson.images
+    scorer = gaussian.NoveltyScorer(task.gaussian)
+    strangeness = np.concatenate([scorer.distance(x) for x in cached.pooled(images)]) / task.gaussian.novelty_scale
+    good = lesson.labels[images] == 0
+    for rows in batches(cached.rows(images[good]), 16) if good.any() else ():
         task = teaching.with_good(task, np.stack([cached.patches(row) for row in rows]), next(cached.pooled(rows)))
-    return task, ()
+    for row in images[~good]:
+        task = teaching.with_bad(task, cached.patches(row)[None])
+    answers = np.array([teaching.fails(task, cached.patches(row)) for row in images], int)
+    return Outcome(task, answers, strangeness, tuple(teaching.cost(before, task)))
 
 
 def sample_bytes(model: Model, rows: int) -> int:

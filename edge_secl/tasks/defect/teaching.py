@@ -35,6 +35,12 @@ def with_bad(task: Task, patches: np.ndarray) -> Task:
     return with_pass_mark(task, least / pass_mark.MARGIN)
 
 
+def fails(task: Task, patches: np.ndarray) -> bool:
+    """For one image's patches."""
+    detector = scoring.detector_of(task)
+    return bool(_distances(detector, _whitened(detector, patches[None]))[0] > detector.pass_mark)
+
+
 def with_pass_mark(task: Task, mark: float) -> Task:
     return replace(task, detector=replace(scoring.detector_of(task), pass_mark=max(mark, pass_mark.LEAST_DISTANCE)))
 

@@ -1,0 +1,231 @@
+"""`Teacher`: one image or many for one label, with no old images and no torch."""
+
+import math
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from edge_secl.core.framing import Box, Framing, Region
+from edge_secl.core.names import checked_name, nearest, some
+from edge_secl.data.listing import list_images
+from edge_secl.data.pairs import IMAGE_TYPES
+from edge_secl.data.pixels import ImageLike, load_picture, model_pixels
+from edge_secl.data.sources import Member
+from edge_secl.errors import ImageError, InputError, UnknownTaskError
+from edge_secl.features.cache import Cache
+from edge_secl.features.frozen import Features, Frozen, frozen_in_onnxruntime
+from edge_secl.learning import lessons, views
+from edge_secl.learning.plan import Workload
+from edge_secl.learning.planner import make_plans
+from edge_secl.learning.validation import output_for, require_frozen
+from edge_secl.model.contents import Contents
+from edge_secl.model.structure import POOLED, Model, Task
+from edge_secl.settings import Settings
+from edge_secl.store import Store
+from edge_secl.store.versions import Verb, Version
+from edge_secl.tasks.lesson import Outcome, lesson_maps
+from edge_secl.trunks import capacity
+
+MOST_IMAGES = 100_000  # in one lesson
+LOCK_SECONDS = 10.0  # the wait for another writer: lessons that come together queue up
+
+SizeLike = int | str | tuple[int, int]
+BoxLike = str | tuple[int, int, int, int]
+
+
+@dataclass(frozen=True)
+class TaughtImage:
+    path: str  # "image 1", "image 2"... for one that is no file
+    answer: str  # the label that it now gets
+    right: bool
+    novelty: float | None  # before the lesson; None where the task knew too little to tell
+    unlike: bool  # the task called it unknown, and its class is not new
+
+
+@dataclass(frozen=True)
+class Taught:
+    """The fields are the keys of `teach --json`."""
+
+    task: str
+    label: str
+    new_task: bool
+    new_class: bool
+    classes: list[str]
+    images: list[TaughtImage]
+    right: int  # how many of them now get the label
+    taught: int  # images in all, since the task was learned
+    version: int
+    skipped: list[str]
+    skip_reasons: dict[str, str]
+    warnings: list[str]
+
+
+class Teacher:
+    """Keeps the trunk loaded between lessons. Each lesson is one new version of the store. Threads may share it."""
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = None,
+        *,
+        trunk: str | os.PathLike[str] | None = None,
+        size: SizeLike | None = None,
+        memory_budget: str | int | None = None,
+    ) -> None:
+        """`trunk` and `size` are for the tasks that it starts, as in `learn`. The first lesson makes the store."""
+        self._store, self._lock = Store(store), threading.Lock()
+        trunk = None if trunk is None else os.fspath(trunk)
+        self._settings = Settings(trunk=trunk, size=size, memory_budget=memory_budget, head="gaussian", device="cpu")
+        self._loaded: tuple[Any, Frozen, int] | None = None  # what the pass computes, the pass, and the bytes to decode
+
+    def teach(
+        self,
+        images: ImageLike | Iterable[ImageLike],
+        task: str,
+        label: str,
+        new: bool = False,
+        *,
+        region: BoxLike | None = None,
+    ) -> Taught:
+        """`images` is one or many of what `Predictor.predict` takes, or folders. `new` permits a new class or task.
+
+        `region` is where the part is in these pictures. A new task keeps it.
+        """
+        name, label, box = checked_name(task), checked_name(label), None if region is None else Box.parse(region)
+        with self._lock, self._store.writing(wait=LOCK_SECONDS), ExitStack() as files:
+            versions = self._store.versions()
+            contents = versions[-1].contents if versions else Contents()
+            model, before = self._start(contents, versions, name, label, new)
+            reading = _Reading(replace(model.view.framing, region=box or before.region))
+            features = self._features(files, model, before, reading, images)
+
+            count, place = len(reading.paths), lessons.place_of(self._store)
+            outcome = lessons.give_lesson(before, [label], np.zeros(count, int), np.arange(count), features, place)
+            after = outcome.task if before.classes else replace(outcome.task, region=reading.region)
+            version = self._store.commit(contents.with_model(model.with_task(after)), Verb.TEACH, name).version
+        return _result(before, outcome, label, reading, version)
+
+    def _start(
+        self, contents: Contents, versions: list[Version], name: str, label: str, new: bool
+    ) -> tuple[Model, Task]:
+        """The model of the task's view, and the task. A new one has no class yet."""
+        if versions:
+            require_frozen(contents, "teach")
+        if name in contents.order:
+            task = contents.task(name)
+            if lessons.new_classes(task, [label]) and not new:
+                raise InputError(
+                    f"Task {name!r} has no class {label!r}. The nearest are {some(nearest(label, task.classes))}. "
+                    "Give one of those, or add the class with --new (new=true)."
+                )
+            return contents.model_of(name), task
+        if not new:
+            others = f"The nearest are {some(nearest(name, contents.order))}. " if contents.order else ""
+            raise UnknownTaskError(
+                f"{self._store.path} has no task {name!r}. {others}To start that task, give --new (new=true)."
+            )
+        model = views.model_for(contents, self._settings)
+        if not model.trunk.pooled:
+            raise InputError(
+                f"The trunk {model.trunk.name} is trained by its first task, so `teach` cannot start one on it. Use "
+                "`edge-secl learn`, or a pretrained --trunk."
+            )
+        task, none = Task(name, output_for(name, versions), ()), (0,) * len(capacity.capacity(model))
+        return model, replace(task, record=replace(task.record, trained=none, kept=none, added=none))
+
+    def _features(self, files: ExitStack, model: Model, task: Task, reading: "_Reading", images: Any) -> Features:
+        """On disk, because an iterable may be long."""
+        maps, shapes, rows = lesson_maps(task), model.shapes(), np.arange(MOST_IMAGES)
+        frozen, decode_bytes = self._frozen(model, task)
+        pooled = Cache(files, self._store.path, rows, np.float16, {POOLED: shapes[POOLED]})
+        channels_last = {name: (*shapes[name][1:], shapes[name][0]) for name in maps}
+        cached_maps = Cache(files, self._store.path, rows, np.float16, channels_last) if maps else None
+        for row, pixels in enumerate(reading.pixels(images, decode_bytes)):
+            values = frozen(pixels[None])
+            for cache in filter(None, (pooled, cached_maps)):
+                cache.write(rows[row : row + 1], values)
+        for cache in filter(None, (pooled, cached_maps)):
+            cache.rows = rows[: len(reading.paths)]
+        return Features(len(reading.paths), 1, pooled, cached_maps)
+
+    def _frozen(self, model: Model, task: Task) -> tuple[Frozen, int]:
+        """The pass for a task's lessons, and the bytes that decoding an image may take. Only the last one is kept."""
+        maps = lesson_maps(task)
+        biases = [np.asarray(layer.bias).tobytes() for layer in model.needed([POOLED, *maps])]
+        key = (str(model.view), model.trunk.fingerprint, maps, biases)
+        if self._loaded is None or self._loaded[0] != key:
+            self._loaded = None
+            work = Workload(model, 1, len(task.classes) + 1, 0, "")
+            plan = make_plans(work, self._settings, self._store.path)[0]
+            self._loaded = key, frozen_in_onnxruntime(model, maps), plan.estimate.decode_bytes
+        return self._loaded[1:]
+
+
+class _Reading:
+    """Decodes a lesson's images, and notes which could be read."""
+
+    def __init__(self, framing: Framing) -> None:
+        self._framing = framing
+        self.paths: list[str] = []
+        self.skipped: dict[str, str] = {}
+        self.region: Region | None = None
+
+    def pixels(self, images: Any, memory: int) -> Iterator[np.ndarray]:
+        first_fault = None
+        for number, image in enumerate(_each(images), 1):
+            is_file = isinstance(image, str | Member)
+            path = str(image) if is_file else f"image {number}"
+            if number > MOST_IMAGES:
+                raise InputError(f"A lesson takes at most {MOST_IMAGES:,} images. Divide it.")
+            try:
+                picture = load_picture(image, self._framing, memory=memory)
+            except ImageError as error:
+                self.skipped[path] = str(error)
+                first_fault = first_fault or (type(error)(f"{path}: {error}") if is_file else error)
+                continue
+            if isinstance(self._framing.region, Box):
+                self.region = self.region or Region.of(self._framing.region, picture.size)
+            self.paths.append(path)
+            yield model_pixels(picture.image, self._framing.size)
+        if not self.paths:
+            raise first_fault or InputError("The lesson has no image. Give one at least.")
+
+
+def _each(images: Any) -> Iterator[Any]:
+    """An array of four dimensions is many images."""
+    stacked = isinstance(images, np.ndarray) and images.ndim == 4
+    many = stacked or (isinstance(images, Iterable) and not isinstance(images, IMAGE_TYPES))
+    for image in images if many else [images]:
+        yield from list_images([image]) if isinstance(image, str | os.PathLike) else [image]
+
+
+def _result(before: Task, outcome: Outcome, label: str, reading: _Reading, version: int) -> Taught:
+    task, unlike = outcome.task, lessons.unlike(outcome, before, [label] * len(reading.paths))
+    answers = [task.classes[class_id] for class_id in outcome.answers]
+    images = [
+        TaughtImage(path, answer, answer == label, None if math.isnan(novelty) else novelty, odd)
+        for path, answer, novelty, odd in zip(
+            reading.paths, answers, outcome.novelty.tolist(), unlike.tolist(), strict=True
+        )
+    ]
+    warnings = list(outcome.notes)
+    if odd_ones := [image.path for image in images if image.unlike]:
+        warnings.append(lessons.unlike_warning(task.name, odd_ones))
+    return Taught(
+        task=task.name,
+        label=label,
+        new_task=not before.classes,
+        new_class=label not in before.classes,
+        classes=list(task.classes),
+        images=images,
+        right=answers.count(label),
+        taught=task.record.taught,
+        version=version,
+        skipped=list(reading.skipped),
+        skip_reasons=reading.skipped,
+        warnings=warnings,
+    )

@@ -1,0 +1,68 @@
+"""Labelled images that a program gives, in place of a folder."""
+
+import io
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+from zipfile import ZipFile
+
+import numpy as np
+from PIL import Image
+
+from edge_secl.core.framing import framed
+from edge_secl.data.listing import Listing
+from edge_secl.data.pixels import ImageLike, load_picture
+from edge_secl.data.samples import Found, Sample
+from edge_secl.data.sources import Archive, Member, Source
+from edge_secl.errors import ImageError, InputError
+
+Pairs = Iterable[tuple[ImageLike, str | int]]
+IMAGE_TYPES = (str, os.PathLike, Member, bytes, bytearray, memoryview, Image.Image, np.ndarray)
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+
+
+@contextmanager
+def list_pairs(pairs: Pairs) -> Iterator[Listing]:
+    """The images that are not files wait in a temporary zip, so that memory does not grow with a long iterable."""
+    found = Found()
+    with tempfile.TemporaryFile() as file:  # it has no name, so a crash leaves no picture behind
+        archive = Archive(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+        archive.path = "images"  # messages then say images/12
+        with ZipFile(file, "w") as packed:
+            for number, pair in enumerate(pairs):
+                image, label = _checked(pair, number)
+                source: Source
+                if isinstance(image, str | os.PathLike | Member):
+                    source = image if isinstance(image, Member) else os.fspath(image)
+                else:
+                    source = Member(archive, str(number), len(packed.filelist))
+                    packed.writestr(str(number), _encoded(image, number))
+                found.samples.append(Sample(source, found.label(label, f"Image {number}"), "train"))
+        file.flush()
+        if not found.samples:
+            raise InputError("There are no images to learn. Give pairs of an image and its label.")
+        yield Listing("", "pairs of an image and a label", found.samples)
+
+
+def _checked(pair: Any, number: int) -> tuple[Any, str]:
+    if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], IMAGE_TYPES)):
+        raise InputError(f"Item {number} is not a pair of an image and its label. Give, say, zip(images, labels).")
+    if not isinstance(pair[1], str | Integral | np.bool_):
+        raise InputError(f"The label of image {number} is a {type(pair[1]).__name__}. Give text or a whole number.")
+    return pair[0], str(pair[1])
+
+
+def _encoded(image: Any, number: int) -> bytes:
+    """Without loss, so that it is learned as `predict` will see it."""
+    if not isinstance(image, np.ndarray | Image.Image):
+        return bytes(image)
+    try:
+        load_picture(image, framed(1))
+    except ImageError as error:
+        raise ImageError(f"Image {number}: {error}") from error
+    picture, content = Image.fromarray(image) if isinstance(image, np.ndarray) else image, io.BytesIO()
+    picture.save(content, "PNG" if picture.mode in PNG_MODES else "TIFF", compress_level=0, exif=picture.getexif())
+    return content.getvalue()

@@ -1,0 +1,58 @@
+"""What a task keeps so that it can go on being taught, and be merged with its copies.
+
+The Gaussian and the heads have a *row* for each class. Classes that were joined keep a row each.
+"""
+
+from dataclasses import dataclass
+
+from edge_secl.model.structure import Gaussian, Head, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """A task's sums, as they stood after some set of lessons."""
+
+    checksum: int  # of that set, as in `Lineage`
+    keys: tuple[str, ...]
+    taught: tuple[int, ...]
+    gaussian: Gaussian
+
+
+@dataclass(frozen=True, eq=False)
+class Lineage:
+    """Which lessons a task holds."""
+
+    origin: str  # the same in all copies of one task
+    ids: Tensor  # of the newest lessons: uint64, ascending
+    checksum: int = 0  # the sum of all lessons' ids, modulo 2**64
+    place: str = ""  # the copy that gave the last lesson; empty after a merge
+    bases: tuple[Totals, ...] = ()  # where other copies may have parted from this one, oldest first
+    forgotten: tuple[str, ...] = ()  # the keys of rows that no merge may bring back
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """How the task answered images before it took them in, as tables of a fixed size."""
+
+    distances: Tensor  # [rows, bins]: histograms, which set the novelty scale
+    losses: Tensor  # the log loss at each of a grid of temperatures, which sets `sharpness`
+    sharpness: float = 1.0  # what the heads' scales have been multiplied by
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """The first head of a task with a block is the block's taps + `offset` + `share` * the Gaussian head."""
+
+    share: float
+    offset: Head
+
+
+@dataclass(frozen=True, eq=False)
+class Lessons:
+    keys: tuple[str, ...]  # a name for each row, which is the same in all copies and outlives `rename`
+    class_ids: tuple[int, ...]  # of each row
+    taught: tuple[int, ...]  # images since `learn`, by row
+    learned_rows: int  # the first so many came from `learn`
+    lineage: Lineage
+    evidence: Evidence
+    blend: Blend | None = None

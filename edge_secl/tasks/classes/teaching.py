@@ -1,0 +1,116 @@
+"""A lesson for a task of classes: its Gaussian takes the images in, and its heads follow. The block stays as it is."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edge_secl.features.frozen import batches
+from edge_secl.model.structure import Head, Task
+from edge_secl.tasks.classes import evidence, lineage
+from edge_secl.tasks.classes.intake import is_settled, lessons_of, pooled, steps, take_in, with_classes
+from edge_secl.tasks.classes.refit import blend_of, class_logits, recalibrated, refitted, row_logits
+from edge_secl.tasks.gaussian import CHUNK, Discriminant
+from edge_secl.tasks.lesson import Lesson, Outcome
+
+MARGIN = 1.0  # the lead in logits that a taught image is given over one rival, so that later lessons do not undo it
+MARGIN_GROWTH = 0.6  # and its growth with the logarithm of the number of rivals
+MOST_MOVE = 0.5  # of the way between a mean and an image: one wrong label must not carry a class off
+ROUNDS = 8
+
+
+def ready(task: Task) -> Task:
+    """With its `Lessons`, which a task that `learn` has just made does not store."""
+    if task.lessons or task.gaussian is None:
+        return task
+    return replace(task, lessons=replace(lessons_of(task), blend=blend_of(task)))
+
+
+def teach(task: Task, lesson: Lesson) -> Outcome:
+    known, labels = len(task.classes), lesson.labels[lesson.images]
+    before = ready(task)
+    task = with_classes(before, lesson.classes)
+    rows, only_new = _rows(task, lesson), labels.min() >= known
+    kept = len(task.heads)  # the heads whose rows keep their order
+    if not only_new:
+        kept = 1 if rows.min() >= task.heads[0].bias.shape[0] else 0
+
+    novelty, earlier = np.zeros(len(labels)), task.heads[:kept]
+    for step in steps(lesson, known):
+        if not (only_new and kept):  # a new temperature would change the order across two heads
+            task = _with_answers(task, lesson, lesson.images[step], rows[step])
+            earlier = task.heads[:kept]
+        task, novelty[step] = take_in(task, lesson, lesson.images[step], rows[step])
+        task = replace(task, heads=refitted(task, earlier))
+    task, answers = _held(task, lesson, rows, earlier)
+    return Outcome(lineage.with_lesson(task, before, lesson.place), answers, novelty)
+
+
+def _rows(task: Task, lesson: Lesson) -> np.ndarray:
+    """The row that takes each image in. Of a joined class's rows it is the one that answers for the image most."""
+    assert task.lessons is not None
+    owners, labels = np.array(task.lessons.class_ids), lesson.labels[lesson.images]
+    rows = np.unique(owners, return_index=True)[1][labels]
+    joined = np.flatnonzero(np.bincount(owners)[labels] > 1)
+    for places in batches(joined, CHUNK) if len(joined) else ():
+        logits = row_logits(task.heads, lesson.features, lesson.images[places])
+        rows[places] = np.where(owners[: logits.shape[1]] == labels[places, None], logits, -np.inf).argmax(1)
+    return rows
+
+
+def _with_answers(task: Task, lesson: Lesson, images: np.ndarray, rows: np.ndarray) -> Task:
+    """Let the temperature follow how the task answers `images`, which it has not taken in yet."""
+    images = images[is_settled(task.gaussian, rows)]
+    if not len(images):
+        return task
+    assert task.lessons is not None and task.gaussian is not None
+    logits = class_logits(row_logits(task.heads, lesson.features, images), task.lessons.class_ids)
+    held = float(np.asarray(task.gaussian.counts).sum())
+    seen = evidence.with_answers(task.lessons.evidence, logits, lesson.labels[images], held)
+    return recalibrated(replace(task, lessons=replace(task.lessons, evidence=seen)))
+
+
+def _held(task: Task, lesson: Lesson, rows: np.ndarray, kept: Sequence[Head]) -> tuple[Task, np.ndarray]:
+    """Make each image get its label by a margin. Also returns the class ids that they then get.
+
+    Its class's mean moves toward the image, and its rival's away, by the least that does it. Most of an image's
+    distance from a mean lies in directions that other images do not share, so they hardly notice.
+    """
+    moved = np.zeros(len(rows))
+    margin = MARGIN + MARGIN_GROWTH * np.log(max(len(task.classes) - 1, 1))
+    for _ in range(ROUNDS):
+        leads, rivals, answers = _standing(task, lesson)
+        short = np.flatnonzero((leads < 0.9 * margin) & (moved < MOST_MOVE))
+        if not len(short):
+            return task, answers
+        assert task.gaussian is not None and task.lessons is not None
+        means, ready = np.asarray(task.gaussian.means), Discriminant.of(task.gaussian)
+        blend, last = task.lessons.blend, task.heads[-1]
+        slope = last.scale * blend.share if blend and len(task.heads) == 1 else last.scale
+        shifts, totals = np.zeros_like(means), np.zeros(len(means))
+        for places in batches(short, CHUNK):
+            features, room = pooled(lesson, lesson.images[places]), MOST_MOVE - moved[places]
+            wanted = 2 * (margin - leads[places]) / slope  # in squared distance
+            # A rival whose row is kept cannot give way, so there the image's own class goes the whole distance.
+            for chosen, change in [(rows, -wanted)] if kept else [(rows, -wanted / 2), (rivals, wanted / 2)]:
+                ways = features - means[chosen[places]]
+                ratios = np.maximum(1 + change / np.maximum(ready.squared_lengths(ways), 1e-6), 0)
+                shares = np.clip(1 - np.sqrt(ratios), -room, room)
+                np.add.at(shifts, chosen[places], (shares[:, None] * ways).astype(np.float32))
+                np.add.at(totals, chosen[places], np.abs(shares))
+                moved[places] = np.maximum(moved[places], MOST_MOVE - room + np.abs(shares))
+        means = means + shifts / np.maximum(totals / MOST_MOVE, 1)[:, None].astype(np.float32)
+        task = replace(task, gaussian=replace(task.gaussian, means=means))
+        task = replace(task, heads=refitted(task, kept))
+    return task, _standing(task, lesson)[2]
+
+
+def _standing(task: Task, lesson: Lesson) -> tuple[np.ndarray, ...]:
+    """For each image: its class's lead over the best row of any other, that row, and the class id that it gets."""
+    assert task.lessons is not None
+    owners, parts = np.array(task.lessons.class_ids), []
+    for images in batches(lesson.images, CHUNK):
+        logits, labels = row_logits(task.heads, lesson.features, images), lesson.labels[images]
+        others, classes = np.where(owners == labels[:, None], -np.inf, logits), class_logits(logits, owners.tolist())
+        parts.append((classes[np.arange(len(images)), labels] - others.max(1), others.argmax(1), classes.argmax(1)))
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
