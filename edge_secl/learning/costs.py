@@ -13,7 +13,7 @@ from edge_secl.core.threads import cores
 from edge_secl.device import builds
 from edge_secl.device.memory import MIB
 from edge_secl.learning.plan import Estimate, Plan, Runtime, Strategy, Workload
-from edge_secl.model.structure import POOLED, Layer, Model, weights
+from edge_secl.model.structure import POOLED, Layer, Model, Tensor, weights
 from edge_secl.tasks import gaussian
 from edge_secl.tasks.defect import fitting
 from edge_secl.trunks import capacity, cnn
@@ -47,6 +47,16 @@ class Load:
         sizes = [prod(shapes[layer.name]) for layer in layers]
         macs = sum(prod(t.shape) * prod(shapes[x.name][1:]) for x in layers for t in weights([x]))
         return cls(sum(t.nbytes for t in weights(layers)), sum(sizes), max(sizes, default=0), macs)
+
+    @classmethod
+    def frozen(cls, model: Model, names: Sequence[str]) -> "Load":
+        """Of computing the pooled features, and the maps `names`."""
+        network = model.trunk.network
+        if network is None:
+            return cls.of(model, model.needed([POOLED, *names]))
+        run = sum(tensor.nbytes for tensor in network.weights_for([*model.trunk.pooled, *names]))
+        whole = sum(tensor.nbytes for tensor in network.weights.values())
+        return cls(run, network.widest, network.widest, network.macs * run // max(1, whole))
 
     @classmethod
     def training(cls, model: Model, blueprint: Blueprint) -> "Load":
@@ -95,7 +105,7 @@ def estimate(plan: Plan, work: Workload, base: int) -> Estimate:
         sample = fitting.sample_bytes(model, work.images * plan.copies)
         phases["fit"] = max(phases["fit"], after + PATCHES_FIT + int(2.5 * sample))
     # Tensors are written one at a time, so only the largest counts.
-    phases["commit"] = after + 18 * MIB + 7 * max(tensor.nbytes for tensor in weights(model.layers))
+    phases["commit"] = after + 18 * MIB + 7 * max(tensor.nbytes for tensor in _weights(model))
     allowance = max(work.decode_bytes, (plan.budget - base) // plan.threads - MIB)
     return Estimate(phases, gpu_bytes, allowance, _seconds(plan, work, frozen, trained))
 
@@ -104,7 +114,7 @@ def disk(plan: Plan, work: Workload) -> tuple[int, int, int]:
     """The bytes that are written in any case, and those for each image's cached pixels and maps."""
     model, _, trained = _loads(plan, work)
     pooled = work.images * plan.copies * 2 * prod(model.shapes()[POOLED]) if plan.copies else 0
-    fixed = pooled + _held(model) + sum(tensor.nbytes for tensor in weights(model.layers))  # and model.onnx
+    fixed = pooled + _held(model) + sum(tensor.nbytes for tensor in _weights(model))  # and model.onnx
     maps = plan.copies * 2 * trained.inputs if plan.strategy is Strategy.BLOCK else 0
     maps += plan.copies * 2 * sum(prod(model.shapes()[name]) for name in plan.maps)
     return fixed, prod(model.view.framing.shape), maps
@@ -125,7 +135,12 @@ def _seconds(plan: Plan, work: Workload, frozen: Load, trained: Load) -> float:
 
 def _held(model: Model) -> int:
     """The weights that are in memory because no store has them yet."""
-    return sum(tensor.nbytes for tensor in weights(model.layers) if isinstance(tensor, np.ndarray))
+    return sum(tensor.nbytes for tensor in _weights(model) if isinstance(tensor, np.ndarray))
+
+
+def _weights(model: Model) -> list[Tensor]:
+    network = model.trunk.network
+    return [*weights(model.layers), *((network.skeleton, *network.weights.values()) if network else ())]
 
 
 def _loads(plan: Plan, work: Workload) -> tuple[Model, Load, Load]:
@@ -134,7 +149,7 @@ def _loads(plan: Plan, work: Workload) -> tuple[Model, Load, Load]:
     if plan.strategy is not Strategy.NETWORK:
         block = family_of(model).block(model, "planned", plan.filters or capacity.block_filters(model), work.classes)
         sources = block.sources if plan.strategy is Strategy.BLOCK else []
-        return model, Load.of(model, model.needed([POOLED, *sources])), Load.training(model, block)
+        return model, Load.frozen(model, sources), Load.training(model, block)
     if model.layers:
         return model, Load.of(model, model.layers), Load.of(model, model.layers)
     network = cnn.whole_network(model, work.classes)

@@ -57,7 +57,7 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     best = Plan(strategy, budget, settings.batch, epochs, cores(), copies, maps=work.maps, notes=notes)
     routes = [
         replace(best, frozen_on=runtime, device=device, frozen_batch=FROZEN_BATCH[runtime])
-        for runtime, device in _routes(settings.device, strategy)
+        for runtime, device in _routes(settings.device, strategy, in_torch=model.trunk.network is None)
     ]
 
     def narrowed(route: Plan, divisor: int, share: float = 1.0) -> Plan:
@@ -73,7 +73,7 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     if strategy is not Strategy.NETWORK:
         for route in {route.frozen_on: replace(route, strategy=Strategy.GAUSSIAN) for route in routes}.values():
             if route.frozen_on is Runtime.CPU:
-                options += [route, replace(route, frozen_batch=1)]
+                options += [replace(route, device="cpu"), replace(route, device="cpu", frozen_batch=1)]
             elif route.frozen_on is Runtime.CUDA:
                 options.append(replace(route, device="cpu", frozen_batch=8))
             elif settings.device == "cuda":  # otherwise, loading torch would take longer than it saves
@@ -86,7 +86,7 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
 def _best_strategy(work: Workload, settings: Settings) -> tuple[Strategy, tuple[str, ...]]:
     """What would be trained given memory enough, and a note if that is less than was asked for."""
     model = work.model
-    if not (METHODS[model.method].frozen and model.trunk.outputs):
+    if not (METHODS[model.method].frozen and model.trunk.pooled):
         if settings.head == "gaussian":
             raise InputError(
                 "--head gaussian needs a trunk that is frozen and already learned. Leave it out for this task."
@@ -100,6 +100,8 @@ def _best_strategy(work: Workload, settings: Settings) -> tuple[Strategy, tuple[
         return Strategy.GAUSSIAN, ()
     if not builds.torch_build():
         reason = "torch is not installed"
+    elif not model.trunk.outputs:
+        reason = "none of the trunk's outputs is a map"
     elif model.trunk.fingerprint and work.images < FEWEST_A_CLASS * work.classes:
         reason = f"with under {FEWEST_A_CLASS} images a class the Gaussian head is the safer one"
     elif model.trunk.fingerprint and not any(capacity.block_filters(model)):
@@ -109,18 +111,25 @@ def _best_strategy(work: Workload, settings: Settings) -> tuple[Strategy, tuple[
     return Strategy.GAUSSIAN, (f"No block is trained, because {reason}.",)
 
 
-def _routes(device: str, strategy: Strategy) -> list[tuple[Runtime, str]]:
-    """Where the frozen pass and the training can run, fastest first."""
+def _routes(device: str, strategy: Strategy, in_torch: bool) -> list[tuple[Runtime, str]]:
+    """Where the frozen pass and the training can run, fastest first. torch can run only a trunk of layers."""
     whole = strategy is Strategy.NETWORK
     gpu = None if device == "cpu" else builds.gpu_device()
     provider = device != "cpu" and not whole and builds.onnxruntime_has_gpu()
     routes = [(Runtime.CUDA, gpu)] if gpu and provider else []
-    if gpu:
+    if gpu and in_torch:
         routes.append((Runtime.CPU if whole else Runtime.TORCH, gpu))
     if provider:
         routes.append((Runtime.CUDA, "cpu"))
+    if gpu and not in_torch and strategy is Strategy.BLOCK:
+        routes.append((Runtime.CPU, gpu))
     if device != "cuda":
         routes.append((Runtime.CPU, "cpu"))
+    if not routes and not in_torch:
+        raise InputError(
+            "On a GPU this trunk needs a CUDA build of onnxruntime. `edge-secl doctor` says what is missing. Or leave "
+            "--device out."
+        )
     if not routes:
         raise InputError(
             "--device cuda needs a GPU, and a CUDA build of torch or onnxruntime. `edge-secl doctor` says which is "

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,28 @@ class Node(NamedTuple):
     inputs: tuple[str, ...]
     output: str
     attributes: dict[str, Any]
+    further: tuple[str, ...] = ()  # outputs after the first, which only a user's trunk has
+
+    @classmethod
+    def of(cls, node: onnx.NodeProto) -> "Node":
+        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        return cls(node.op_type, tuple(node.input), node.output[0], attributes, tuple(node.output[1:]))
+
+    def proto(self) -> onnx.NodeProto:
+        return helper.make_node(self.op, self.inputs, self.outputs, **self.attributes)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (self.output, *self.further)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """Its inputs, and what a loop's body or a branch reads from outside."""
+        outer: list[str] = []
+        for body in (value for value in self.attributes.values() if isinstance(value, onnx.GraphProto)):
+            own = {x.name for x in (*body.input, *body.initializer)} | {x for node in body.node for x in node.output}
+            outer += [name for node in body.node for name in Node.of(node).reads if name not in own]
+        return (*self.inputs, *outer)
 
 
 @dataclass
@@ -34,15 +56,17 @@ class Graph:
     types: dict[str, tuple[int, tuple[int, ...]]] = field(default_factory=dict)  # element type, shape of one image
     outputs: list[str] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
+    prefix: str = ""  # of the names that it makes up
+    opset: int = OPSET  # newer only where a user's trunk is
 
     def add(self, op: str, *inputs: str, name: str | None = None, **attributes: Any) -> str:
         """Append a node; returns the name of its value."""
-        self.nodes.append(Node(op, inputs, name or f"{op}:{len(self.nodes)}", attributes))
+        self.nodes.append(Node(op, inputs, name or f"{self.prefix}{op}:{len(self.nodes)}", attributes))
         return self.nodes[-1].output
 
     def constant(self, value: Any) -> str:
         """An array, a stored tensor, or a function that makes one."""
-        name = f"tensor:{len(self.tensors)}"
+        name = f"{self.prefix}tensor:{len(self.tensors)}"
         self.tensors[name] = value if callable(value) else partial(np.asarray, value)
         return name
 
@@ -51,22 +75,29 @@ class Graph:
         self.types[name] = (element, tuple(shape))
         return name
 
+    def between(self, inputs: Collection[str], outputs: Iterable[str]) -> list[Node]:
+        """The nodes that must run to get `outputs` when `inputs` are known."""
+        wanted, nodes = set(outputs), []
+        for node in reversed(self.nodes):
+            if any(name and name in wanted and name not in inputs for name in node.outputs):
+                nodes.append(node)
+                wanted.update(node.reads)
+        return nodes[::-1]
+
     def chunks(self, inputs: Sequence[str], outputs: Sequence[str], described: bool = True) -> Iterator[bytes]:
         """The part of the graph between `inputs` and `outputs`, as an ONNX file in pieces.
 
         Serialised messages merge when joined, so each tensor is a message of its own and is in memory alone.
         """
-        wanted, nodes = set(outputs), []
-        for node in reversed(self.nodes):
-            if node.output in wanted and node.output not in inputs:
-                nodes.append(helper.make_node(node.op, node.inputs, [node.output], **node.attributes))
-                wanted.update(node.inputs)
+        needed = self.between(inputs, outputs)
+        nodes = [part.proto() for node in needed for part in _in_opset(node, self.opset)]
+        wanted = {*outputs, *(name for node in needed for name in node.reads)}
         inner = [name for name in self.types if name in wanted and name not in (*inputs, *outputs)]
         used = [name for name in inputs if name in wanted]
         skeleton = helper.make_graph(
-            nodes[::-1], METADATA_KEY, self._values(used), self._values(outputs), value_info=self._values(inner)
+            nodes, METADATA_KEY, self._values(used), self._values(outputs), value_info=self._values(inner)
         )
-        opsets = [helper.make_opsetid("", OPSET)]
+        opsets = [helper.make_opsetid("", self.opset)]
         model = helper.make_model(skeleton, ir_version=IR_VERSION, opset_imports=opsets, producer_name="edge-secl")
         if described:
             helper.set_model_props(model, {METADATA_KEY: json.dumps(self.metadata)})
@@ -106,17 +137,25 @@ class Graph:
         if metadata["format"] > FORMAT:
             raise StoreError(f"{path} was written by a newer edge-secl. Upgrade edge-secl to use it.")
         graph = cls(outputs=[value.name for value in model.graph.output], metadata=metadata)
+        graph.opset = model.opset_import[0].version
         graph.tensors = {t.name: partial(numpy_helper.to_array, t) for t in model.graph.initializer}
-        for node in model.graph.node:
-            attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-            graph.add(node.op_type, *node.input, name=node.output[0], **attributes)
+        graph.nodes = [Node.of(node) for node in model.graph.node]
         for value in (*model.graph.input, *model.graph.value_info, *model.graph.output):
             kind = value.type.tensor_type
             graph.declare(value.name, [dim.dim_value for dim in kind.shape.dim[1:]], kind.elem_type)
-        made = {"", "image", *graph.tensors, *(node.output for node in graph.nodes)}  # "": an omitted input
-        if any(name not in made for node in graph.nodes for name in node.inputs):
+        made = {"", "image", *graph.tensors, *(x for node in graph.nodes for x in node.outputs)}  # "": omitted
+        if any(name not in made for node in graph.nodes for name in node.reads):
             raise InputError(f"{path} lacks some of its weights. {remedy}")
         return graph
+
+
+def _in_opset(node: Node, opset: int) -> list[Node]:
+    """From opset 18, a reduction takes its axes as an input. Nothing else that tasks use has changed."""
+    if opset < 18 or not node.op.startswith("Reduce") or "axes" not in node.attributes:
+        return [node]
+    attributes, axes = dict(node.attributes), f"{node.output}:axes"
+    constant = Node("Constant", (), axes, {"value_ints": attributes.pop("axes")})
+    return [constant, node._replace(inputs=(*node.inputs, axes), attributes=attributes)]
 
 
 def _checksum(model: onnx.ModelProto, running: int = 0) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from edge_secl.model.graph import Graph
-from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, TRUNK, Layer, Model
+from edge_secl.model.structure import INPUT, POOLED, TRUNK, Layer, Model
 
 
 def layer_graph(model: Model) -> Graph:
@@ -14,11 +14,14 @@ def layer_graph(model: Model) -> Graph:
     graph = Graph()
     image = graph.declare("image", model.view.framing.shape, TensorProto.UINT8)
     planes = graph.add("Transpose", graph.add("Cast", image, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
-    centred = graph.add("Sub", planes, graph.constant(PIXEL_MEAN.reshape(1, 3, 1, 1)))
-    graph.add("Mul", centred, graph.constant(1 / PIXEL_STD.reshape(1, 3, 1, 1)), name=INPUT)
+    mean, std = (np.array(x, np.float32).reshape(1, 3, 1, 1) * 255 for x in (model.trunk.mean, model.trunk.std))
+    graph.add("Mul", graph.add("Sub", planes, graph.constant(mean)), graph.constant(1 / std), name=INPUT)
     for layer in model.layers_of(TRUNK):
         _add_layer(graph, layer)
-    if model.trunk.pooled:
+    if model.trunk.network:
+        model.trunk.network.add_to(graph)
+        graph.add("Concat", *model.trunk.pooled, axis=1, name=POOLED)
+    elif model.trunk.pooled:
         means = [add_reduced(graph, name, "mean") for name in model.trunk.pooled]
         graph.add("Sqrt", graph.add("Concat", *means, axis=1), name=POOLED)
     # Values are numbered as they come, and TensorRT's cache goes by their names: so the trunk's come first.
@@ -54,6 +57,11 @@ def add_reduced(graph: Graph, source: str, how: str) -> str:
     if how != "flat":
         source = graph.add({"mean": "GlobalAveragePool", "max": "GlobalMaxPool"}[how], source)
     return graph.add("Flatten", source)
+
+
+def add_reshaped(graph: Graph, source: str, *shape: int, name: str | None = None) -> str:
+    """`shape` is that of one image."""
+    return graph.add("Reshape", source, graph.constant(np.array([-1, *shape], np.int64)), name=name)
 
 
 def add_columns(graph: Graph, source: str, start: int, stop: int) -> str:

@@ -11,17 +11,20 @@ import numpy as np
 
 from edge_secl.core.framing import Framing, Region
 from edge_secl.core.names import task_index
+from edge_secl.model.network import Network
 from edge_secl.model.record import Record
 
 if TYPE_CHECKING:
     from edge_secl.model.lessons import Lessons
 
 INPUT = "input"  # the image once normalised: float, [N, 3, H, W]
-POOLED = "pooled"  # the square root of each filter's mean in `Trunk.pooled`: [N, D]
+POOLED = "pooled"  # all of `Trunk.pooled` side by side: [N, D]
+PATCHES = "patches"  # a map that a trunk may make for comparing surfaces
 TRUNK = "trunk"  # the block name of the shared layers
 FIRST_FILE = "model.onnx"  # of a store's first view
-PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
-PIXEL_STD = np.array([0.229, 0.224, 0.225], np.float32) * 255
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+PIXEL_MEAN = np.array(IMAGENET_MEAN, np.float32) * 255
+PIXEL_STD = np.array(IMAGENET_STD, np.float32) * 255
 
 
 class Tensor(Protocol):
@@ -138,13 +141,16 @@ class Task:
 
 @dataclass(frozen=True)
 class Trunk:
-    """A frozen network, and what tasks may read of it. Its weights are the model's layers of the block `TRUNK`."""
+    """A frozen network, and what tasks may read of it. It is `network`, or else the layers of the block `TRUNK`."""
 
     name: str
     family: str  # a key of `FAMILIES`
     fingerprint: str = ""  # SHA-256 of its weights file; empty unless it is pretrained
     outputs: tuple[str, ...] = ()  # the maps that blocks and heads may read; `Model.shapes` has their sizes
-    pooled: tuple[str, ...] = ()  # the maps whose means are `POOLED`
+    pooled: tuple[str, ...] = ()  # a network's vectors; or layers, each filter of which gives the root of its mean
+    mean: tuple[float, ...] = IMAGENET_MEAN  # of red, green and blue, as shares of white; only a network has its own
+    std: tuple[float, ...] = IMAGENET_STD
+    network: Network | None = field(default=None, compare=False)  # follows from the rest and the view's size
 
 
 @dataclass(frozen=True)
@@ -219,13 +225,14 @@ class Model:
         """Without the layers that no task reads. A pretrained trunk always stays."""
         live = {layer.name for layer in self.needed(s for task in self.tasks for s in task.sources)}
         kept = tuple(x for x in self.layers if x.name in live or (x.block == TRUNK and self.trunk.fingerprint))
-        if not kept:
+        if not kept and not self.trunk.fingerprint:
             return replace(self, layers=(), capacity=()).with_trunk(pooled=(), outputs=())
         return replace(self, layers=kept)
 
     def shapes(self, pooling: bool = True) -> dict[str, tuple[int, ...]]:
         """Each layer's [filters, height, width] for one image, after its max pooling or before it."""
         after: dict[str, tuple[int, ...]] = {INPUT: (3, *self.view.framing.shape[:2])}
+        after |= self.trunk.network.shapes if self.trunk.network else {}
         before = dict(after)
         for layer in self.layers:
             link = layer.links[0]

@@ -7,6 +7,7 @@ from pathlib import Path
 from edge_secl.core.framing import Framing, Region, Size
 from edge_secl.model.contents import Contents
 from edge_secl.model.lessons import Blend, Evidence, Lessons, Lineage, Totals
+from edge_secl.model.network import Network
 from edge_secl.model.structure import Detector, Gaussian, Head, Layer, Model, Task, Trunk, View
 from edge_secl.store import format1
 from edge_secl.store.format1 import Entry
@@ -32,7 +33,14 @@ def decode(body: Entry, folder: Path) -> History:
 
 def read_view(x: Entry) -> View:
     trunk = Trunk(x["trunk"], x["family"], x["fingerprint"], tuple(x["outputs"]), tuple(x["pooled"]))
+    if network := x.get("network"):
+        trunk = replace(trunk, mean=tuple(network["mean"]), std=tuple(network["std"]), network=read_network(network))
     return View(trunk, Framing(Size(x["width"], x["height"]), x["pixel_min"], x["pixel_max"]))
+
+
+def read_network(x: Entry) -> Network:
+    shapes = {name: tuple(shape) for name, shape in x["shapes"].items()}
+    return Network(x["skeleton"], x["weights"], shapes, x["macs"], x["widest"], x["opset"])
 
 
 def read_task(x: Entry) -> Task:
@@ -112,7 +120,13 @@ def write_view(x: View) -> Entry:
         "height": x.framing.size.height,
         "pixel_min": x.framing.pixel_min,
         "pixel_max": x.framing.pixel_max,
+        "network": x.trunk.network and {"mean": x.trunk.mean, "std": x.trunk.std, **write_network(x.trunk.network)},
     }
+
+
+def write_network(x: Network) -> Entry:
+    sizes = {"shapes": x.shapes, "macs": x.macs, "widest": x.widest}
+    return {"skeleton": x.skeleton, "weights": x.weights, "opset": x.opset, **sizes}
 
 
 def write_layer(x: Layer) -> Entry:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_secl.model.structure import Head, Layer, Tap
+from edge_secl.model.structure import Head, Layer, Link, Model, Tap
 
 
 @dataclass(frozen=True)
@@ -33,3 +33,19 @@ def blank(*shape: int) -> np.ndarray:
 def pooling_head(layers: Sequence[Layer], classes: int) -> Head:
     taps = (Tap(layer.name, how, blank(classes, layer.filters)) for layer in layers for how in ("mean", "max"))
     return Head(tuple(taps), blank(classes))
+
+
+def block_on_maps(model: Model, name: str, filters: Sequence[int], classes: int) -> Blueprint:
+    """A stage on each of a trunk's outputs. It also reads the stage below, where that has its size or twice it."""
+    shapes = model.shapes()
+    layers: list[Layer] = []
+    for stage, (source, width) in enumerate(zip(model.trunk.outputs, filters, strict=True)):
+        if not width:
+            continue
+        links = [Link(source, blank(width, shapes[source][0], 1, 1))]
+        if layers and layers[-1].stage == stage - 1:
+            below = shapes[model.trunk.outputs[stage - 1]][1:]
+            strides = [s for s in (1, 2) if tuple(-(-side // s) for side in below) == shapes[source][1:]]
+            links += [Link(layers[-1].name, blank(width, layers[-1].filters, 3, 3), s, 1) for s in strides[:1]]
+        layers.append(Layer(f"{name}.{stage}", tuple(links), blank(width), block=name, stage=stage))
+    return Blueprint(tuple(layers), pooling_head(layers, classes))

@@ -8,10 +8,10 @@ from edge_secl.core.framing import Framing, Size
 from edge_secl.errors import EdgeSeclError, InputError
 from edge_secl.model.structure import Model
 from edge_secl.settings import METHODS, Settings
-from edge_secl.trunks import cnn, resnet
+from edge_secl.trunks import cnn, dinov2, resnet
 from edge_secl.trunks.family import Family, Request
 
-FAMILIES = {"resnet": resnet.FAMILY, "cnn": cnn.FAMILY}
+FAMILIES = {"resnet": resnet.FAMILY, "dinov2": dinov2.FAMILY, "cnn": cnn.FAMILY}
 PRETRAINED = {name: hub for family in FAMILIES.values() for name, hub in family.pretrained.items()}
 NAMES = {name: family for family in FAMILIES.values() for name in (*family.pretrained, *family.untrained)}
 

@@ -36,5 +36,6 @@ class Family:
     untrained: tuple[str, ...] = ()
     reads: Callable[[Path], bool] = lambda _: False  # whether a file that the user gives is for this family
     reframed: Callable[[Model, Request], Model] = with_same_layers  # a new view of a trunk that a store has
+    for_patches: Callable[[Model], Model] = lambda model: model  # a new view, as a defect task wants it
     copies: int = 2  # of each training image, itself included, whose features are cached under --flip
     epochs: int | None = None  # for a block, where the method's own number does not suit
