@@ -2,15 +2,20 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from edge_secl.api import sheets
+from edge_secl.core.framing import Box
 from edge_secl.core.names import natural_order, normal_name, task_index
 from edge_secl.core.progress import Progress, silent
 from edge_secl.data.listing import Listing, Sample, list_task
 from edge_secl.errors import ImageError, InputError
 from edge_secl.inference.predictor import BoxLike, Prediction, Predictor
+from edge_secl.store import Store
 from edge_secl.tasks.metrics import calibration_error, score
 
 
@@ -22,11 +27,16 @@ def evaluate(
     labels: str | os.PathLike[str] | None = None,
     route: bool = False,
     region: BoxLike | None = None,
+    output: str | os.PathLike[str] | None = None,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """Score `test`, else `val`, else everything. With `route` the model is given no task. Returns `eval --json`."""
+    """Score `test`, else `val`, else everything. With `route` the model is given no task. Returns `eval --json`.
+
+    `output` is where to write a contact sheet of the mistakes.
+    """
     if route and name is not None:
         raise InputError("--route gives the model no task, and --name gives it one. Pass one of the two.")
+    sheet = None if output is None else sheets.checked_path(output, Store(store))
     predictor, listing = Predictor(store, threads=1), list_task(task_dir, labels)
     expected = listing.name if name is None else normal_name(name)
     if not route:
@@ -36,7 +46,7 @@ def evaluate(
                 f"No task is named {expected!r}, like the folder. Give --route, or --name with one of: {tasks}."
             )
         task_index(list(predictor.tasks), expected)
-    split, samples, warnings = _chosen_split(listing)
+    split, samples, warnings = chosen_split(listing)
 
     skipped, truths, answers = dict(listing.skipped), [], []
     results = predictor.predict_each((sample.source for sample in samples), None if route else expected, region=region)
@@ -45,7 +55,7 @@ def evaluate(
             skipped[str(source)] = str(answer)
         else:
             truths.append(sample.label)
-            answers.append(_Verdict(answer))
+            answers.append(_Scored(sample, answer))
         progress("Predicting", done, len(samples))
     if not answers:
         raise InputError(f"None of the {len(samples)} images could be read. The first: {next(iter(skipped.items()))}")
@@ -66,6 +76,15 @@ def evaluate(
         routed = Counter(answer.task for answer in answers if answer.task)
         result["routed"] = dict(routed.most_common())
         result["routing_accuracy"] = routed[expected] / len(answers) if known and routed else None
+    wrong = sorted((a for a in answers if a.label != a.sample.label), key=lambda answer: -answer.confidence)
+    result["mistakes"] = [
+        {"path": str(a.sample.source), "label": a.sample.label, "suggested": a.label, "confidence": a.confidence}
+        for a in wrong
+    ]
+    if sheet:
+        note = f"{len(wrong)} of {len(answers)} images ({split}) got another label than theirs, the surest first."
+        cards = [_card(answer, predictor, region) for answer in wrong]
+        sheets.write_sheet(sheet, Store(store), f"Mistakes in {listing.name}", [note, *warnings], cards)
     return result | {
         "version": predictor.version,
         "skipped": list(skipped),
@@ -74,19 +93,23 @@ def evaluate(
     }
 
 
-class _Verdict:
+class _Scored:
     """A prediction without its probabilities, which for many classes and images would fill the memory."""
 
-    def __init__(self, answer: Prediction) -> None:
-        self.task, self.label, self.confidence, self.unknown = (
-            answer.task,
-            answer.label,
-            answer.confidence,
-            answer.unknown,
-        )
+    def __init__(self, sample: Sample, answer: Prediction) -> None:
+        self.sample, self.task, self.label = sample, answer.task, answer.label
+        self.confidence, self.unknown = answer.confidence, answer.unknown
 
 
-def _chosen_split(listing: Listing) -> tuple[str, list[Sample], list[str]]:
+def _card(answer: _Scored, predictor: Predictor, region: BoxLike | None) -> sheets.Card:
+    view, source = predictor.views_for(answer.task)[0], answer.sample.source
+    framing = replace(view.framing, region=view.region(answer.task) if region is None else Box.parse(region))
+    sureness = f"{answer.confidence:.0%}" + (", unknown" if answer.unknown else "")
+    facts = {"Labelled": answer.sample.label, "Taken for": f"{answer.label} ({sureness})"}
+    return sheets.Card(str(source), partial(sheets.thumbnail, source, framing), facts)
+
+
+def chosen_split(listing: Listing) -> tuple[str, list[Sample], list[str]]:
     for split in ("test", "val"):
         if samples := [sample for sample in listing.samples if sample.split == split]:
             caveat = ["There is no test split, so val was scored; `learn` chose its head on those."]

@@ -1,7 +1,7 @@
 """What is asked of a picture, and what is answered."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple, TypedDict
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -33,6 +33,9 @@ class Prediction:
     class_id: int
     novelty: float | None  # unknown is novelty > the task's threshold
     version: int
+    _: KW_ONLY
+    model: str = ""  # a hash of the task's parameters and thresholds: the same wherever the task is the same
+    verdict: Literal["pass", "fail"] | None = None  # None for a task with no pass mark; an unknown image fails
 
 
 class Flaw(TypedDict):

@@ -1,5 +1,6 @@
 """The answers of one view's graph."""
 
+import hashlib
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +11,11 @@ from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.errors import InputError
 from edge_secl.inference.answers import Prediction
 from edge_secl.inference.flaws import with_flaws
-from edge_secl.inference.sessions import Sessions
+from edge_secl.inference.sessions import Sessions, value_digests
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import Session
 from edge_secl.tasks.calibration import log_softmax
+from edge_secl.tasks.identity import DIGITS
 
 ROUTER = ("task_scores", "novelty", "unknown")  # the outputs that depend on every task
 Values = dict[str, np.ndarray]
@@ -26,8 +28,7 @@ class Runner:
         self.graph, self.metadata, self.file, self.version = graph, graph.metadata, file, version
         about = {"width": graph.metadata["size"], "height": graph.metadata["size"], "pixel_min": 0} | graph.metadata
         self.framing = Framing(Size(about["width"], about["height"]), about["pixel_min"], about["pixel_max"])
-        # A file of release 0.1 lacks the newer keys.
-        self.entries = {task["name"]: {"kind": "classes", "region": None} | task for task in about["tasks"]}
+        self.entries = _entries(graph)
         self.routed = [name for name, entry in self.entries.items() if not entry["region"]]  # when no task is named
         self.warm_when_asked = False
         self.sessions = Sessions(graph, threads, providers)
@@ -116,6 +117,7 @@ class Runner:
         for i, probabilities in enumerate(np.exp(log_softmax(found[entry["output"]].astype(np.float64)))):
             best = int(probabilities.argmax())
             novelty = float(found[entry["novelty"]][i, 0]) if entry["novelty"] else None
+            passed = found[entry["pass"]][i] if entry["pass"] else None
             answers.append(
                 Prediction(
                     task=entry["name"] if named else None,
@@ -126,6 +128,8 @@ class Runner:
                     class_id=best,
                     novelty=novelty,
                     version=self.version,
+                    model=entry["model"],
+                    verdict=None if passed is None else "pass" if passed else "fail",
                 )
             )
         if entry["kind"] == "defect":
@@ -133,5 +137,17 @@ class Runner:
         return answers
 
 
+def _entries(graph: Graph) -> dict[str, dict[str, Any]]:
+    """Each task's metadata. A file of release 0.1 lacks the newer keys, so its tasks are hashed by their nodes."""
+    newer = {"kind": "classes", "region": None, "pass": None, "good": None, "pass_mark_due": False}
+    entries = [newer | task for task in graph.metadata["tasks"]]
+    if any("model" not in entry for entry in entries):
+        digests = value_digests(graph)
+        for entry in entries:
+            content = repr([entry["threshold"], *(digests[name] for name in _outputs(entry))])
+            entry["model"] = hashlib.sha256(content.encode()).hexdigest()[:DIGITS]
+    return {entry["name"]: entry for entry in entries}
+
+
 def _outputs(entry: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(filter(None, (entry["output"], entry["novelty"], entry.get("score"), entry.get("map"))))
+    return tuple(filter(None, map(entry.get, ("output", "novelty", "pass", "score", "map"))))

@@ -141,6 +141,10 @@ class Sessions:
         return Session(self._graph.cut(self.cuts, outputs))
 
 
+def value_digests(graph: Graph) -> dict[str, bytes]:
+    return _Contents(graph).digests
+
+
 class _Contents:
     """A hash of all that each value is computed from. Inner names, which shift as tasks come and go, are left out."""
 

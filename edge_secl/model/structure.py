@@ -12,6 +12,7 @@ import numpy as np
 from edge_secl.core.framing import Framing, Region
 from edge_secl.core.names import task_index
 from edge_secl.model.network import Network
+from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.record import Record
 
 if TYPE_CHECKING:
@@ -125,6 +126,7 @@ class Task:
     record: Record = field(default_factory=Record)
     kind: str = "classes"  # a key of `KINDS`
     region: Region | None = None  # the part of the picture that it looks at
+    pass_mark: PassMark | None = None  # without one, its answers have no verdict
     detector: Detector | None = None  # of a defect task, which has no heads
     lessons: "Lessons | None" = None  # None until it is first taught or edited
 

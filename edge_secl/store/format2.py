@@ -8,6 +8,7 @@ from edge_secl.core.framing import Framing, Region, Size
 from edge_secl.model.contents import Contents
 from edge_secl.model.lessons import Blend, Evidence, Lessons, Lineage, Totals
 from edge_secl.model.network import Network
+from edge_secl.model.pass_mark import PassMark, Tuning
 from edge_secl.model.structure import Detector, Gaussian, Head, Layer, Model, Task, Trunk, View
 from edge_secl.store import format1
 from edge_secl.store.format1 import Entry
@@ -45,8 +46,13 @@ def read_network(x: Entry) -> Network:
 
 def read_task(x: Entry) -> Task:
     task = replace(format1.read_task(x), kind=x["kind"], region=x["region"] and Region(**x["region"]))
+    task = replace(task, pass_mark=read_pass_mark(x["pass_mark"])) if "pass_mark" in x else task
     task = replace(task, lessons=read_lessons(x["lessons"])) if x.get("lessons") else task
     return replace(task, detector=read_detector(x["detector"])) if "detector" in x else task
+
+
+def read_pass_mark(x: Entry) -> PassMark:
+    return PassMark(tuple(x["good"]), x["value"], x["tuning"] and Tuning(**x["tuning"]))
 
 
 def read_detector(x: Entry) -> Detector:
@@ -201,5 +207,6 @@ def write_task(x: Task) -> Entry:
         "importance": x.importance,
         "lessons": x.lessons and write_lessons(x.lessons),
         "record": asdict(x.record),
+        **({"pass_mark": asdict(x.pass_mark)} if x.pass_mark else {}),
         **({"detector": write_detector(x.detector)} if x.detector else {}),
     }

@@ -13,6 +13,7 @@ import safetensors.numpy
 from edge_secl.core import files
 from edge_secl.core.files import file_digest
 from edge_secl.errors import StoreError
+from edge_secl.model.digests import file_content
 from edge_secl.model.structure import Tensor
 
 
@@ -53,7 +54,7 @@ def save(tensor: Tensor, folder: Path) -> StoredTensor:
     if isinstance(tensor, StoredTensor) and tensor.folder == folder:
         return tensor
     values = np.ascontiguousarray(tensor)
-    content = safetensors.numpy.save({"tensor": values})
+    content = file_content(values)
     stored = StoredTensor(folder, hashlib.sha256(content).hexdigest(), values.shape, values.nbytes)
     if not stored.is_sound():
         files.write_whole(stored.path, [content])

@@ -13,6 +13,7 @@ class Verb(str, Enum):
     REPLACE = "replace"
     RENAME = "rename"
     THRESHOLD = "threshold"
+    TUNE = "tune"
     ROLLBACK = "rollback"
     FORGET = "forget"
     MERGE = "merge"

@@ -6,8 +6,10 @@ from typing import Any
 from edge_secl.model.graph import FORMAT, Graph
 from edge_secl.model.nodes import layer_graph
 from edge_secl.model.structure import INPUT, POOLED, TRUNK, Model
+from edge_secl.tasks.identity import is_due, model_hash
 from edge_secl.tasks.kinds import KINDS
 from edge_secl.tasks.router import add_router
+from edge_secl.tasks.verdict import add_verdict, pass_output
 
 
 def build_graph(model: Model) -> Graph:
@@ -18,6 +20,7 @@ def build_graph(model: Model) -> Graph:
             graph.outputs += KINDS[task.kind].add_outputs(graph, task)
     if graph.metadata["routes"]:
         add_router(graph, model.tasks)
+    graph.outputs += [add_verdict(graph, task) for task in model.tasks if task.pass_mark]
     return graph
 
 
@@ -45,6 +48,10 @@ def describe(model: Model) -> dict[str, Any]:
                 "output": task.output,
                 "novelty": f"{task.output}.novelty" if task.gaussian else None,
                 "threshold": task.threshold if task.gaussian else None,
+                "model": model_hash(model, task),
+                "pass": pass_output(task),
+                "good": task.pass_mark and [task.classes[class_id] for class_id in task.pass_mark.good],
+                "pass_mark_due": is_due(model, task),
                 **KINDS[task.kind].describe(task),
             }
             for task in model.tasks

@@ -9,6 +9,7 @@ from edge_secl.model.lessons import Lessons
 from edge_secl.model.structure import POOLED, Head, Task
 from edge_secl.tasks.classes import lineage
 from edge_secl.tasks.classes.intake import lessons_of
+from edge_secl.tasks.classes.pass_mark import carried_over
 from edge_secl.tasks.classes.teaching import ready
 from edge_secl.tasks.metrics import relabelled
 
@@ -20,6 +21,7 @@ def join(task: Task, old: str, new: str) -> Task:
     names = (task.classes[class_id] for class_id in lessons.class_ids)
     class_ids = tuple(classes.index(new if name == old else name) for name in names)
     record = replace(task.record, validation=relabelled(task.record.validation, old, new))
+    task = replace(task, pass_mark=carried_over(task, classes))
     return replace(task, classes=classes, lessons=replace(lessons, class_ids=class_ids), record=record)
 
 
@@ -63,6 +65,7 @@ def without_rows(task: Task, gone: Collection[str]) -> Task | None:
     if blend is None:
         record = replace(record, head="gaussian", kept=(0,) * len(record.kept))
         task = replace(task, reads=(), importance={})
+    task = replace(task, pass_mark=carried_over(task, classes))
     return replace(task, classes=classes, heads=tuple(heads), gaussian=totals.gaussian, lessons=lessons, record=record)
 
 

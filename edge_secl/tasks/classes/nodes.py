@@ -1,5 +1,7 @@
 """A task's logits, as nodes of the graph."""
 
+from typing import Any
+
 import numpy as np
 
 from edge_secl.features.cache import Rows
@@ -12,6 +14,11 @@ from edge_secl.model.structure import Head, Model, Task
 
 def add_outputs(graph: Graph, task: Task) -> list[str]:
     return [graph.declare(graph.add("Identity", _logits(graph, task), name=task.output), [len(task.classes)])]
+
+
+def parameters(task: Task) -> list[Any]:
+    heads = [[[tap.weight for tap in head.taps], head.bias, float(head.scale)] for head in task.heads]
+    return [heads, task.class_ids]
 
 
 def _head(graph: Graph, head: Head) -> str:

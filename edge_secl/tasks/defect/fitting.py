@@ -10,6 +10,7 @@ from edge_secl.core.progress import Progress
 from edge_secl.data.scan import Dataset
 from edge_secl.errors import InputError
 from edge_secl.features.frozen import Features, batches
+from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.structure import POOLED, Detector, Gaussian, Model, Task
 from edge_secl.tasks import gaussian
 from edge_secl.tasks.defect import mixture, novelty, pass_mark, scoring, teaching
@@ -98,7 +99,8 @@ def fit(task: Task, features: Features, data: Dataset, progress: Progress) -> Fi
     parts = np.concatenate([np.delete(originals, suspects), distances(checked[0], centres)])
     record = replace(task.record, head="patches", validation=_validation(parts / mark, bad / mark))
     found = {int(images[place]): float(originals[place] / mark) for place in suspects}
-    return Fitted(replace(task, detector=detector, gaussian=known, record=record), pass_mark.doubts(len(parts)), found)
+    task = replace(task, detector=detector, gaussian=known, record=record, pass_mark=PassMark(good=(0,), value=1.0))
+    return Fitted(task, pass_mark.doubts(len(parts)), found)
 
 
 def teach(task: Task, lesson: Lesson) -> Outcome:

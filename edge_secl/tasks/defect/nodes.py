@@ -20,6 +20,16 @@ def describe(task: Task) -> dict[str, Any]:
     return {key: task.output.replace("logits", key, 1) for key in ("score", "map")}
 
 
+def worst_cell(task: Task) -> str:
+    """The name of the score as [N, 1]."""
+    return f"{task.output}.worst"
+
+
+def parameters(task: Task) -> list[Any]:
+    x = detector_of(task)
+    return [x.mean, x.projection, x.centres, x.slack, x.good, float(x.pass_mark)]
+
+
 def add_outputs(graph: Graph, task: Task) -> list[str]:
     """The map is in units of the pass mark, and the score is its highest cell."""
     detector, names = detector_of(task), describe(task)
@@ -29,7 +39,7 @@ def add_outputs(graph: Graph, task: Task) -> list[str]:
     scale = blurred_sums(np.ones(grid, np.float32)) * np.float32(detector.pass_mark)
     heat = graph.add("Div", sums, graph.constant(scale[None, None]))
     graph.add("Reshape", heat, graph.constant(np.array([-1, *grid], np.int64)), name=names["map"])
-    worst = graph.add("Flatten", graph.add("GlobalMaxPool", heat))
+    worst = graph.add("Flatten", graph.add("GlobalMaxPool", heat), name=worst_cell(task))
     graph.add("Squeeze", worst, graph.constant(np.array([1], np.int64)), name=names["score"])
 
     def weights() -> np.ndarray:

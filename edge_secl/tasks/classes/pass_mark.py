@@ -1,0 +1,41 @@
+"""The pass mark of a task of classes: the score that it applies to, and how it follows the classes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edge_secl.model.graph import Graph
+from edge_secl.model.pass_mark import PassMark
+from edge_secl.model.structure import Task
+
+LEFT_OUT = -1e30  # added to a log-probability, it takes that class out of a sum
+
+
+def add_score(graph: Graph, task: Task) -> str:
+    """The log-odds that the part is bad. Probabilities would round to 0 or 1, and tie."""
+    assert task.pass_mark is not None
+    good = np.isin(np.arange(len(task.classes)), task.pass_mark.good)
+    logs = graph.add("LogSoftmax", task.output, axis=1)
+
+    def total(chosen: np.ndarray) -> str:
+        mask = graph.constant(np.where(chosen, 0, LEFT_OUT).astype(np.float32)[None])
+        return graph.add("ReduceLogSumExp", graph.add("Add", logs, mask), axes=[1])
+
+    return graph.add("Sub", total(~good), total(good))
+
+
+def with_pass_mark(task: Task, score: float) -> Task:
+    assert task.pass_mark is not None
+    return replace(task, pass_mark=replace(task.pass_mark, value=score))
+
+
+def carried_over(task: Task, classes: tuple[str, ...]) -> PassMark | None:
+    """The task's pass mark once it has only `classes`; none if they are all good, or all bad.
+
+    So a class that is joined to another takes that one's side.
+    """
+    if task.pass_mark is None:
+        return None
+    names = [task.classes[class_id] for class_id in task.pass_mark.good]
+    good = tuple(class_id for class_id, name in enumerate(classes) if name in names)
+    return replace(task.pass_mark, good=good) if 0 < len(good) < len(classes) else None
