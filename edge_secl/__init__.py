@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from edge_secl.api.learning import learn
     from edge_secl.api.merging import merge
     from edge_secl.api.overview import status
+    from edge_secl.api.reviewing import review
     from edge_secl.api.teaching import Taught, Teacher
+    from edge_secl.api.tuning import tune
     from edge_secl.camera.watching import watch
     from edge_secl.inference.predictor import Prediction, Predictor
 
@@ -35,9 +37,11 @@ __all__ = [
     "learn",
     "merge",
     "rename",
+    "review",
     "rollback",
     "set_threshold",
     "status",
+    "tune",
     "watch",
 ]
 
@@ -46,7 +50,9 @@ _HOMES = {
     "learn": "api.learning",
     "evaluate": "api.evaluation",
     "merge": "api.merging",
+    "review": "api.reviewing",
     "status": "api.overview",
+    "tune": "api.tuning",
     **dict.fromkeys(("Taught", "Teacher"), "api.teaching"),
     "watch": "camera.watching",
     **dict.fromkeys(("Prediction", "Predictor"), "inference.predictor"),

@@ -56,8 +56,16 @@ def keys(kind, value):
     for key, inner in value.items():
         yield f"{kind} {key}"
         first = inner[0] if isinstance(inner, list) and inner else inner
-        if key in ("filters", "plan", "tasks", "layers", "versions", "view", "views") and isinstance(first, dict):
+        if key in ("filters", "plan", "tasks", "trade", "layers", "versions", "view", "views") and isinstance(
+            first, dict
+        ):
             yield from (f"{kind} {key}.{name}" for name in first)
+
+
+def mislabelled(folder, scratch):
+    copy = shutil.copytree(folder / "test", scratch / "mislabelled")
+    min((copy / "red").iterdir()).rename(copy / "green" / "stray.jpg")
+    return copy
 
 
 def json_keys(store, other, tasks, scratch):
@@ -67,6 +75,8 @@ def json_keys(store, other, tasks, scratch):
         ("learn", "--task-dir", tasks["gears"], "--head", "gaussian"),
         ("predict", photos(lamps)[0]),
         ("eval", "--task-dir", lamps, "--route"),
+        ("review", "--task-dir", mislabelled(lamps, scratch)),
+        ("tune", "--task-dir", lamps, "--good", "green", "--miss", 0.1),
         ("status",),
         ("watch", film(scratch / "lamp.mp4", [lamp("red")])),
         ("export", "--task", "lamps", "-o", scratch / "lamps.onnx"),

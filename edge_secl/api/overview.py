@@ -10,6 +10,7 @@ from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.store.tensors import StoredTensor, tensors_in
 from edge_secl.tasks.graph import describe
+from edge_secl.tasks.identity import is_due, model_hash
 from edge_secl.trunks import capacity
 
 
@@ -75,9 +76,19 @@ def _task(model: Model, task: Task) -> dict[str, Any]:
         "classes": list(task.classes),
         "output": task.output,
         "threshold": task.threshold if task.gaussian else None,
+        "model": model_hash(model, task),
+        "pass_mark": _pass_mark(model, task),
         "bytes": sum(tensor.nbytes for tensor in tensors_in([task, own])),
         **record,
     }
+
+
+def _pass_mark(model: Model, task: Task) -> dict[str, Any] | None:
+    """What `tune` last measured; None for a task that was never tuned."""
+    if not (task.pass_mark and task.pass_mark.tuning):
+        return None
+    good = [task.classes[class_id] for class_id in task.pass_mark.good]
+    return {"good": good, **asdict(task.pass_mark.tuning), "due": is_due(model, task)}
 
 
 def _omega(model: Model, stage: int) -> float | None:

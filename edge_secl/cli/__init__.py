@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from edge_secl.cli import bridge, device, editing, learning, serving, teaching, using, watching
+from edge_secl.cli import bridge, checking, device, editing, learning, serving, teaching, using, watching
 from edge_secl.cli.output import complain
 from edge_secl.errors import EdgeSeclError
 
@@ -21,6 +21,8 @@ app.command()(learning.learn)
 app.command()(teaching.teach)
 app.command()(using.predict)
 app.command("eval")(using.evaluate)
+app.command()(checking.review)
+app.command()(checking.tune)
 app.command()(using.status)
 app.command()(serving.serve)
 app.command(context_settings=watching.CONTEXT)(watching.watch)

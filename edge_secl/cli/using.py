@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import edge_secl
+from edge_secl.cli.checking import SheetOption
 from edge_secl.cli.options import (
     JsonOption,
     LabelsOption,
@@ -20,6 +21,7 @@ from edge_secl.cli.output import complain, percent, print_caveats, print_json, p
 from edge_secl.cli.startup import importing
 from edge_secl.core.framing import Region
 
+LISTED_MISTAKES = 5
 WIDEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed instead
 
 
@@ -62,6 +64,7 @@ def predict(
         else:
             notes = [percent(answer.confidence), *([f"task {answer.task}"] if answer.task and not task else [])]
             label = f"unknown; nearest is {answer.label}" if answer.unknown else answer.label
+            label = f"{answer.verdict.upper()}, {label}" if answer.verdict else label
             say(f"{source}: {label} ({', '.join(notes)})")
     raise Exit(2 if failed else 0)
 
@@ -74,17 +77,26 @@ def evaluate(
     region: RegionOption = None,
     store: StoreOption = None,
     model: ModelOption = None,
+    output: SheetOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a labelled folder: its test split, else val, else everything."""
+    """Score a labelled folder, and list the mistakes: its test split, else val, else everything."""
     with progress_bars() as progress:
         result = edge_secl.evaluate(
-            task_dir, repaired(store, model), name=name, labels=labels, route=route, region=region, progress=progress
+            task_dir,
+            repaired(store, model),
+            name=name,
+            labels=labels,
+            route=route,
+            region=region,
+            output=output,
+            progress=progress,
         )
     if as_json:
         print_json(result)
     else:
         _print_scores(result)
+        _print_mistakes(result["mistakes"], output)
     print_caveats(result["warnings"], result["skip_reasons"])
 
 
@@ -113,6 +125,15 @@ def _print_scores(result: dict[str, Any]) -> None:
         print_table(("Class", "Taken for", "Images"), sorted(mistakes, key=lambda row: -row[2])[:10], left=2)
 
 
+def _print_mistakes(mistakes: list[dict[str, Any]], sheet: Path | None) -> None:
+    if mistakes:
+        say()
+        rows = ((x["path"], x["label"], x["suggested"], percent(x["confidence"])) for x in mistakes[:LISTED_MISTAKES])
+        print_table(("Surest mistakes", "Labelled", "Taken for", "Confidence"), rows, left=3)
+    if sheet or mistakes:
+        say(f"\nThe pictures are in {sheet}." if sheet else f"\nTo see all {len(mistakes)}, add -o sheet.html.")
+
+
 def status(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Show the tasks, the filters important and free, sizes and versions. Exits with 1 if a file is damaged."""
     found = edge_secl.status(store)
@@ -127,6 +148,11 @@ def status(store: StoreOption = None, as_json: JsonOption = False) -> None:
 
 def _validated(scores: dict[str, Any]) -> str:
     return f"{percent(scores['accuracy'])} of {scores['images']}" if scores["images"] else percent(None)
+
+
+def _pass_mark(mark: dict[str, Any]) -> tuple[str, ...]:
+    missed, rejected = f"{mark['missed']} of {mark['bad_images']}", f"{mark['rejected']} of {mark['good_images']}"
+    return ", ".join(mark["good"]), missed, rejected, "due to be checked again" if mark["due"] else "unchanged"
 
 
 def _print_status(found: dict[str, Any]) -> None:
@@ -156,6 +182,9 @@ def _print_status(found: dict[str, Any]) -> None:
         ),
         left=3,
     )
+    if marks := [(task["name"], *_pass_mark(task["pass_mark"])) for task in found["tasks"] if task["pass_mark"]]:
+        say()
+        print_table(("Pass mark of", "Good", "Bad parts missed", "Good parts rejected", "Since then"), marks, left=5)
     for view in found["views"]:
         say(f"\n{view['file']}, {megabytes(view['onnx_bytes'])}: {view['description']}")
         rows = ((x["level"] + 1, x["important"], x["free"], x["capacity"]) for x in view["layers"])

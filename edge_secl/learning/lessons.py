@@ -30,6 +30,8 @@ def give_lesson(
     validation = {**record.validation, **tallied(classes, record.validation.get("confusion", {}))}
     record = replace(record, validation=validation, taught=record.taught + len(images))
     notes = (*_near_warnings(task, added), *outcome.notes)
+    if task.pass_mark and task.pass_mark.tuning:
+        notes += (f"The pass mark of {task.name!r} is due to be checked again. Run `edge-secl tune`.",)
     return replace(outcome, task=replace(outcome.task, record=record), notes=notes)
 
 

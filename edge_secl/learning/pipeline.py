@@ -30,6 +30,7 @@ from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb
+from edge_secl.tasks.classes.pass_mark import carried_over
 from edge_secl.tasks.defect.scoring import CLASSES
 from edge_secl.tasks.kinds import KINDS
 from edge_secl.tasks.lesson import lesson_maps
@@ -135,7 +136,7 @@ def _read(
 
 
 def _finished(model: Model, start: Start, plan: Plan, measured: dict[str, Any]) -> Model:
-    """Complete the task's record, where its method has not. A replaced task's threshold stays."""
+    """Complete the task's record, where its method has not. A replaced task's threshold and pass mark stay."""
 
     def rise(now: tuple[int, ...], then: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(max(0, a - b) for a, b in zip_longest(now, then, fillvalue=0))
@@ -153,5 +154,7 @@ def _finished(model: Model, start: Start, plan: Plan, measured: dict[str, Any]) 
         planned_mib=summary["peak_mib"],
         **measured,
     )
-    threshold = next((old.threshold for old in start.contents.tasks if old.name == task.name), task.threshold)
-    return model.with_task(replace(task, record=record, threshold=threshold, region=start.region))
+    if old := next((old for old in start.contents.tasks if old.name == task.name), None):
+        mark = carried_over(old, task.classes) if old.kind == task.kind == "classes" else task.pass_mark
+        task = replace(task, threshold=old.threshold, pass_mark=mark)
+    return model.with_task(replace(task, record=record, region=start.region))

@@ -1,0 +1,94 @@
+"""`review` and `tune`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import edge_secl
+from edge_secl.cli.options import BudgetOption, JsonOption, LabelsOption, RegionOption, StoreOption, TaskDirOption
+from edge_secl.cli.output import percent, print_caveats, print_json, print_table, progress_bars, say
+
+LISTED = 20  # suspects in plain output
+SheetOption = Annotated[
+    Path | None, Option("--output", "-o", metavar="SHEET.html", help="Also write their pictures as a contact sheet.")
+]
+
+
+def review(
+    task_dir: TaskDirOption,
+    output: SheetOption = None,
+    name: Annotated[str | None, Option(help="See as this task does. [default: the folder's, if learned]")] = None,
+    labels: LabelsOption = None,
+    trunk: Annotated[str | None, Option(metavar="NAME|PATH", help="As for learn.")] = None,
+    size: Annotated[str | None, Option(metavar="N|WxH", help="As for learn.")] = None,
+    region: RegionOption = None,
+    pixel_min: Annotated[int | None, Option(help="As for learn.")] = None,
+    pixel_max: Annotated[int | None, Option(help="As for learn.")] = None,
+    memory_budget: BudgetOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the images whose labels are probably wrong, worst first. It needs no learned task, and changes nothing."""
+    options = {key: value for key, value in locals().items() if key != "as_json"}
+    with progress_bars() as progress:
+        result = edge_secl.review(**options, progress=progress)
+    suspects = result["suspects"]
+    if as_json:
+        for suspect in suspects:
+            print_json(suspect)
+    else:
+        say(f"{result['task']}: {len(suspects)} of {result['images']} images look more like another class than theirs.")
+        if suspects:
+            say()
+            rows = ((x["path"], x["label"], x["suggested"]) for x in suspects[:LISTED])
+            print_table(("Image", "Labelled", "Looks like"), rows, left=3)
+        if len(suspects) > LISTED:
+            say(f"... and {len(suspects) - LISTED} more; --json lists them all.")
+        if output or suspects:
+            say(f"\nThe pictures are in {output}." if output else "\nTo see the pictures, add -o sheet.html.")
+    print_caveats(result["warnings"], result["skip_reasons"])
+
+
+def tune(
+    task_dir: TaskDirOption,
+    name: Annotated[str | None, Option(help="The task to tune. [default: the folder's name]")] = None,
+    good: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS", help="A class that should pass; repeat it for more. [default: as last time, or good]"),
+    ] = None,
+    miss: Annotated[float | None, Option(metavar="P", help="The share of bad parts that may pass: 0.05.")] = None,
+    false_reject: Annotated[float | None, Option(metavar="P", help="Or the share of good parts that may fail.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the figures; change nothing.")] = False,
+    labels: LabelsOption = None,
+    region: RegionOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Set the point at which a task passes a part, from labelled images that it has not learned."""
+    options = {key: value for key, value in locals().items() if key not in ("as_json", "good")}
+    with progress_bars() as progress:
+        result = edge_secl.tune(**options, good=good or (), progress=progress)
+    if as_json:
+        print_json(result)
+    else:
+        _print_tuning(result)
+    print_caveats(result["warnings"], result["skip_reasons"])
+
+
+def _print_tuning(result: dict[str, Any]) -> None:
+    bad, good = result["bad_images"], result["good_images"]
+
+    def share(row: dict[str, Any], key: str) -> str:
+        low, high = row[f"{key}_interval"]
+        return percent(None) if row[key] is None else f"{percent(row[key])} ({percent(low)} to {percent(high)})"
+
+    unknown = f"; {result['good_unknown']} of them as unknown" if result["good_unknown"] else ""
+    say(f"{result['task']}: {bad + good} images ({result['split']}). Good: {', '.join(result['good'])}")
+    say(f"  Missed    {share(result, 'miss')}: {result['missed']} of {bad} bad parts")
+    say(f"  Rejected  {share(result, 'false_reject')}: {result['rejected']} of {good} good parts{unknown}")
+    say("\nThe ranges are 95% intervals. The trade between the two:\n")
+    rows = ((f"{row['asked']:g}", share(row, "miss"), share(row, "false_reject")) for row in result["trade"])
+    print_table(("--" + result["goal"].replace("_", "-"), "Missed", "Rejected"), rows)
+    done = f"The pass mark is set. The store is at version {result['version']}."
+    say("\n" + ("Nothing was changed." if result["dry_run"] else done))
