@@ -11,24 +11,24 @@ from onnx import TensorProto
 
 from edge_secl.core.progress import Progress
 from edge_secl.core.threads import in_parallel
-from edge_secl.data.scan import Dataset
 from edge_secl.features.cache import Cache, Rows
+from edge_secl.features.copies import Copies, all_copies
 from edge_secl.model.nodes import layer_graph
 from edge_secl.model.session import CPU, Session
 from edge_secl.model.structure import POOLED, Model
 
-SHIFT = 8  # a copy moves by up to one part in this of the image's side
 Frozen = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # pixels → pooled features, and maps as fp16 [N, H, W, C]
 
 
 @dataclass(frozen=True)
 class Features:
-    """Row `copy * images + i` is a copy of image `i`. Copy 0 is the image as it is; validation has no other."""
+    """Row `copy * images + i` is a copy of image `i`. Copy 0 is the image as it is."""
 
     images: int
     copies: int
     pooled: Cache
     maps: Cache | None  # what a block reads
+    varied: bool = False  # by `--vary`; only then do validation images have copies
 
     @classmethod
     def create(
@@ -37,33 +37,42 @@ class Features:
         folder: Path,
         model: Model,
         maps: Sequence[str],
-        data: Dataset,
-        copies: int,
+        copies: Copies,
+        train: np.ndarray,
         sample: np.ndarray,
+        val: np.ndarray,
     ) -> "Features":
-        """Empty caches: pooled features for all images, and `maps` for `sample` and the validation images."""
-        images = len(data.labels)
+        """Empty caches: pooled features for `train`, `maps` for the `sample` of it, and both for `val`."""
 
         def cache(chosen: np.ndarray, shapes: Mapping[str, Sequence[int]]) -> Cache:
-            return Cache(files, folder, np.concatenate([_rows(chosen, copies, images), data.val]), np.float16, shapes)
+            rows = np.concatenate([all_copies(chosen, copies.count, copies.images), copies.checked(val)])
+            return Cache(files, folder, rows, np.float16, shapes)
 
         shapes = model.shapes()
         channels_last = {name: (*shapes[name][1:], shapes[name][0]) for name in maps}
-        return cls(
-            images, copies, cache(data.train, {POOLED: shapes[POOLED]}), cache(sample, channels_last) if maps else None
-        )
+        caches = cache(train, {POOLED: shapes[POOLED]}), cache(sample, channels_last) if maps else None
+        return cls(copies.images, copies.count, *caches, varied=copies.variation is not None)
 
     @property
     def map_names(self) -> tuple[str, ...]:
         return (self.maps.record.names or ()) if self.maps else ()
 
     def all_copies(self, images: np.ndarray) -> np.ndarray:
-        return _rows(images, self.copies, self.images)
+        return all_copies(images, self.copies, self.images)
+
+    def checked(self, images: np.ndarray) -> np.ndarray:
+        """As `Copies.checked`."""
+        return self.all_copies(images) if self.varied else images
+
+    def as_met(self, images: np.ndarray, turn: int) -> np.ndarray:
+        """A row for each image, as it may come before the camera: under `--vary`, each copy in turn."""
+        return images + self.images * ((turn + np.arange(len(images))) % self.copies if self.varied else 0)
 
     def fill(self, pixels: Rows, frozen: Frozen, batch: int, threads: int, progress: Progress) -> None:
+        """`pixels` has the copies too."""
+
         def work(rows: np.ndarray) -> int:
-            images = pixels.read(rows % self.images)["image"]
-            values = frozen(np.stack([self._copy(image, row) for image, row in zip(images, rows, strict=True)]))
+            values = frozen(pixels.read(rows)["image"])
             for cache in filter(None, (self.pooled, self.maps)):
                 cache.write(rows, values)
             return len(rows)
@@ -72,21 +81,6 @@ class Features:
         for count in in_parallel(work, batches(self.pooled.rows, batch), threads):
             done += count
             progress("Running the trunk", done, len(self.pooled.rows))
-
-    def _copy(self, image: np.ndarray, row: int) -> np.ndarray:
-        copy, (height, width) = row // self.images, image.shape[:2]
-        if not copy:
-            return image
-        margin = min(height, width) // SHIFT
-        top, left = np.random.default_rng(row).integers(0, 2 * margin + 1, 2)
-        shifted = np.pad(image, ((margin, margin), (margin, margin), (0, 0)), "reflect")[
-            top : top + height, left : left + width
-        ]
-        return shifted[:, ::-1] if copy % 2 else shifted
-
-
-def _rows(chosen: np.ndarray, copies: int, images: int) -> np.ndarray:
-    return (np.arange(copies)[:, None] * images + chosen).ravel()
 
 
 def batches(rows: np.ndarray, size: int) -> list[np.ndarray]:

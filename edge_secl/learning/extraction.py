@@ -31,14 +31,14 @@ class Extractor(ExitStack):
         features = self._empty(model, plan)
         run.meter.begin("extract")
         allowed = plan.estimate.gpu_bytes.get("extract", 0)
-        job = on_gpu.Extraction(model, run.pixels, features, plan.frozen_batch, allowed, plan.device)
+        job = on_gpu.Extraction(model, run.copies(plan), features, plan.frozen_batch, allowed, plan.device)
         match plan.frozen_on:
             case Runtime.CPU:
                 frozen = frozen_in_onnxruntime(model, features.map_names)
                 release()
                 if plan.strategy is Strategy.BLOCK:  # only now: building a session takes far more than running it
                     trainer.preload(run.handles(features))
-                features.fill(run.pixels, frozen, plan.frozen_batch, plan.threads, run.progress)
+                features.fill(job.pixels, frozen, plan.frozen_batch, plan.threads, run.progress)
             case Runtime.CUDA:
                 with Child(on_gpu.__name__, run.meter) as child:
                     child.run(job, run.handles(features), run.progress)
@@ -56,4 +56,5 @@ class Extractor(ExitStack):
             each = max(2, (plan.sample - len(data.val)) // len(data.classes))
             shuffled = np.random.default_rng(self._run.settings.seed).permutation(sample)
             sample = np.concatenate([shuffled[data.labels[shuffled] == c][:each] for c in range(len(data.classes))])
-        return Features.create(self, self._run.store.path, model, maps, data, plan.copies, sample)
+        copies = self._run.copies(plan)
+        return Features.create(self, self._run.store.path, model, maps, copies, data.train, sample, data.val)

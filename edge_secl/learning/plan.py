@@ -40,6 +40,7 @@ class Workload:
     largest: str  # its name
     kind: str = "classes"
     maps: tuple[str, ...] = ()  # of the trunk, that the task's kind fits itself to; then no filter is trained
+    copies: int = 1  # of each image, itself included, that `--vary` asks for
 
 
 @dataclass(frozen=True)

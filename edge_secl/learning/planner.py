@@ -53,7 +53,7 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     model, method, family = work.model, METHODS[work.model.method], family_of(work.model)
     strategy, notes = _best_strategy(work, settings)
     epochs = settings.epochs or (family.epochs if method.frozen else None) or method.epochs
-    copies = 0 if not method.frozen else family.copies if settings.flip else 1
+    copies = max(work.copies, family.copies if settings.flip else 1) if method.frozen else 0
     best = Plan(strategy, budget, settings.batch, epochs, cores(), copies, maps=work.maps, notes=notes)
     routes = [
         replace(best, frozen_on=runtime, device=device, frozen_batch=FROZEN_BATCH[runtime])

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 from edge_secl.core.progress import Progress
+from edge_secl.core.variation import Variation
 from edge_secl.data.scan import Dataset
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Cache, Rows
+from edge_secl.features.copies import Copies
 from edge_secl.features.frozen import Features
+from edge_secl.learning.plan import Plan
 from edge_secl.model.structure import Task
 from edge_secl.settings import Settings
 from edge_secl.store import Store
@@ -21,6 +24,13 @@ class Run:
     store: Store
     meter: Meter
     progress: Progress
+    variation: Variation | None = None
+
+    def copies(self, plan: Plan) -> Copies:
+        """With no frozen pass, training mirrors the pixels by itself."""
+        count = plan.copies or (self.variation.copies if self.variation else 1)
+        flip, seamless = self.settings.flip and plan.copies > 0, self.task.kind == "defect"
+        return Copies(self.pixels, len(self.dataset.labels), count, flip, self.variation, seamless)
 
     def handles(self, features: Features | None) -> list[int]:
         """The open files that a child process must inherit."""

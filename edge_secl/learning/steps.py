@@ -48,6 +48,7 @@ def first_that_works(plans: list[Plan], model: Model, run: Run) -> tuple[Model, 
 
 def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[Model, Fitted]:
     name, data, features, logits = run.task.name, run.dataset, None, None
+    checked = run.copies(plan).checked(data.val)
     with Trainer(run.meter) as trainer:
         if plan.strategy is not Strategy.NETWORK:
             features = extractor.features(model, plan, trainer)
@@ -57,7 +58,7 @@ def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[M
 
     if features is None:  # a whole network, whose features exist only now
         run.meter.begin("validate")
-        logits = task_logits(model, model.task(name), run.pixels, data.val)
+        logits = task_logits(model, model.task(name), run.copies(plan), checked)
         if not METHODS[model.method].frozen:
             model = heads.calibrated(model, name, logits, data)
             return model, Fitted(model.task(name))
@@ -65,7 +66,7 @@ def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[M
 
     run.meter.begin("fit")
     if plan.strategy is Strategy.BLOCK and features.maps:
-        logits = task_logits(model, model.task(name), features.maps, data.val)
+        logits = task_logits(model, model.task(name), features.maps, checked)
     if run.settings.extend:
         fitted = _extended(model.task(name), features, run)
     else:

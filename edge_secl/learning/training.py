@@ -18,6 +18,7 @@ from edge_secl.device import builds
 from edge_secl.device.child import Child
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Rows
+from edge_secl.features.copies import Copies
 from edge_secl.features.frozen import Features, batches
 from edge_secl.learning.plan import Plan
 from edge_secl.learning.run import Run
@@ -46,6 +47,7 @@ class TrainingTask:
     checkpoint: Path | None = None  # where the training of a whole network saves its progress
     identity: str = ""  # of this command on these files; a checkpoint of another is not resumed
     progress: Progress = silent
+    varied: Copies | None = None  # under `--vary`, what a whole network trains on
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ def training_job(model: Model, plan: Plan, run: Run, features: Features | None) 
         train = np.intersect1d(data.train, features.maps.rows) if features.maps else data.train
         task = replace(task, train=train, features=features, filters=plan.filters)
     else:
-        task = replace(task, checkpoint=run.store.checkpoint_path, identity=_identity(model, run))
+        varied = replace(run.copies(plan), flip=False) if run.variation else None
+        task = replace(task, checkpoint=run.store.checkpoint_path, identity=_identity(model, run), varied=varied)
     return Job(model, task, run.settings, plan.estimate.gpu_bytes.get("train", 0))
 
 

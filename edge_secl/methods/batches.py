@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 
 from edge_secl.device.cuda import training_precision
-from edge_secl.features.frozen import SHIFT, batches
+from edge_secl.features.copies import SHIFT
+from edge_secl.features.frozen import batches
 from edge_secl.learning.training import TrainingTask
 from edge_secl.methods.interpreter import normalised
 from edge_secl.model.structure import INPUT
@@ -29,7 +30,7 @@ class Batches:
     def shuffled(self) -> Iterator[Batch]:
         """One epoch, drawn from torch's generator."""
         order = self._task.train[torch.randperm(len(self._task.train)).numpy()]
-        return (self._read(chosen, self._flip) for chosen in self._split(order))
+        return (self._read(chosen, True) for chosen in self._split(order))
 
     def plain(self, images: np.ndarray) -> Iterator[Batch]:
         return (self._read(chosen, False) for chosen in self._split(images))
@@ -49,14 +50,22 @@ class Batches:
         task, features = self._task, self._task.features
         labels = torch.from_numpy(task.labels[images]).to(task.device)
         if features and features.maps:
-            copies = torch.randint(features.copies, (len(images),)).numpy() if augment else 0
-            maps = features.maps.read(copies * features.images + images)
+            maps = features.maps.read(_any_copy(images, features.copies if augment else 1, features.images))
             tensors = {name: torch.from_numpy(value).to(task.device) for name, value in maps.items()}
             return {
                 name: value.to(self.dtype).contiguous().permute(0, 3, 1, 2) for name, value in tensors.items()
             }, labels
-        pixels = torch.from_numpy(task.pixels.read(images)["image"]).to(task.device)
-        return {INPUT: normalised(flipped_and_shifted(pixels) if augment else pixels).to(self.dtype)}, labels
+        if augment and task.varied:
+            read = task.varied.read(_any_copy(images, task.varied.count, task.varied.images))
+        else:
+            read = task.pixels.read(images)
+        pixels = torch.from_numpy(read["image"]).to(task.device)
+        pixels = flipped_and_shifted(pixels) if augment and self._flip else pixels
+        return {INPUT: normalised(pixels).to(self.dtype)}, labels
+
+
+def _any_copy(chosen: np.ndarray, copies: int, images: int) -> np.ndarray:
+    return chosen + images * torch.randint(copies, (len(chosen),)).numpy() if copies > 1 else chosen
 
 
 def flipped_and_shifted(pixels: torch.Tensor) -> torch.Tensor:

@@ -19,9 +19,10 @@ def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Feature
 
     That is the block and the Gaussian head with an equal say, unless one of them alone is clearly better.
     """
-    truth, classes = data.labels[data.val], len(task.classes)
+    checked, originals = features.checked(data.val), slice(len(data.val))
+    truth, classes = data.labels[checked % features.images], len(task.classes)
     fitted = fit_copies(features, data.train, data.labels, classes)
-    logits, distances = scored(fitted, features, data.val)
+    logits, distances = scored(fitted, features, checked)
     alone, gaussian_scale = logits.argmax(1) == truth, fit_scale(logits, truth)
     share, block_share = 1 / spread(logits), 0.0
     if block_logits is not None:
@@ -36,14 +37,14 @@ def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Feature
         logits = share * logits
 
     if data.split_here:  # a validation folder of the user's stays unlearned, so that `eval` on it means something
-        fitted = fit(features, data.val, data.labels, classes, fitted)
+        fitted = (fit_copies if features.varied else fit)(features, data.val, data.labels, classes, fitted)
     parts = [(task.heads[0], block_share)] if block_share else []
     parts += [(Discriminant.of(fitted).head(), share)] if share else []
     record = replace(
         task.record,
         head="block" if block_share else "gaussian",
-        validation=score(task.classes, truth, logits.argmax(1)),
-        gaussian_accuracy=float(alone.mean()),
+        validation=score(task.classes, truth[originals], logits[originals].argmax(1)),
+        gaussian_accuracy=float(alone[originals].mean()),
         gaussian_scale=gaussian_scale,
     )
     least = gaussian.distance_of_change(fitted, gaussian.LEAST_CHANGE)
@@ -58,11 +59,14 @@ def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Feature
 
 
 def calibrated(model: Model, name: str, logits: np.ndarray, data: Dataset) -> Model:
-    """Calibrate the head of a method that has no Gaussians, for every task that shares it."""
+    """Calibrate the head of a method that has no Gaussians, for every task that shares it.
+
+    `logits` are for the validation images, and then for any copies of them.
+    """
     task = model.task(name)
     truth = np.array([task.classes.index(label) for label in data.classes])[data.labels[data.val]]
-    head = replace(task.heads[0], scale=task.heads[0].scale * fit_scale(logits, truth))
-    record = replace(task.record, head="block", validation=score(task.classes, truth, logits.argmax(1)))
+    head = replace(task.heads[0], scale=task.heads[0].scale * fit_scale(logits, np.resize(truth, len(logits))))
+    record = replace(task.record, head="block", validation=score(task.classes, truth, logits[: len(truth)].argmax(1)))
     model = model.with_task(replace(task, record=record))
     return replace(model, tasks=tuple(replace(t, heads=(head,)) if t.output == task.output else t for t in model.tasks))
 

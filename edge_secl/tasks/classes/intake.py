@@ -94,8 +94,11 @@ def take_in(task: Task, lesson: Lesson, images: np.ndarray, rows: np.ndarray) ->
     old, lessons, seen = task.gaussian, task.lessons, task.lessons.evidence
     novelty, settled = np.full(len(images), np.nan), is_settled(old, rows)
     if old is not None and can_judge(old):
-        distances = NoveltyScorer(old).distance(pooled(lesson, images))
+        scorer = NoveltyScorer(old)
+        distances = scorer.distance(pooled(lesson, images))
         novelty = distances / old.novelty_scale
+        if lesson.features.varied:
+            distances = scorer.distance(pooled(lesson, lesson.features.as_met(images, sum(lessons.taught))))
         seen = evidence.with_distances(seen, old, distances[settled], rows[settled])
 
     features, count = lesson.features, len(lessons.keys)

@@ -64,7 +64,8 @@ def _with_answers(task: Task, lesson: Lesson, images: np.ndarray, rows: np.ndarr
     if not len(images):
         return task
     assert task.lessons is not None and task.gaussian is not None
-    logits = class_logits(row_logits(task.heads, lesson.features, images), task.lessons.class_ids)
+    met = lesson.features.as_met(images, sum(task.lessons.taught))
+    logits = class_logits(row_logits(task.heads, lesson.features, met), task.lessons.class_ids)
     held = float(np.asarray(task.gaussian.counts).sum())
     seen = evidence.with_answers(task.lessons.evidence, logits, lesson.labels[images], held)
     return recalibrated(replace(task, lessons=replace(task.lessons, evidence=seen)))
