@@ -8,10 +8,11 @@ import time
 from contextlib import closing, contextmanager
 
 import httpx
-import uvicorn
 from support import ROOT
 
 from edge_secl.inference.reloader import Reloader
+from edge_secl.service.budget import Budget
+from edge_secl.service.connections import Server
 from edge_secl.service.limits import Limits
 from edge_secl.service.routes import Service, build_app
 from edge_secl.service.server import listen
@@ -21,12 +22,13 @@ from edge_secl.service.workers import Workers
 @contextmanager
 def served(path, token=None, batch=1, **limits):
     """In this process, which starts at once and lets a test reach inside: yields a client and the service."""
-    bounds = Limits(**limits)
-    with listen("127.0.0.1", 0) as listener, Reloader(path, threads=1) as reloader:
+    bounds = Limits(**{"memory": 2**40} | limits)  # the tests' own memory counts too
+    budget = Budget(bounds)
+    with listen("127.0.0.1", 0) as listener, Reloader(path, budget, threads=1) as reloader:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        with closing(Workers(1, batch, bounds)) as workers:
+        with closing(Workers(1, batch, bounds, budget)) as workers:
             service = Service(reloader, workers, bounds)
-            server = uvicorn.Server(uvicorn.Config(build_app(service, token), log_config=None, ws="none"))
+            server = Server(build_app(service, token), bounds)
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()
             try:

@@ -62,6 +62,11 @@ def tree_mib(pid: int) -> float:
     return total / 2**20
 
 
+def high_water_mib(pid: int) -> float:
+    """The kernel's own record of a process's largest RSS, which misses no spike."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def task_folders(stream: Path) -> list[Path]:
     folders = sorted(path for path in stream.glob("*") if path.is_dir())
     if not folders:

@@ -40,6 +40,10 @@ def serve(
     max_body: Annotated[str, Option(metavar="SIZE", help="The largest request.")] = f"{Limits.body // MIB}MiB",
     max_pixels: Annotated[int, Option(min=1, metavar="N", help="The largest image.")] = Limits.pixels,
     max_queue: Annotated[int, Option(min=1, metavar="N", help="Requests running or waiting.")] = Limits.queue,
+    memory_budget: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="The most that the service holds. [default: 500MiB; more for large trunks]"),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Answer over HTTP, and take up each new version as it is learned."""
@@ -65,7 +69,9 @@ def serve(
         provider=provider.value,
         threads=threads,
         batch=max_batch,
-        limits=Limits(parse_size(max_body), max_pixels, max_queue),
+        limits=Limits(
+            parse_size(max_body), max_pixels, max_queue, parse_size(memory_budget) if memory_budget else None
+        ),
     )
 
 

@@ -33,6 +33,14 @@ _TURNS = {
 }
 
 
+class DecodingMemoryError(ImageTooLargeError):
+    """An image that could be decoded in `needed` bytes."""
+
+    def __init__(self, message: str, needed: int = 0) -> None:
+        super().__init__(message)
+        self.needed = needed
+
+
 class Picture(NamedTuple):
     image: Image.Image  # the region, upright and RGB; shrunk to the model's size, but not enlarged
     deep: Seen | None  # its values, if it had more than 8 bits
@@ -133,9 +141,10 @@ def _check_size(
             f"{full[0]} × {full[1]} pixels is too large: the limit is {max_pixels:,} pixels. Scale it down."
         )
     if memory is not None and (needed := decoding_bytes(image, full, framing)) > memory:
-        raise ImageTooLargeError(
+        raise DecodingMemoryError(
             f"{full[0]} × {full[1]} pixels is too large for the memory: decoding takes {needed / 2**20:.0f} MiB, and "
-            f"{memory / 2**20:.0f} MiB are allowed. Scale it down, or allow more memory."
+            f"{memory / 2**20:.0f} MiB are allowed. Scale it down, or allow more memory.",
+            needed,
         )
 
 

@@ -16,21 +16,23 @@ from starlette.requests import ClientDisconnect
 from edge_secl.api.exporting import MODEL, protocol_name
 from edge_secl.core.framing import Box
 from edge_secl.core.names import task_index
-from edge_secl.errors import ImageTooLargeError, InputError, UnknownTaskError
+from edge_secl.errors import BudgetError, ImageTooLargeError, InputError, UnknownTaskError
 from edge_secl.inference.answers import Question
 from edge_secl.inference.predictor import Prediction, Predictor
 from edge_secl.inference.reloader import Reloader
 from edge_secl.inference.runner import Runner
+from edge_secl.inference.sessions import BusyError
 from edge_secl.service import protocol
 from edge_secl.service.limits import Limits
 from edge_secl.service.middleware import Guard, refusal
 from edge_secl.service.monitoring import Monitor, Timed
+from edge_secl.service.text_route import TextRoute
 from edge_secl.service.uploads import read_upload
 from edge_secl.service.workers import Workers
 
 PAGE = Path(__file__).with_name("page")
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
-STATUSES = {InputError: 400, UnknownTaskError: 404, ImageTooLargeError: 413, ClientDisconnect: 400}
+STATUSES = {InputError: 400, UnknownTaskError: 404, ImageTooLargeError: 413, ClientDisconnect: 400, BudgetError: 503}
 _FILE = {"type": "string", "format": "binary"}
 _BASE64 = {"type": "object", "properties": {"image": {"type": "string", "format": "byte"}}, "required": ["image"]}
 _FORM = {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
@@ -84,7 +86,7 @@ def build_app(service: Service, token: str | None = None, loopback: bool = True)
     for kind in (HTTPException, *STATUSES):
         app.add_exception_handler(kind, _refuse)
     app.add_exception_handler(Exception, _fail)
-    app.add_middleware(Guard, limits=service.limits, token=token, loopback=loopback)
+    app.add_middleware(Guard, limits=service.limits, budget=service.workers.budget, token=token, loopback=loopback)
     app.add_middleware(Timed, monitor=monitor)
     if token:  # the middleware checks it; this gives /docs its Authorize button
         schema = app.openapi()
@@ -98,7 +100,8 @@ async def _refuse(_: Request, error: Exception) -> Response:
     error.__traceback__ = error.__cause__ = error.__context__ = None
     if isinstance(error, HTTPException):
         return refusal(error)
-    return refusal(HTTPException(next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES), str(error)))
+    status = next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES)
+    return refusal(HTTPException(status, str(error), {"Retry-After": "1"} if isinstance(error, BusyError) else None))
 
 
 async def _fail(_: Request, error: Exception) -> Response:
@@ -112,7 +115,6 @@ def _body(kinds: dict[str, Any]) -> dict[str, Any]:
 def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
     uploads = _body({"multipart/form-data": _FORM, "application/octet-stream": _FILE, "application/json": _BASE64})
 
-    @app.post("/predict", tags=["Predict"], response_model=Answer, openapi_extra=uploads)
     async def predict(request: Request, task: str | None = None, region: str | None = None) -> Response:
         """Label one image, sent as the body, in a form, or as base64. Without `task`, the model picks one.
 
@@ -128,6 +130,9 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
         monitor.count(answer)
         return JSONResponse({"path": path, **vars(answer)})
 
+    shown: dict[str, Any] = {"tags": ["Predict"], "response_model": Answer, "openapi_extra": uploads}
+    app.router.add_api_route("/predict", predict, methods=["POST"], route_class_override=TextRoute, **shown)
+
     @app.get("/tasks", tags=["Predict"])
     async def tasks() -> dict[str, Any]:
         """The tasks and their classes, the version that answers, and what it runs on."""
@@ -139,7 +144,7 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
             "views": [_view(view) for view in predictor.views if view.entries],
             "provider": predictor.provider,
             "batch": service.workers.batch,
-            "limits": vars(service.limits),
+            "limits": vars(service.limits) | {"memory": service.workers.budget.total},
             "reload_error": service.reloader.problem,
         }
 
@@ -202,7 +207,8 @@ def _add_protocol(app: FastAPI, service: Service) -> None:
         workers = service.workers
         workers.require_room()
         body, length = await request.body(), request.headers.get(protocol.JSON_LENGTH)
-        return await workers.call(protocol.infer, model(request), body, length, service.limits.images, workers.batch)
+        bounds = service.limits.images, workers.batch, workers.budget
+        return await workers.call(protocol.infer, model(request), body, length, *bounds)
 
     for path in (first, "/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
         options = {**shown, "include_in_schema": path == first}

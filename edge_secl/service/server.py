@@ -11,20 +11,22 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-import uvicorn
-
 from edge_secl.core.threads import cores
 from edge_secl.errors import InputError
 from edge_secl.inference.providers import choose_batch, choose_providers
 from edge_secl.inference.reloader import Reloader
-from edge_secl.service.limits import Limits
+from edge_secl.service.budget import Budget
+from edge_secl.service.connections import Server
+from edge_secl.service.limits import MIB, Limits
 from edge_secl.service.middleware import is_loopback
 from edge_secl.service.routes import Service, build_app
 from edge_secl.service.workers import Workers
 
 MOST_WORKERS = 4  # each has its own activations and decoded image; the trunk's threads fill further cores
-GRACE_SECONDS = 15
-M_ARENA_MAX = -8  # of glibc's mallopt
+# For glibc's mallopt. With a heap for each thread, a reload's and a large image's memory would never be reused. Left to
+# itself, it also raises the size from which a block goes back to the system when it is freed.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
+ALLOCATOR = {M_ARENA_MAX: 1, M_MMAP_THRESHOLD: 4 * MIB, M_TRIM_THRESHOLD: 8 * MIB}
 
 
 def check_access(host: str, token: str | None, waived: bool) -> None:
@@ -55,30 +57,22 @@ def serve(
     """Answer until SIGINT or SIGTERM, then finish the requests in hand."""
     check_access(host, token, waived)
     threads = threads or cores()
-    with suppress(AttributeError):  # with a heap for each thread, a reload's and a large image's memory is never reused
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+    with suppress(AttributeError):
+        for setting in ALLOCATOR.items():
+            ctypes.CDLL(None).mallopt(*setting)
+    budget = Budget(limits, images=min(threads, MOST_WORKERS) * (batch or 1))
     with (
         listen(host, port) as listener,
-        Reloader(path, threads=threads, providers=(providers := choose_providers(provider))) as reloader,
+        Reloader(path, budget, threads=threads, providers=(providers := choose_providers(provider))) as reloader,
     ):
         first = reloader.current
         batch = batch or choose_batch(first.first, providers)
-        with closing(Workers(min(threads, MOST_WORKERS), batch, limits)) as workers:
+        with closing(Workers(min(threads, MOST_WORKERS), batch, limits, budget)) as workers:
             app = build_app(Service(reloader, workers, limits), token, is_loopback(host))
-            config = uvicorn.Config(
-                app,
-                log_config=None,
-                access_log=False,
-                http="h11",  # httptools is a little faster, but takes headers of any length
-                ws="none",
-                lifespan="off",
-                proxy_headers=False,
-                timeout_keep_alive=75,  # longer than a proxy's or a slow camera's pause, which would race with a close
-                timeout_graceful_shutdown=GRACE_SECONDS,
-            )
-            server = uvicorn.Server(config)
+            server = Server(app, limits)
             for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has shut down
                 signal.signal(number, server.handle_exit)
+            budget.check()
             announce(
                 {
                     "url": f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}",

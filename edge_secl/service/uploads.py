@@ -34,7 +34,12 @@ async def read_upload(request: Request, workers: Workers) -> Upload:
     body = await request.body()
     if not body:
         raise InputError(f"The request has no image. {WAYS}")
-    return Upload(body, None, {}) if _is_image(body) else await workers.call(unwrapped, body)
+    return Upload(body, None, {}) if _is_image(body) else await workers.call(unwrapped, body, memory=_copies(body))
+
+
+def _copies(text: bytes) -> int:
+    """The bytes that unwrapping takes. One wide character makes Python keep a whole string at four bytes each."""
+    return len(text) * (6 if text.isascii() and b"\\u" not in text else 12)
 
 
 def unwrapped(body: bytes) -> Upload:
@@ -84,10 +89,10 @@ async def _from_form(request: Request, workers: Workers) -> Upload:
         async for chunk in request.stream():
             parser.write(chunk)
         if not files or not files[0][1]:
-            return await workers.call(_from_fields, fields[:], "form")
+            return await workers.call(_from_fields, fields[:], "form", memory=sum(4 * len(x) for _, x in fields))
         path, content = files[0]
         # A file that is no image, even as base64, is for the decoder to explain.
-        image = content if _is_image(content) else await workers.call(_decoded, content)
+        image = content if _is_image(content) else await workers.call(_decoded, content, memory=4 * len(content))
         return Upload(image or content, path, _short(fields))
     except InputError:
         raise

@@ -4,16 +4,20 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from starlette.exceptions import HTTPException
-
+from edge_secl.data.pixels import DecodingMemoryError
+from edge_secl.errors import ImageTooLargeError
 from edge_secl.inference.answers import Crop, Question
 from edge_secl.inference.predictor import Prediction, Predictor
-from edge_secl.service.limits import Limits
+from edge_secl.inference.sessions import BusyError
+from edge_secl.service.budget import Budget
+from edge_secl.service.limits import MIB, Limits
 
 Result = TypeVar("Result")
+USUAL_DECODING = 8 * MIB  # enough for a camera's frame or a JPEG photo
 
 
 class Job(NamedTuple):
@@ -23,15 +27,11 @@ class Job(NamedTuple):
     answer: Future[Prediction]
 
 
-def busy(cause: str) -> HTTPException:
-    return HTTPException(503, f"The service is busy: {cause}. Try again in a moment.", {"Retry-After": "1"})
-
-
 class Workers:
     """Called from the event loop alone. No request waits for company: a batch is what piled up meanwhile."""
 
-    def __init__(self, threads: int, batch: int, limits: Limits) -> None:
-        self.batch, self._limits = batch, limits
+    def __init__(self, threads: int, batch: int, limits: Limits, budget: Budget) -> None:
+        self.batch, self.budget, self._limits = batch, budget, limits
         self.pending = 0
         self._pool = ThreadPoolExecutor(threads, "infer")
         self._jobs: deque[Job] = deque()
@@ -41,11 +41,17 @@ class Workers:
 
     def require_room(self) -> None:
         if self.pending >= self._limits.queue:
-            raise busy(f"its queue of {self._limits.queue} is full")
+            raise BusyError(f"its queue of {self._limits.queue} is full")
 
-    async def call(self, work: Callable[..., Result], *arguments: Any) -> Result:
+    async def call(self, work: Callable[..., Result], *arguments: Any, memory: int = 0) -> Result:
+        """`memory` is the bytes that the work takes, unless it asks the budget itself."""
+
+        def within_budget() -> Result:
+            with self.budget.taking(memory, "Reading the request", ImageTooLargeError) if memory else nullcontext():
+                return work(*arguments)
+
         self.require_room()
-        return await self._counted(self._pool.submit(work, *arguments))
+        return await self._counted(self._pool.submit(within_budget))
 
     async def predict(self, predictor: Predictor, question: Question, image: bytes) -> Prediction:
         self.require_room()
@@ -53,6 +59,18 @@ class Workers:
         self._jobs.append(job)
         self._pool.submit(self._take)
         return await self._counted(job.answer)
+
+    def decoded(self, decode: Callable[..., Result]) -> Result:
+        """In a worker: what `decode(memory=, max_pixels=)` gives, once the memory that its image takes is free."""
+        allowed = min(USUAL_DECODING, self._limits.decoding)
+        while True:
+            with self.budget.taking(allowed, "Decoding the image", ImageTooLargeError):
+                try:
+                    return decode(memory=allowed, max_pixels=self._limits.pixels)
+                except DecodingMemoryError as error:
+                    if error.needed > self._limits.decoding:  # so that the refusal names the real limit
+                        return decode(memory=self._limits.decoding, max_pixels=self._limits.pixels)
+                    allowed = error.needed
 
     async def _counted(self, future: Future[Result]) -> Result:
         self.pending += 1
@@ -64,17 +82,16 @@ class Workers:
     def _take(self) -> None:
         """Runs once for each job, and finds nothing to do when an earlier batch took it along."""
         groups: dict[tuple[Predictor, str | None], list[tuple[Job, list[Crop]]]] = defaultdict(list)
-        limits = {"max_pixels": self._limits.pixels, "memory": self._limits.decoding}
         for job in self._waiting():
             try:
-                crops = job.predictor.crops(job.image, job.question, **limits)
+                crops = self.decoded(partial(job.predictor.crops, job.image, job.question))
             except Exception as error:  # raised again in its own request, while the rest of the batch goes on
                 job.answer.set_exception(error)
             else:
                 groups[job.predictor, job.question.task].append((job, crops))
         for (predictor, task), group in groups.items():
             try:
-                answers = predictor.predict_crops([crops for _, crops in group], task)
+                answers = predictor.predict_crops([crops for _, crops in group], task, crowded=self.pending > 1)
             except Exception as error:
                 for job, _ in group:
                     job.answer.set_exception(error)

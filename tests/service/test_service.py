@@ -159,7 +159,7 @@ def test_waiting_requests_are_batched_and_a_full_queue_refuses(learned, tasks, m
         predictor, sizes = service.reloader.current, []
         alone = [predictor.predict(*request).probabilities for request in requests[:4]]
         run = predictor.predict_crops
-        monkeypatch.setattr(predictor, "predict_crops", lambda x, task: sizes.append(len(x)) or run(x, task))
+        monkeypatch.setattr(predictor, "predict_crops", lambda x, task, **_: sizes.append(len(x)) or run(x, task))
         with stalled(service):
             waiting = [pool.submit(client.post, f"/predict?task={task}", content=image) for image, task in requests]
             until(lambda: service.workers.pending == 5)

@@ -33,7 +33,7 @@ from edge_secl.data.pixels import load_pixels
 from edge_secl.inference.providers import batch_gain
 from edge_secl.model.session import CPU
 from edge_secl.store import Store
-from tools.measure import EDGE_SECL, tree_mib, write_results
+from tools.measure import EDGE_SECL, high_water_mib, tree_mib, write_results
 
 CLIENTS, ROUNDS = 4, 10
 Ask = Callable[[bytes], object]
@@ -59,9 +59,9 @@ class Client:
 
 
 @contextmanager
-def service(store: Path) -> Iterator[tuple[psutil.Popen, int]]:
+def service(store: Path, **options: Any) -> Iterator[tuple[psutil.Popen, int]]:
     command = [*EDGE_SECL, "serve", "--store", str(store), "--port", "0", "--provider", "cpu", "--json"]
-    process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    process = psutil.Popen(command, stdout=subprocess.PIPE, **{"stderr": subprocess.DEVNULL} | options)
     try:
         yield process, int(json.loads(process.stdout.readline())["url"].rpartition(":")[2])
     finally:
@@ -166,11 +166,6 @@ def reload_under_load(store: Store, clients: list[Client], images: list[bytes], 
     }
 
 
-def peak_mib(pid: int) -> float:
-    """The kernel's high-water mark of resident memory, which misses no spike."""
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
-
-
 def benchmark(source: Path, task: str, images: list[bytes], requests: int, reloads: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         store, graph = Store(shutil.copytree(source, Path(scratch, "store"))), Path(scratch, "task.onnx")
@@ -183,7 +178,7 @@ def benchmark(source: Path, task: str, images: list[bytes], requests: int, reloa
         with service(store.path) as (server, port):
             results = compare(bare, [Client(port, task) for _ in range(CLIENTS)], images, requests, server)
             results["reloads"] = reload_under_load(store, [Client(port, task) for _ in range(CLIENTS)], images, reloads)
-            results |= {"mib_after_reloads": tree_mib(server.pid), "peak_mib": peak_mib(server.pid)}
+            results |= {"mib_after_reloads": tree_mib(server.pid), "peak_mib": high_water_mib(server.pid)}
     model = {"tasks": len(predictor.tasks), "task": task, "onnxruntime": onnxruntime.__version__}
     return model | results | {"batch_gain": gain, "load_average": psutil.getloadavg()[1]}
 
@@ -208,8 +203,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=Path, required=True, help="a store with at least two tasks")
     parser.add_argument("--task-dir", type=Path, required=True, help="a task of it, not the last; its JPEGs are sent")
-    parser.add_argument("--requests", type=int, default=10_000)
-    parser.add_argument("--reloads", type=int, default=20)
+    parser.add_argument("--requests", type=int, default=4000)
+    parser.add_argument("--reloads", type=int, default=10)
     parser.add_argument("--out", type=Path, help="write the results here, as JSON")
     options = parser.parse_args()
     images = [path.read_bytes() for path in sorted(options.task_dir.rglob("*.jpg"))[:100]]
