@@ -25,6 +25,10 @@ class UnknownTaskError(InputError):
     """A task name that the model does not have."""
 
 
+class OutdatedError(InputError):
+    """A request about a version that is no longer the newest."""
+
+
 class BudgetError(EdgeSeclError):
     """The work does not fit in the memory budget."""
 
@@ -33,3 +37,7 @@ class BudgetError(EdgeSeclError):
 
 class StoreError(EdgeSeclError):
     """A store or model file that is damaged, locked, too new or not writable."""
+
+
+class StoreBusyError(StoreError):
+    """Another writer has the store. The same change may work once that is done."""

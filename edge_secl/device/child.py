@@ -42,6 +42,10 @@ class Child:
                 self._process.kill()
         self._meter.note_device(0)
 
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
     def start(self, handles: Sequence[int]) -> subprocess.Popen[bytes]:
         """Let the module load while the caller does something else. `handles` are the open files that jobs use."""
         if not self._process:

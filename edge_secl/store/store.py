@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from edge_secl.core import files
 from edge_secl.core.files import file_digest
-from edge_secl.errors import InputError, StoreError
+from edge_secl.errors import InputError, StoreBusyError, StoreError
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import FIRST_FILE, Model
 from edge_secl.store import manifest
@@ -91,7 +91,8 @@ class Store:
                             Path(lock.lock_file).unlink()
                             self.path.rmdir()
         except Timeout as error:
-            raise StoreError(f"Another edge-secl is changing {self.path}. Run this again when it is done.") from error
+            message = f"Another edge-secl is changing {self.path}. Run this again when it is done."
+            raise StoreBusyError(message) from error
         except OSError as error:
             if not error.filename or not _related(Path(error.filename), self.path):
                 raise
