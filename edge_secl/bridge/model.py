@@ -59,4 +59,5 @@ class LiveModel:
         with refusing(Code.NO_TASK):
             predictor = self.having(task)
             found = predictor.predict_frame(picture, [Question(task)], max_pixels=MAX_PIXELS)[0]
-        return Answer(found.task, found.class_id, found.label, found.confidence, found.unknown, found.version)
+        judged = found.confidence, found.unknown
+        return Answer(found.task, found.class_id, found.label, *judged, found.version, found.verdict)

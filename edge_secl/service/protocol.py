@@ -86,9 +86,9 @@ def _response(view: Runner, request: Inference, by_name: dict[str, Output], runs
         else:
             outputs[-1]["data"] = values.ravel().tolist()
     echoed = {} if request.id is None else {"id": request.id}
-    head = json.dumps(
-        {"model_name": protocol_name(view.file), "model_version": str(view.version), **echoed, "outputs": outputs}
-    )
+    models = {"model_" + entry["output"].removeprefix("logits_"): entry["model"] for entry in view.entries.values()}
+    served = {"model_name": protocol_name(view.file), "model_version": str(view.version), "parameters": models}
+    head = json.dumps({**served, **echoed, "outputs": outputs})
     if not tails:
         return Response(head, media_type="application/json")
     return Response(b"".join([head.encode(), *tails]), 200, {JSON_LENGTH: str(len(head))}, "application/octet-stream")

@@ -8,6 +8,8 @@ import onnxruntime
 import pytest
 from support import ROOT, cli, pixels
 
+import edge_secl
+
 OPENCV = ROOT / ".venv-opencv" / "bin" / "python"  # it needs numpy 1, so it has a venv of its own
 
 # Operators, with their attributes, that OpenCV 4.8 has been seen to compute rightly. Loading is no proof: it ignores
@@ -39,6 +41,7 @@ def graphs(tmp_path_factory, tasks, learn):
     root = tmp_path_factory.mktemp("opencv")
     resnet, cnn = root / "resnet", root / "cnn"
     assert learn(tasks["lamps"], resnet, name="block").head == "block"
+    edge_secl.tune(tasks["lamps"], resnet, name="block", good=["amber", "red"], miss=0.1)
     learn(tasks["gears"], resnet, name="gaussian", head="gaussian")
     learn(tasks["fasteners"], resnet, name="extended")
     learn(tasks["plates"], resnet, name="extended", extend=True)
