@@ -45,6 +45,7 @@ class Settings:
 
     name: str | None = None
     labels: str | os.PathLike[str] | None = None  # the table to read, whatever else the folder holds
+    videos: bool = False  # use those that lie beside photos too
     kind: str | None = None  # "classes" or "defect"; left out, the folder's layout decides
     good: str | Sequence[str] | None = None  # the classes that are good parts, for a defect task
     trunk: str | None = None

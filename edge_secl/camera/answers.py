@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from edge_secl.inference.predictor import Prediction
+from edge_secl.inference.answers import DefectPrediction, Prediction
 
 Subject = tuple[str | None, str | None]  # a task, or None for the model's pick; and a region's name
 
@@ -25,7 +25,18 @@ class Answer(Prediction):
     @property
     def state(self) -> tuple[object, ...]:
         """What `--on-change` and `--hold` compare."""
-        return self.task, self.label, self.unknown, getattr(self, "verdict", None)
+        return self.task, self.label, self.unknown, self.verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefectAnswer(Answer, DefectPrediction):
+    """With `score` and `boxes`."""
+
+
+def placed(prediction: Prediction, **place: Any) -> Answer:
+    """`place` has the fields that `Answer` adds."""
+    kind = DefectAnswer if isinstance(prediction, DefectPrediction) else Answer
+    return kind(**vars(prediction), **place)
 
 
 class States:

@@ -7,9 +7,8 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from edge_secl.camera.answers import Answer, States, Subject
+from edge_secl.camera.answers import Answer, States, Subject, placed
 from edge_secl.camera.frames import Frame
 from edge_secl.camera.live import STARTING, Camera
 from edge_secl.camera.outputs.keeper import Keeper
@@ -94,8 +93,8 @@ class Loop:
 
     def _placed(self, frame: Frame, predictions: dict[Subject, Prediction]) -> dict[Subject, Answer]:
         self.skipped, self.frames = frame.number - self.frames, self.frames + 1
-        place: dict[str, Any] = {"path": frame.path, "frame": frame.number, "time": frame.time, "skipped": self.skipped}
-        return {asked: Answer(**vars(found), **place, region=asked[1]) for asked, found in predictions.items()}
+        place = {"path": frame.path, "frame": frame.number, "time": frame.time, "skipped": self.skipped}
+        return {asked: placed(found, **place, region=asked[1]) for asked, found in predictions.items()}
 
     def _answer(self, frame: Frame) -> Answered:
         predictor = self._model.current  # one version for the whole frame

@@ -19,6 +19,7 @@ LabelsOption = Annotated[
 RegionOption = Annotated[
     str | None, Option("--region", metavar="X,Y,W,H", help="The part of each picture to look at, in its pixels.")
 ]
+VideosOption = Annotated[bool, Option("--videos", help="Also use the frames of videos that lie beside photos.")]
 BudgetOption = Annotated[
     str | None,
     Option(

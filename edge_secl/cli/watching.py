@@ -122,7 +122,8 @@ def _line(answer: "Answer", live: bool) -> str:
     moment = f"{datetime.fromtimestamp(answer.time):%H:%M:%S}" if live else f"{answer.time:.2f} s"
     about = " ".join(filter(None, (answer.task, answer.region)))
     label = f"unknown; nearest is {answer.label}" if answer.unknown else answer.label
-    notes = filter(None, (percent(answer.confidence), getattr(answer, "verdict", None)))
+    measure = f"score {answer.score:.2f}" if hasattr(answer, "score") else percent(answer.confidence)
+    notes = filter(None, (measure, answer.verdict))
     return f"{moment}  frame {answer.frame}  {about}: {label} ({', '.join(notes)})"
 
 

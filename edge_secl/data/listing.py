@@ -10,7 +10,7 @@ from pathlib import Path
 
 from edge_secl.core.framing import Framing
 from edge_secl.core.names import natural_order, normal_name, some
-from edge_secl.data import masks
+from edge_secl.data import clips, masks
 from edge_secl.data.layouts import read_layout
 from edge_secl.data.pixels import decode_cost
 from edge_secl.data.samples import LAYOUT_HELP, SPLITS, Found, Sample, means_unlabelled
@@ -48,17 +48,26 @@ class Listing:
 
 
 def list_task(
-    task_dir: str | os.PathLike[str], labels: str | os.PathLike[str] | None = None, loose: str | None = None
+    task_dir: str | os.PathLike[str],
+    labels: str | os.PathLike[str] | None = None,
+    loose: str | None = None,
+    *,
+    videos: bool = False,
 ) -> Listing:
-    """`labels` is the table to read, whatever else the folder holds. `loose` is a class for images that have none."""
+    """`labels` is the table to read, whatever else the folder holds. `loose` is a class for images that have none.
+
+    With `videos`, those that lie beside photos are used too.
+    """
     path = Path(task_dir)
     if not (os.path.isdir(path) or is_zip(path)):  # noqa: PTH112 (it does not raise)
         fault = f"{path} is not a folder or a .zip" if os.path.isfile(path) else f"There is no folder {path}"  # noqa: PTH113
         raise InputError(f"{fault}. Give --task-dir a folder of images, or a zip of one. {LAYOUT_HELP}")
     root, skipped = read_tree(path)
     mask_doubts = masks.set_masks_aside(root)
+    clips.count_as_images(root, videos)
     found, layout = read_layout(root, None if labels is None else _table_at(Path(labels), root), loose)
     _drop_unlabelled(found)
+    clips.replace_with_frames(found, videos)
     if not found.samples:
         raise InputError(f"{path} has no image with a class. {LAYOUT_HELP}")
     annotation = [mask for folder in root.walk() for mask in folder.masks]

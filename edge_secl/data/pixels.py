@@ -13,10 +13,10 @@ from edge_secl.core.framing import Box, Framing, Size, framed
 from edge_secl.data.deep import Encoding, Seen, colour_levels, encoding_of, grey_levels
 from edge_secl.data.headers import decoding_bytes, is_deep, open_image, packing, turns_first
 from edge_secl.data.jpeg import check_jpeg
-from edge_secl.data.sources import Member, Source, open_source
+from edge_secl.data.sources import Member, Source, Still, open_source
 from edge_secl.errors import ImageError, ImageTooLargeError
 
-ImageLike = str | os.PathLike[str] | Member | bytes | Image.Image | np.ndarray
+ImageLike = str | os.PathLike[str] | Member | Still | bytes | Image.Image | np.ndarray
 MAX_PIXELS = 1_000_000_000
 BACKGROUND = (255, 255, 255)  # shows through transparent pixels
 _ORIENTATION = 0x0112
@@ -66,7 +66,7 @@ def load_picture(
     """The first half of `load_pixels`."""
     if isinstance(image, np.ndarray):
         return _from_array(image, framing)
-    if not isinstance(image, (str, Member, *_BYTES, Image.Image, os.PathLike)):
+    if not isinstance(image, (str, Member, Still, *_BYTES, Image.Image, os.PathLike)):
         raise ImageError(f"An image is a path, bytes, a PIL image or an array; this is a {type(image).__name__}.")
     with _naming_faults():
         if isinstance(image, Image.Image):
@@ -100,6 +100,8 @@ def _from_array(array: np.ndarray, framing: Framing) -> Picture:
 
 def picture_size(source: Source) -> Size:
     """Upright, from the header alone."""
+    if isinstance(source, Still) and not source.clip.fault:
+        return source.clip.size
     with _naming_faults(), open_source(source) as file:
         opened, full = open_image(file, framed(1))
         if opened.format == "TIFF":  # only newer releases of Pillow turn its size before it is loaded
@@ -123,6 +125,8 @@ def _naming_faults() -> Iterator[None]:
 
 def decode_cost(source: Source | os.PathLike[str], framing: Framing | int) -> int:
     """The bytes that `load_pixels` will take, from the header alone; 0 for a file that it will refuse at once."""
+    if isinstance(source, Still):
+        return source.clip.decode_bytes
     try:
         with open_source(source) as file:
             framing = framed(framing)

@@ -159,6 +159,8 @@ class _Related:
     @classmethod
     def among(cls, rows: np.ndarray, samples: list[Sample], labels: np.ndarray, prints: Fingerprints) -> "_Related":
         chosen, alike = [samples[i] for i in rows], prints.alike(rows, labels[rows])
+        # A video's frames are held together by stretches: each is like the next, which would chain them all.
+        alike = np.where(splitting.filmed(chosen), np.arange(len(rows)), alike)
         crowded = splitting.crowded(alike, labels[rows])
         same = merged(np.where(crowded, np.arange(len(rows)), alike), prints.copies(rows))
         return cls(rows, chosen, same, splitting.declared_groups(chosen), crowded)
@@ -166,16 +168,23 @@ class _Related:
 
 def _split(related: _Related, labels: np.ndarray, classes: tuple[str, ...], seed: int) -> tuple[np.ndarray, list[str]]:
     alone, bound = np.arange(len(labels)), merged(related.duplicates, related.declared)
+    filmed = splitting.filmed(related.samples)
     # One image of each set stands for it: sets that reach into several stretches would chain them all together.
     stretches = splitting.in_stretches(alone, labels, related.crowded & (bound == alone))
     held = splitting.held_out(merged(stretches, bound), labels, seed)
     if not held.any():
-        held = splitting.held_out(splitting.in_stretches(alone, labels, np.ones(len(labels), bool)), labels, seed)
+        stretches = splitting.in_stretches(splitting.clip_stretches(related.samples), labels, ~filmed)
+        held = splitting.held_out(stretches, labels, seed)
         return held, [
             "The images of each class are all duplicates, one burst or one group, so validation had to take some of "
             "them, and its accuracy will flatter. Add pictures of other parts, or from another day."
         ]
     warnings = []
+    if filmed[held].any():
+        warnings.append(
+            "Validation takes stretches of videos whose other stretches are learned, so its accuracy will flatter. "
+            "For a fair figure, put videos of other parts in DIR/val/CLASS/."
+        )
     if crowded := [classes[label] for label in np.unique(labels[related.crowded])]:
         warnings.append(_crowded_warning(crowded))
     if whole := [classes[label] for label in np.setdiff1d(labels, labels[held])]:

@@ -1,4 +1,4 @@
-"""Where a file's bytes are: on disk, or inside a zip that is never unpacked."""
+"""Where a file's bytes are: on disk, inside a zip that is never unpacked, or in a frame of a video."""
 
 import io
 import os
@@ -6,6 +6,8 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
+
+from edge_secl.core.framing import Size
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
@@ -43,11 +45,40 @@ class Member:
         return f"{self.archive.path}/{self.name}"
 
 
-Source = str | Member  # a `Path` would take three times the memory of a string
+@dataclass(frozen=True, slots=True)
+class Clip:
+    source: str | Member
+    size: Size = Size(0, 0)  # noqa: RUF009 (a tuple)
+    last: int = 0  # the last frame that is used
+    fault: str | None = None  # why it cannot be read
+
+    @property
+    def decode_bytes(self) -> int:
+        """PyAV itself, the frames that a decoder refers to, and the copies of one; as measured for 10-bit H.265."""
+        return 0 if self.fault else 20 * 2**20 + 48 * self.size.width * self.size.height
+
+
+@dataclass(frozen=True, slots=True)
+class Still:
+    """A frame of a video."""
+
+    clip: Clip
+    number: int
+    stretch: int  # the frames of one stay on one side of a split
+
+    def __str__(self) -> str:
+        return str(self.clip.source) if self.clip.fault else f"{self.clip.source}#frame={self.number}"
+
+
+Source = str | Member | Still  # a `Path` would take three times the memory of a string
 
 
 def open_source(source: Source | os.PathLike[str]) -> IO[bytes]:
     """A small file is read in one go: parsing its header in place would take a system call at every step."""
+    if isinstance(source, Still):
+        from edge_secl.data.stills import still_file
+
+        return still_file(source)
     if isinstance(source, Member):
         archive = source.archive.zip
         entry = archive.infolist()[source.index]
@@ -64,6 +95,8 @@ def open_source(source: Source | os.PathLike[str]) -> IO[bytes]:
 
 def file_bytes(source: Source) -> int:
     """0 for a file that has gone: opening it will say so."""
+    if isinstance(source, Still):
+        return 3 * source.clip.size.width * source.clip.size.height
     if isinstance(source, Member):
         return source.archive.zip.infolist()[source.index].file_size
     try:

@@ -7,6 +7,7 @@ import numpy as np
 
 from edge_secl.data.near_duplicates import joined
 from edge_secl.data.samples import Sample
+from edge_secl.data.sources import Still
 from edge_secl.data.tree import file_name
 
 VALIDATION_SHARE = 0.15
@@ -14,12 +15,22 @@ _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9A-Za-z]+\.\w+")
 
 
 def declared_groups(samples: Sequence[Sample]) -> np.ndarray:
-    """The sets that a group column names, and Roboflow's altered copies of one photo."""
+    """The sets that a group column names, Roboflow's altered copies of one photo, and the stretches of videos."""
     stems = (_ROBOFLOW.fullmatch(file_name(sample.source)) for sample in samples)
-    roots = np.arange(len(samples))
+    roots = clip_stretches(samples)
     for keys in ((sample.group for sample in samples), (found[1] if found else "" for found in stems)):
         roots = joined(roots, np.arange(len(samples)), _first_with_same(keys))
     return roots
+
+
+def filmed(samples: Sequence[Sample]) -> np.ndarray:
+    """True for the frames of videos."""
+    return np.array([isinstance(sample.source, Still) for sample in samples], bool)
+
+
+def clip_stretches(samples: Sequence[Sample]) -> np.ndarray:
+    sources = (sample.source for sample in samples)
+    return _first_with_same(f"{s.stretch} {s.clip.source}" if isinstance(s, Still) else "" for s in sources)
 
 
 def _first_with_same(keys: Iterable[str]) -> np.ndarray:

@@ -2,8 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -16,6 +18,8 @@ from PIL import Image
 from edge_secl.errors import InputError
 
 MAX_PIXELS = 8192 * 4320  # of a frame
+REMEDY = "Copy it again, or save it as MP4."
+File = str | os.PathLike[str] | IO[bytes]
 Turn = Image.Transpose | None
 # By the signs of the display matrix's a, b, c and d (ISO/IEC 14496-12).
 _TURNS = {
@@ -75,24 +79,40 @@ def video_stream(container: InputContainer, name: str) -> av.VideoStream:
     return stream
 
 
-def read_video(file: str | os.PathLike[str] | IO[bytes], name: str) -> Iterator[Decoded]:
+def read_video(file: File, name: str) -> Generator[Decoded, None, None]:
     """Every frame of a recording. A damaged frame is left out, and leaves a gap in the numbers."""
-    remedy = "Copy it again, or save it as MP4."
+    with _opened(file, name) as container:
+        frames = _frames(container, video_stream(container, name))
+        if (first := next(frames, None)) is None:
+            raise InputError(f"{name} has no frame that can be decoded. {REMEDY}")
+        yield first
+        yield from frames
+
+
+def extent(file: File, name: str, most: int) -> tuple[int, float]:
+    """The frames of a recording, counted up to `most` without decoding; and how many make a second."""
+    with _opened(file, name) as container:
+        stream = video_stream(container, name)
+        return sum(1 for packet in islice(container.demux(stream), most) if packet.size), _rate(stream)
+
+
+@contextmanager
+def _opened(file: File, name: str) -> Iterator[InputContainer]:
     # Without the prefix, FFmpeg takes what stands before a colon in the name for a protocol.
     target = f"file:{Path(file)}" if isinstance(file, str | os.PathLike) else file
     try:
         with av.open(target, "r", metadata_errors="replace") as container:
-            frames = _frames(container, video_stream(container, name))
-            if (first := next(frames, None)) is None:
-                raise InputError(f"{name} has no frame that can be decoded. {remedy}")
-            yield first
-            yield from frames
+            yield container
     except av.FFmpegError as error:
-        raise InputError(f"{name} is not a readable video ({error.strerror}). {remedy}") from error
+        raise InputError(f"{name} is not a readable video ({error.strerror}). {REMEDY}") from error
+
+
+def _rate(stream: av.VideoStream) -> float:
+    return float(stream.guessed_rate or 25)
 
 
 def _frames(container: InputContainer, stream: av.VideoStream) -> Iterator[Decoded]:
-    rate = float(stream.guessed_rate or 25)  # for a bare stream, which has no times
+    rate = _rate(stream)  # for a bare stream, which has no times
     number, start, turn = 0, None, None
     for packet in container.demux(stream):
         try:

@@ -206,3 +206,24 @@ def test_the_keep_limit_removes_the_oldest_and_nothing_that_was_sorted(answer, t
     assert len(kept()) > 1
     assert "frame19" in kept()[-1].name
     assert len(list(tmp_path.rglob("*.png"))) == len(kept()) + len(mine)
+
+
+def test_a_defect_tasks_answer_has_predicts_score_and_boxes_in_every_output(tasks, learn, tmp_path):
+    learn(tasks["lamps"] / "train" / "red", store := tmp_path / "store", kind="defect")
+    video = film(tmp_path / "a.mp4", [pair("red", "green")])
+    (found,) = edge_secl.watch(video, store, regions={"a": REGIONS["right"]}, csv=tmp_path / "a.csv")
+    frame = next(av.open(video).decode(video=0)).to_image()
+    alone = edge_secl.Predictor(store, threads=1).predict(frame, region=REGIONS["right"])
+    assert found.as_json().items() >= vars(alone).items()
+    assert found.boxes[0]["x"] >= 160
+    (row,) = csv.DictReader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines())
+    assert (row["label"], float(row["score"])) == ("defect", alone.score)
+
+
+@pytest.mark.parametrize("regions", [{}, {"elsewhere": (100, 40, 60, 120)}])
+def test_a_frame_kept_for_a_task_with_its_own_region_answers_as_it_did(tasks, learn, tmp_path, regions):
+    learn(tasks["lamps"], store := tmp_path / "store", head="gaussian", region=(20, 20, 60, 120))
+    video = film(tmp_path / "a.mp4", [Image.effect_mandelbrot((160, 160), (-2, -1, 1, 1), 9).convert("RGB")])
+    (found,) = edge_secl.watch(video, store, tasks="lamps", regions=regions, keep=tmp_path / "kept")
+    (kept,) = tmp_path.glob("kept/lamps/unknown/*")
+    assert edge_secl.Predictor(store, threads=1).predict(kept, "lamps").novelty == found.novelty

@@ -45,7 +45,7 @@ def sensors(device: str, answer: Answer) -> dict[str, str]:
             "value_template": "{{ 'unknown' if value_json.unknown else value_json.label }}",
         }
     }
-    if getattr(answer, "verdict", None):
+    if answer.verdict:
         kinds["binary_sensor"] = {
             "name": f"{title} fails",
             "unique_id": f"{identity}_fails",

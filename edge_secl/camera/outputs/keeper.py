@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 def reason_to_keep(answer: Answer) -> str | None:
     if answer.unknown:
         return "unknown"
-    if getattr(answer, "verdict", None) == "fail":
+    if answer.verdict == "fail":
         return "failed"
     return "doubtful" if answer.confidence < DOUBTFUL else None
 

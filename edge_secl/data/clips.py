@@ -1,0 +1,80 @@
+"""Videos among a task's or a lesson's images: which are used, and the frames that then stand for them."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from edge_secl.data.samples import Found, split_named
+from edge_secl.data.sources import Source, Still
+from edge_secl.data.tree import Folder, file_name, is_zip, read_tree, suffix
+from edge_secl.errors import InputError
+
+VIDEO_SUFFIXES = frozenset(
+    {"mp4", "m4v", "mov", "avi", "mkv", "webm", "mpg", "mpeg", "wmv", "3gp", "ts", "mts", "m2ts"}
+    | {"mjpeg", "mjpg", "h264", "h265", "y4m"}
+)
+BESIDE_PHOTOS = "A video beside photos. To use its frames too, pass --videos."
+_SIDELINES = {"video", "videos", "clips", "movies", "recordings", "footage"}  # beside photos, these are no classes
+
+
+def is_clip(source: Source) -> bool:
+    return not isinstance(source, Still) and suffix(file_name(source)) in VIDEO_SUFFIXES
+
+
+def count_as_images(root: Folder, asked: bool) -> None:
+    """Let the layouts see videos as they see photos, except where that would change what the photos mean."""
+
+    def visit(folder: Folder) -> None:
+        if asked or not folder.count:  # `count` is still that of the photos
+            folder.images += filter(is_clip, folder.others)
+            folder.others = [source for source in folder.others if not is_clip(source)]
+        has_splits = any(split_named(inner.name) for inner in folder.filled())
+        for inner in folder.folders.values():
+            aside = inner.name.lower() in _SIDELINES or (has_splits and not split_named(inner.name))
+            if asked or inner.count or not (aside and root.count):
+                visit(inner)
+
+    visit(root)
+    root.recount()
+
+
+def replace_with_frames(found: Found, asked: bool) -> None:
+    """Unless `asked`, a class's videos are used only in a split where it has no photos."""
+    found.skipped.update({path: BESIDE_PHOTOS for path in found.skipped if is_clip(path) and not asked})
+    if not any(is_clip(sample.source) for sample in found.samples):
+        return
+    photographed = {(sample.label, sample.split) for sample in found.samples if not is_clip(sample.source)}
+    samples = []
+    for sample in found.samples:
+        if not is_clip(sample.source):
+            samples.append(sample)
+        elif asked or (sample.label, sample.split) not in photographed:
+            samples += (replace(sample, source=still) for still in _frames(sample.source))
+        else:
+            found.skipped[str(sample.source)] = BESIDE_PHOTOS
+    found.samples = samples
+
+
+def lesson_images(path: str | os.PathLike[str], asked: bool, skipped: dict[str, str]) -> Iterator[Source]:
+    """An image, a video's frames, or those of a folder or zip. The videos that are left out go into `skipped`."""
+    sources: list[Source] = [str(Path(path))]
+    if os.path.isdir(path) or is_zip(Path(path)):  # noqa: PTH112 (it does not raise)
+        root = read_tree(Path(path))[0]
+        sources = list(root.all_images())
+        clips = [source for folder in root.walk() for source in folder.others if is_clip(source)]
+        if asked or not sources:
+            sources += clips
+        else:
+            skipped.update(dict.fromkeys(map(str, clips), BESIDE_PHOTOS))
+        if not sources:
+            raise InputError(f"{path} has no images or videos in it. Give one, or a folder of them.")
+    for source in sources:
+        yield from _frames(source) if is_clip(source) else [source]
+
+
+def _frames(clip: Source) -> list[Still]:
+    from edge_secl.data.stills import sample_clip  # PyAV takes memory that a folder of photos should not pay for
+
+    assert not isinstance(clip, Still)
+    return sample_clip(clip)

@@ -1,0 +1,111 @@
+"""Videos in task folders and lessons."""
+
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+from filming import film, lamp
+
+import edge_secl
+from edge_secl.core.framing import framed
+from edge_secl.data import stills
+from edge_secl.data.listing import list_task
+from edge_secl.data.pixels import load_pixels
+from edge_secl.data.scan import scan
+from edge_secl.data.video import read_video
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    """Seven seconds each: two lamps that move, and one that does not."""
+    root = tmp_path_factory.mktemp("clips")
+    pictures = {label: [lamp(label, seed) for seed in range(35)] for label in ("red", "green")}
+    pictures["still"] = [lamp("amber")] * 35
+    return {name: film(root / f"{name}.mp4", frames, rate=5) for name, frames in pictures.items()}
+
+
+def write(root, clips, *names):
+    for name in names:
+        (path := root / name).parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".jpg":
+            lamp("red", len(name)).save(path)
+        else:
+            shutil.copy(clips[path.stem], path)
+    return root
+
+
+def used(listing, root):
+    return {(s.split, s.label, str(s.source).removeprefix(f"{root}/").partition("#")[0]) for s in listing.samples}
+
+
+def test_frames_are_sampled_and_near_duplicates_dropped(clips, tmp_path):
+    assert [still.number for still in stills.sample_clip(str(clips["red"]))] == [n for n in range(35) if n % 5 < 4]
+    assert [still.number for still in stills.sample_clip(str(clips["still"]))] == list(range(0, 35, 5))
+    quick = film(tmp_path / "a.mp4", [lamp("red", seed) for seed in range(70)], rate=20)
+    assert [still.number for still in stills.sample_clip(str(quick))] == [n for n in range(70) if n % 10 in (0, 4)]
+
+
+def test_a_frame_is_the_same_in_any_order_from_a_zip_and_in_another_process(clips, tmp_path):
+    archive = shutil.make_archive(tmp_path / "a", "zip", write(tmp_path / "a", clips, "red/red.MOV"))
+    frames = [load_pixels(each.picture(), 48) for each in read_video(clips["red"], "red")]
+    sources = pickle.loads(pickle.dumps([sample.source for sample in list_task(archive).samples]))
+    for i in (3, 4, 4, 20, 1, -1, 0):
+        assert np.array_equal(load_pixels(sources[i], 48), frames[sources[i].number])
+
+
+def test_clips_beside_photos_are_skipped_unless_asked_for(clips, tmp_path):
+    photos, beside = ["train/a/1.jpg", "test/b/1.jpg"], ["train/a/red.mp4", "train/a/more/still.mp4"]
+    write(tmp_path, clips, *photos, *beside, "train/b/green.mp4")
+    listing = list_task(tmp_path)
+    assert {path for *_, path in used(listing, tmp_path)} == {*photos, "train/b/green.mp4"}
+    assert all("--videos" in listing.skipped[f"{tmp_path}/{path}"] for path in beside)
+    assert used(list_task(tmp_path, videos=True), tmp_path) - used(listing, tmp_path) == {
+        ("train", "a", path) for path in beside
+    }
+
+
+@pytest.mark.parametrize(("top", "aside"), [("", "Videos/"), ("", ""), ("train/", "raw/"), ("set/", "clips/")])
+def test_a_stray_video_does_not_change_the_classes(clips, tmp_path, top, aside):
+    write(tmp_path, clips, f"{top}a/1.jpg", f"{top}b/1.jpg", f"{aside}red.mp4")
+    assert [sample.label for sample in list_task(tmp_path).samples] == ["a", "b"]
+
+
+def test_a_table_may_label_clips(clips, tmp_path):
+    write(tmp_path, clips, "red.mp4", "green.mp4")
+    (tmp_path / "labels.csv").write_text("file,label\nred.mp4,stop\ngreen.mp4,go\n")
+    assert used(list_task(tmp_path), tmp_path) == {("train", "stop", "red.mp4"), ("train", "go", "green.mp4")}
+
+
+@pytest.mark.parametrize("names", [("a/red.mp4", "b/green.mp4"), ("a/still.mp4", "b/still.mp4")])
+@pytest.mark.parametrize("seed", range(3))
+def test_validation_takes_whole_stretches(clips, tmp_path, names, seed):
+    listing = list_task(write(tmp_path, clips, *names))
+    dataset = scan(listing, framed(32), seed=seed)
+    train, val = (
+        {(listing.samples[i].label, listing.samples[i].source.number // 5) for i in side}
+        for side in (dataset.train, dataset.val)
+    )
+    assert {label for label, _ in val} == {"a", "b"}
+    assert not train & val
+    assert any("flatter" in warning for warning in dataset.warnings)
+
+
+def test_a_broken_clip_is_listed_and_one_too_long_is_refused(clips, tmp_path, monkeypatch):
+    write(tmp_path, clips, "a/red.mp4", "b/green.mp4")
+    (tmp_path / "a" / "cut.mp4").write_bytes(clips["red"].read_bytes()[:3000])
+    assert "not a readable video" in scan(list_task(tmp_path), framed(32)).skipped[f"{tmp_path}/a/cut.mp4"]
+    (tmp_path / "a" / "red.mp4").unlink()
+    with pytest.raises(edge_secl.InputError, match=r"cut\.mp4"):
+        scan(list_task(tmp_path), framed(32))
+    monkeypatch.setattr(stills, "MOST_FRAMES", 30)
+    with pytest.raises(edge_secl.InputError, match="more than 30 frames"):
+        list_task(tmp_path)
+
+
+def test_a_task_is_learned_and_scored_from_clips(clips, learn, tmp_path):
+    folder = write(tmp_path / "lamps", clips, "red/red.mp4", "red/1.jpg", "green/green.mp4")
+    learn(folder, tmp_path / "store", head="gaussian", videos=True)
+    predictor = edge_secl.Predictor(tmp_path / "store")
+    assert [predictor.predict(lamp(label, 99)).label for label in ("red", "green")] == ["red", "green"]
+    assert edge_secl.evaluate(folder, tmp_path / "store")["images"] == 29
