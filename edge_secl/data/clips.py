@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from edge_secl.data.samples import Found, split_named
+from edge_secl.data.samples import Found, Sample, split_named
 from edge_secl.data.sources import Source, Still
 from edge_secl.data.tree import Folder, file_name, is_zip, read_tree, suffix
 from edge_secl.errors import InputError
@@ -54,6 +54,15 @@ def replace_with_frames(found: Found, asked: bool) -> None:
         else:
             found.skipped[str(sample.source)] = BESIDE_PHOTOS
     found.samples = samples
+    _require_readable([sample for sample in samples if sample.split == "train"])
+
+
+def _require_readable(samples: list[Sample]) -> None:
+    faults = {s: s.source.clip.fault for s in samples if isinstance(s.source, Still) and s.source.clip.fault}
+    readable = {sample.label for sample in samples if sample not in faults}
+    for sample, fault in faults.items():
+        if sample.label not in readable:
+            raise InputError(f"Class {sample.label!r} has nothing that can be read. {sample.source}: {fault}")
 
 
 def lesson_images(path: str | os.PathLike[str], asked: bool, skipped: dict[str, str]) -> Iterator[Source]:

@@ -223,6 +223,7 @@ def test_a_defect_tasks_answer_has_predicts_score_and_boxes_in_every_output(task
 @pytest.mark.parametrize("regions", [{}, {"elsewhere": (100, 40, 60, 120)}])
 def test_a_frame_kept_for_a_task_with_its_own_region_answers_as_it_did(tasks, learn, tmp_path, regions):
     learn(tasks["lamps"], store := tmp_path / "store", head="gaussian", region=(20, 20, 60, 120))
+    edge_secl.set_threshold("lamps", 0.01, store=store)
     video = film(tmp_path / "a.mp4", [Image.effect_mandelbrot((160, 160), (-2, -1, 1, 1), 9).convert("RGB")])
     (found,) = edge_secl.watch(video, store, tasks="lamps", regions=regions, keep=tmp_path / "kept")
     (kept,) = tmp_path.glob("kept/lamps/unknown/*")

@@ -104,8 +104,8 @@ def test_a_broken_clip_is_listed_and_one_too_long_is_refused(clips, tmp_path, mo
 
 
 def test_a_task_is_learned_and_scored_from_clips(clips, learn, tmp_path):
-    folder = write(tmp_path / "lamps", clips, "red/red.mp4", "red/1.jpg", "green/green.mp4")
-    learn(folder, tmp_path / "store", head="gaussian", videos=True)
+    folder = write(tmp_path / "lamps", clips, "red/red.mp4", "green/green.mp4")
+    learn(folder, tmp_path / "store", head="gaussian")
     predictor = edge_secl.Predictor(tmp_path / "store")
     assert [predictor.predict(lamp(label, 99)).label for label in ("red", "green")] == ["red", "green"]
-    assert edge_secl.evaluate(folder, tmp_path / "store")["images"] == 29
+    assert edge_secl.evaluate(folder, tmp_path / "store")["images"] == 56

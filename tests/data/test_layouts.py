@@ -126,7 +126,7 @@ def test_a_layout_and_its_zip_read_as_the_clean_folder(tmp_path, name):
 
 
 REFUSED = {
-    "has no images: it holds the files 'a.mp4'": {"a.mp4": ""},
+    "has no images: it holds the files 'a.pdf'": {"a.pdf": ""},
     "holds 8 images and the files '_annotations.coco.json'": laid_out("train/{i}.jpg")
     | {"train/_annotations.coco.json": ""},
     "8 images have no class": FLAT | classes(a=2),
