@@ -2,10 +2,12 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edge_secl.core.framing import Box, Size
+from edge_secl.core.variation import Variation
 from edge_secl.errors import InputError
 
 
@@ -49,6 +51,9 @@ class Settings:
     kind: str | None = None  # "classes" or "defect"; left out, the folder's layout decides
     good: str | Sequence[str] | None = None  # the classes that are good parts, for a defect task
     trunk: str | None = None
+    trunk_outputs: str | Sequence[str] | None = None  # the values of an ONNX trunk that tasks read
+    trunk_mean: str | float | Sequence[float] | None = None  # and its normalisation, as shares of white
+    trunk_std: str | float | Sequence[float] | None = None
     size: int | str | tuple[int, int] | None = None  # a side, "WxH", or (width, height)
     region: str | tuple[int, int, int, int] | None = None  # X,Y,W,H in pixels
     method: str | None = None
@@ -57,6 +62,7 @@ class Settings:
     memory_budget: str | int | None = None  # "900MiB", or bytes
     epochs: int | None = None
     flip: bool = False
+    vary: str | Sequence[str] | None = None  # "rotate,light,blur", or some of them
     seed: int = 0
     device: str = "auto"
     head: str = "auto"  # "gaussian" trains no block
@@ -84,6 +90,11 @@ class Settings:
                 raise InputError(f"--{name.replace('_', '-')} cannot be {value}. Give a value {span}.")
         if self.size is not None:
             Size.parse(self.size)
+        if self.vary:
+            Variation.parse(self.vary)
+        for option, given in (("--trunk-mean", self.trunk_mean), ("--trunk-std", self.trunk_std)):
+            if given is not None:
+                per_channel(given, option)
         if self.region is not None:
             Box.parse(self.region)
         if self.good and self.kind == "classes":
@@ -92,6 +103,27 @@ class Settings:
             raise InputError("--preview belongs to a dry run. Add --dry-run.")
         if self.extend and self.replace:
             raise InputError("--extend adds to a task and --replace learns it anew. Give one of the two.")
+
+    @property
+    def shapes_trunk(self) -> bool:
+        """Whether any option is given that only a trunk from an ONNX file takes."""
+        return bool(self.trunk_outputs) or self.trunk_mean is not None or self.trunk_std is not None
+
+
+def per_channel(given: str | float | Sequence[float], option: str) -> tuple[float, ...]:
+    """Red, green and blue, from three numbers or from one for all."""
+    words = re.findall(r"[^\s,()\[\]]+", str(given)) if isinstance(given, str | int | float) else given
+    try:
+        values = tuple(map(float, words))
+    except ValueError:
+        values = ()
+    least = 1e-4 if option == "--trunk-std" else 0
+    if len(values) not in (1, 3) or not all(least <= value <= 1 for value in values):
+        raise InputError(
+            f"{option} cannot be {given}. Give one value or three (R,G,B) between {least} and 1, as shares of white: "
+            "divide values that count to 255 by 255."
+        )
+    return values * (3 // len(values))
 
 
 _CHOICES = {

@@ -150,7 +150,7 @@ class _Contents:
 
     def __init__(self, graph: Graph) -> None:
         self.digests = {"": b"", "image": repr(graph.types["image"]).encode()}
-        self._sources = {node.output: node.inputs for node in graph.nodes}
+        self._sources = {name: node.reads for node in graph.nodes for name in node.outputs}
         self._sizes: dict[str, tuple[int, int]] = {}  # a tensor's bytes as stored, and in single precision
         for name, read in graph.tensors.items():
             values = np.ascontiguousarray(read())
@@ -159,8 +159,10 @@ class _Contents:
             self.digests[name], self._sizes[name] = digest.digest(), (values.nbytes, 4 * values.size)
         for node in graph.nodes:
             public = node.output if node.output in graph.types else None
-            recipe = (node.op, node.attributes, public, [self.digests[name] for name in node.inputs])
+            recipe = (node.op, node.attributes, public, [self.digests[name] for name in node.reads])
             self.digests[node.output] = hashlib.sha256(repr(recipe).encode()).digest()
+            for place, name in enumerate(node.further):
+                self.digests[name] = hashlib.sha256(repr((recipe, place)).encode()).digest()
 
     def size(self, inputs: Outputs, outputs: Outputs, compact: bool) -> int:
         """The bytes of a session between them."""

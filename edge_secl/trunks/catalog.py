@@ -10,8 +10,9 @@ from edge_secl.model.structure import Model
 from edge_secl.settings import METHODS, Settings
 from edge_secl.trunks import cnn, dinov2, resnet
 from edge_secl.trunks.family import Family, Request
+from edge_secl.trunks.onnx_file import trunk as onnx_file
 
-FAMILIES = {"resnet": resnet.FAMILY, "dinov2": dinov2.FAMILY, "cnn": cnn.FAMILY}
+FAMILIES = {"resnet": resnet.FAMILY, "dinov2": dinov2.FAMILY, "onnx": onnx_file.FAMILY, "cnn": cnn.FAMILY}
 PRETRAINED = {name: hub for family in FAMILIES.values() for name, hub in family.pretrained.items()}
 NAMES = {name: family for family in FAMILIES.values() for name in (*family.pretrained, *family.untrained)}
 
@@ -47,19 +48,34 @@ def weights_file(trunk: str) -> Path:
     return path
 
 
+def family_reading(file: Path) -> Family:
+    """A file that no family claims is left to the ResNets, whose refusal says what to give."""
+    return next((family for family in FAMILIES.values() if family.reads(file)), resnet.FAMILY)
+
+
 def new_model(
     trunk: str, size: Size | int | None, method: str, frozen: bool, settings: Settings | None = None
 ) -> Model:
-    """A model with no task. A file that no family claims is left to the ResNets, whose refusal says what to give."""
+    """A model with no task."""
     file = None if trunk in NAMES and trunk not in PRETRAINED else weights_file(trunk)
-    family = NAMES.get(trunk) or next((f for f in FAMILIES.values() if file and f.reads(file)), resnet.FAMILY)
-    request = Request(trunk, file, Framing(Size.parse(size or family.size)), frozen, settings or Settings())
+    family = family_reading(file) if file and trunk not in NAMES else NAMES[trunk]
+    request = _request(family, trunk, file, size, frozen, settings or Settings())
     return replace(family.create(request), method=method)
 
 
 def reframed(stored: Model, size: Size | None, settings: Settings) -> Model:
     """A model with no task, on the trunk that `stored` has."""
     family = family_of(stored)
-    framing = Framing(size or Size(family.size, family.size))
-    request = Request(stored.trunk.name, None, framing, METHODS[stored.method].frozen, settings)
+    request = _request(family, stored.trunk.name, None, size, METHODS[stored.method].frozen, settings)
     return replace(family.reframed(stored, request), method=stored.method)
+
+
+def _request(
+    family: Family, name: str, file: Path | None, size: Size | int | None, frozen: bool, settings: Settings
+) -> Request:
+    if settings.shapes_trunk and family is not onnx_file.FAMILY:
+        raise InputError(
+            f"--trunk-outputs, --trunk-mean and --trunk-std are for a trunk from an ONNX file, and {name} is none. "
+            "Leave them out, or give --trunk FILE.onnx."
+        )
+    return Request(name, file, Framing(Size.parse(size or family.size)), frozen, settings, size is not None)

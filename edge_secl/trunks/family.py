@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from edge_secl.core.files import file_digest
 from edge_secl.core.framing import Framing
 from edge_secl.model.structure import Model, Trunk
 from edge_secl.settings import Settings
@@ -19,6 +20,7 @@ class Request:
     framing: Framing  # its size is the family's default unless the options or the store give one
     frozen: bool  # the method never moves it
     settings: Settings
+    size_given: bool = True
 
 
 def with_same_layers(stored: Model, request: Request) -> Model:
@@ -35,6 +37,7 @@ class Family:
     pretrained: Mapping[str, str] = field(default_factory=dict)  # name → repository on the hub
     untrained: tuple[str, ...] = ()
     reads: Callable[[Path], bool] = lambda _: False  # whether a file that the user gives is for this family
+    fingerprint: Callable[[Path], str] = file_digest  # of such a file
     reframed: Callable[[Model, Request], Model] = with_same_layers  # a new view of a trunk that a store has
     for_patches: Callable[[Model], Model] = lambda model: model  # a new view, as a defect task wants it
     copies: int = 2  # of each training image, itself included, whose features are cached under --flip

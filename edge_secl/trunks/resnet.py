@@ -49,6 +49,7 @@ def _read(path: Path) -> list[Layer]:
         raise InputError(
             f"{path} is not a whole ResNet in safetensors form, with torchvision's names. Make one with "
             "`edge-secl fetch-trunk FILE`, or save your own with `safetensors.torch.save_file(net.state_dict(), FILE)`."
+            " Any other network can be given as FILE.onnx."
         )
     remedy = "Give the weights of a plain ResNet."
     inner = (name for name in unread if name.startswith(("layer", "conv1.", "bn1.", "maxpool.")))

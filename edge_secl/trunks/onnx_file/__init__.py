@@ -1,0 +1,1 @@
+"""A trunk from any image network that a user exported to ONNX."""
