@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import signal
 import sys
@@ -170,11 +171,12 @@ def join(one: Path, other: Path) -> None:
 def sources(folder: Annotated[Path | None, Argument(help="Copy the library into this folder.")] = None) -> None:
     """Print where the C source, its header and the Arduino sketch are."""
     try:
-        print(shutil.copytree(LIBRARY, folder / LIBRARY.name) if folder else LIBRARY)
+        place = shutil.copytree(LIBRARY, folder / LIBRARY.name) if folder else LIBRARY
     except OSError as error:
         raise BridgeError(
             f"Cannot make {error.filename}: {error.strerror}. Move it, or give another folder."
         ) from error
+    print(place, flush=True)
 
 
 def main() -> None:
@@ -184,6 +186,9 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         failed = isinstance(error, LinkError) or (isinstance(error, Refusal) and error.code == Code.FAILED)
         sys.exit(1 if failed else 2)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # if the output is full, Python's last flush would say so again
+        sys.exit(f"Error: {error}. Mend that, and run the command again.")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def protocol_name(file: str) -> str:
 
 
 def write_outside(store: Store, path: Path, chunks: Iterable[bytes]) -> None:
-    """Write a file for the user, whole or not at all, and never over one of the store's."""
+    """Write a file for the user, whole or not at all, and never over one of theirs or of the store's."""
     target = path.resolve()
     own = target.parent == store.path.resolve() and re.fullmatch(r"store\.json|model(-.+)?\.onnx", target.name)
     if own or target.suffix == ".safetensors":
@@ -70,6 +70,7 @@ def write_outside(store: Store, path: Path, chunks: Iterable[bytes]) -> None:
     try:
         if target.exists() and not target.is_file():
             raise InputError(f"{path} is a folder or a device. Give --output the name of a file.")
+        files.require_replaceable(target, "--output")
         target.parent.mkdir(parents=True, exist_ok=True)
         files.write_whole(target, chunks)
     except OSError as error:

@@ -147,7 +147,7 @@ def _as_file(picture: Picture) -> tuple[bytes, str]:
 
 
 def _images(folder: Path) -> list[Path]:
-    return [path for path in folder.rglob("*") if path.suffix != PARTIAL and path.is_file()]
+    return [path for path in folder.rglob("*") if path.suffix != ".partial" and path.is_file()]
 
 
 def _on_disk(size: int) -> int:

@@ -42,7 +42,6 @@ app.command()(learning.fetch_trunk)
 def main() -> None:
     # numpy's matrices here are small, and each of its threads would spin beside onnxruntime's and take a buffer.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a name that the locale lacks
     try:
         app(prog_name="edge-secl")
     except EdgeSeclError as error:

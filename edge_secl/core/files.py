@@ -1,12 +1,23 @@
-"""Files that are whole or absent, whenever the power goes."""
+"""Files that are whole or absent, whenever the power goes, and that take the place of none but our own."""
 
 import hashlib
 import os
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-PARTIAL = ".partial"
+from edge_secl.errors import InputError
+
+PARTIAL = ".edge-secl.partial"  # a plain .partial may be someone's download
+DRAWN = "Drawn by edge-secl"
+_MARKS = (  # one of these is near the start of each file that we write for the user
+    b"\x12\x09edge-secl",  # ONNX's producer_name
+    b'name: "edge_secl',  # Triton's configuration
+    b"<title>edge-secl report",
+    b'<meta name="generator" content="edge-secl">',
+    DRAWN.encode(),
+)
 
 
 def file_digest(path: Path) -> str:
@@ -15,6 +26,34 @@ def file_digest(path: Path) -> str:
         while piece := file.read(1 << 20):
             digest.update(piece)
     return digest.hexdigest()
+
+
+def opening(path: Path, size: int = 1024) -> bytes:
+    """A file's first bytes; none for anything else, or one that cannot be read."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(size)
+    return b""
+
+
+def is_vacant(path: Path) -> bool:
+    """Nothing is there, or an empty file."""
+    try:
+        found = path.lstat()
+    except (FileNotFoundError, NotADirectoryError, PermissionError):  # a write there will say why it fails
+        return True
+    return stat.S_ISREG(found.st_mode) and not found.st_size
+
+
+def is_replaceable(path: Path) -> bool:
+    start = opening(path)
+    return any(mark in start for mark in _MARKS) or is_vacant(path)
+
+
+def require_replaceable(path: Path, option: str) -> None:
+    if not is_replaceable(path):
+        raise InputError(f"{path} exists, and edge-secl did not write it. Move it away, or give another {option}.")
 
 
 @contextmanager

@@ -74,7 +74,7 @@ class Fingerprints:
 
     def _sketch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """How much each image stands out; a projection of it; and whether only a small part of it does."""
-        average = sum(self._vectors(rows[part]).sum(0) for part in _chunks(len(rows))) / len(rows)
+        average = np.sum([self._vectors(rows[part]).sum(0) for part in _chunks(len(rows))], 0) / len(rows)
         axes = np.linalg.qr(np.random.default_rng(0).standard_normal((3 * SIDE * SIDE, BITS)))[0].astype(np.float32)
         scales, sketches = np.empty(len(rows), np.float32), np.empty((len(rows), BITS), np.float32)
         small, (cells, share) = np.empty(len(rows), bool), SMALL_PART

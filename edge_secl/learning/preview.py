@@ -1,13 +1,13 @@
 """`--preview`: a few of a task's pictures with the region drawn in, each above the pixels that the model gets."""
 
-import io
 from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from edge_secl.core.files import write_whole
+from edge_secl.core.files import require_replaceable
 from edge_secl.core.framing import Framing, Size
+from edge_secl.data.drawings import write_drawing
 from edge_secl.data.listing import Listing
 from edge_secl.data.pixels import load_picture, load_pixels
 from edge_secl.data.scan import Dataset
@@ -15,14 +15,14 @@ from edge_secl.errors import InputError
 
 SHOWN, CELL, GAP = 6, 256, 8
 PAPER, OUTLINE = (238, 238, 238), (255, 0, 200)
-FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
 
 def check_target(path: Path, task_dir: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--preview writes a picture, so {path} will not do. Give a name that ends in .png or .jpg.")
     if path.resolve().is_relative_to(task_dir.resolve()):
         raise InputError(f"{path} is in the task's folder, where it would be learned. Give --preview another place.")
+    require_replaceable(path, "--preview")
 
 
 def write_preview(path: Path, listing: Listing, dataset: Dataset, framing: Framing) -> None:
@@ -42,11 +42,7 @@ def write_preview(path: Path, listing: Listing, dataset: Dataset, framing: Frami
         left = GAP + column * (CELL + GAP)
         sheet.paste(above, (left + (CELL - above.width) // 2, GAP + CELL - above.height))
         sheet.paste(below, (left + (CELL - below.width) // 2, CELL + 2 * GAP))
-    sheet.save(file := io.BytesIO(), FORMATS[path.suffix.lower()])
-    try:
-        write_whole(path, [file.getvalue()])
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Give --preview a writable place.") from error
+    write_drawing(path, sheet, "--preview")
 
 
 def _scaled(size: Size, scale: float) -> tuple[int, int]:

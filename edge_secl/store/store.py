@@ -1,6 +1,6 @@
 """A store: `store.json`, the tensors that it names, and an ONNX file for each view, derived from them.
 
-Replacing `store.json` is the only commit point. All else is flushed before it, so a failure leaves the old version.
+One writer changes it at a time, and a failure leaves the old version. Readers take no lock.
 """
 
 import errno
@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timezone
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -20,10 +20,9 @@ from edge_secl.core.files import file_digest
 from edge_secl.errors import InputError, StoreBusyError, StoreError
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import FIRST_FILE, Model
-from edge_secl.store import manifest
-from edge_secl.store.tensors import StoredTensor, tensors_in
+from edge_secl.store import manifest, publishing, tidying
+from edge_secl.store.tensors import hold
 from edge_secl.store.versions import History, Verb, Version
-from edge_secl.tasks.graph import build_graph
 
 KEPT_VERSIONS = 10
 
@@ -31,10 +30,15 @@ KEPT_VERSIONS = 10
 class Store:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path = Path(path or os.environ.get("EDGE_SECL_STORE") or "edge-secl-store").expanduser().absolute()
-        self.manifest_path = self.path / "store.json"
+        self.manifest_path = self.path / publishing.MANIFEST
         self.onnx_path = self.path / FIRST_FILE
-        self.checkpoint_path = self.path / "checkpoint.safetensors"
         self._tensors = self.path / "tensors"
+        self._is_writer = False
+
+    @property
+    def checkpoint_path(self) -> Path:
+        """Absent, or ours."""
+        return tidying.checkpoint_path(self.path)
 
     def exists(self) -> bool:
         return self.manifest_path.is_file()
@@ -44,9 +48,14 @@ class Store:
         return self._manifest().versions
 
     def contents(self) -> Contents:
-        """The current version. Its tensors are read on demand."""
+        """The current version. Its tensors are read on demand, and stay readable whatever a writer removes."""
         self.require()
-        return self.versions()[-1].contents
+        contents = self.versions()[-1].contents
+        while not self._is_writer and not hold(contents):
+            if (newer := self.versions()[-1].contents).version == contents.version:
+                break  # the file is lost, and whoever reads it will say so
+            contents = newer
+        return contents
 
     def load(self, task: str | None = None) -> Model:
         """The current model of a task's view, or of the first."""
@@ -61,7 +70,11 @@ class Store:
 
     def size(self) -> int:
         """Bytes on disk, without the ONNX files."""
-        return sum(path.stat().st_size for path in (self.manifest_path, *self._tensors.glob("*.safetensors")))
+        total = 0
+        for path in (self.manifest_path, *self._tensors.glob("*.safetensors")):
+            with suppress(FileNotFoundError):  # a writer has just removed it
+                total += path.stat().st_size
+        return total
 
     @contextmanager
     def writing(self, after: Sequence[Version] | None = None, wait: float = 2.0) -> Iterator[None]:
@@ -72,7 +85,7 @@ class Store:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. --store takes a folder.")
         self._refuse_orphans()
-        lock = FileLock(self.path / "lock", timeout=wait)
+        lock = FileLock(tidying.lock_path(self.path), timeout=wait)
         made = not self.path.exists()
         try:
             self._tensors.mkdir(parents=True, exist_ok=True)
@@ -82,10 +95,12 @@ class Store:
                 if after is not None and _last_number(after) != _last_number(self.versions()):
                     raise Timeout(lock.lock_file)
                 try:
+                    self._is_writer = True
                     yield
                 finally:
+                    self._is_writer = False
                     with suppress(OSError, StoreError):
-                        self._collect_garbage()
+                        publishing.sweep(self.path, self._manifest())
                         if made and not self.exists() and not self.checkpoint_path.exists():
                             self._tensors.rmdir()
                             Path(lock.lock_file).unlink()
@@ -117,35 +132,45 @@ class Store:
         models = []
         for model in contents.models:  # a view's file is large, so only those that changed are written again
             if len(contents.models) == 1 or (model.file, model.version) not in current:
-                model = replace(model, version=number, file=model.file or self._free_name(model, contents))
+                is_ours = model.file in (FIRST_FILE, *before.exported)
+                file = model.file if is_ours else self._free_name(model, contents)
+                model = replace(model, version=number, file=file)
             models.append(model)
         contents = replace(contents, models=tuple(models), version=number)
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
         version = Version(contents, verb, subject, now, like.parent if like else number - 1 or None)
         versions = [*(before.versions if history is None else history), version][-KEPT_VERSIONS:]
+        changed = {model.file for model in models if model.version == number}
         with files.naming(self.path):
-            changed = {model.file for model in models if model.version == number}
-            self._publish(History(versions, before.exported), changed | self._stale(before, skip=changed))
+            after, rewritten = History(versions, before.exported), changed | self._stale(before, skip=changed)
+            try:
+                publishing.publish(self.path, after, rewritten)
+            except OSError as error:
+                if verb not in (Verb.FORGET, Verb.ROLLBACK) or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                publishing.publish_on_full_disk(self.path, before, after, rewritten)
         return contents
 
     def repair(self) -> None:
-        """Write an ONNX file again if a crash left it old, or it is gone or damaged. A reader may be unable to."""
-        if self._stale(self._manifest()):
+        """Finish a write that a crash cut short, and replace a lost or damaged ONNX file. A reader may be unable to."""
+        if self._stale(self._manifest()) or any(self.path.glob("*" + tidying.DROPPED)):
             with suppress(StoreError), self.writing(wait=0), files.naming(self.path):
                 if stale := self._stale(history := self._manifest()):
-                    self._publish(history, stale)
+                    publishing.publish(self.path, history, stale)
 
     def _stale(self, history: History, skip: Collection[str] = ()) -> set[str]:
-        paths = {self.path / name: digest for name, digest in history.exported.items() if name not in skip}
-        return {path.name for path, digest in paths.items() if not path.is_file() or file_digest(path) != digest}
+        return {
+            name for name, digest in history.exported.items() if name not in skip and not _has(self.path / name, digest)
+        }
 
     def _free_name(self, model: Model, contents: Contents) -> str:
-        """`model-<view>.onnx`, and never the name of a file that is there."""
+        """The one that it had in an earlier version, or `model-<view>.onnx`; never the name of a file that is there."""
         trunk = "-".join(re.findall("[a-z0-9]+", model.trunk.name.lower()))[:40] or "trunk"
         stem = f"model-{trunk}-{model.view.framing.size}"
         names = (f"{stem}.onnx" if i == 1 else f"{stem}-{i}.onnx" for i in count(1))
-        taken = {other.file for other in contents.models}
-        return next(name for name in names if name not in taken and not (self.path / name).exists())
+        taken = {other.file for other in contents.models if other is not model}
+        free = (name for name in chain([model.file], names) if name and name not in taken)
+        return next(name for name in free if not os.path.lexists(self.path / name))
 
     def _manifest(self) -> History:
         try:
@@ -153,46 +178,9 @@ class Store:
         except OSError as error:
             raise StoreError(f"Cannot read {self.manifest_path}: {error.strerror}. Check its permissions.") from error
 
-    def _publish(self, history: History, rewritten: Collection[str]) -> None:
-        """`history` has the new versions, and the hashes of the ONNX files as they were."""
-        contents, exported = history.versions[-1].contents, {}
-        for model in contents.models:
-            if model.file in rewritten:
-                graph = build_graph(model)
-                chunks = graph.chunks(["image"], graph.outputs or ["image"])
-                exported[model.file] = files.stage(self.path / model.file, chunks)
-            else:
-                exported[model.file] = history.exported[model.file]
-        files.stage(self.manifest_path, [manifest.dumps(History(history.versions, exported), self._tensors)])
-        for name in history.exported.keys() - exported.keys():
-            (self.path / name).unlink(missing_ok=True)  # now: after the commit, a crash would leave it for ever
-        for folder in (self._tensors, self.path, self.path.parent):
-            with suppress(PermissionError):  # a parent that may not be listed
-                files.flush_folder(folder)
-        files.publish(self.manifest_path)
-        try:
-            files.flush_folder(self.path)
-            for name in exported.keys() & rewritten:
-                files.publish(self.path / name)
-            files.flush_folder(self.path)
-        except OSError as error:
-            raise StoreError(
-                f"Version {contents.version} is in {self.path}, but its ONNX file could not be replaced "
-                f"({error.strerror}). Check the disk; the next edge-secl command writes it again."
-            ) from error
-
-    def _collect_garbage(self) -> None:
-        parts = {x for v in self.versions() for m in v.contents.models for x in (m.view, *m.layers, *m.tasks)}
-        live = {tensor.path for tensor in tensors_in(list(parts)) if isinstance(tensor, StoredTensor)}
-        staged = map(files.partial_path, (self.manifest_path, self.onnx_path, self.checkpoint_path))
-        views = self.path.glob("model-*.onnx" + files.PARTIAL)
-        for path in (*self._tensors.glob("[0-9a-f]" * 64 + ".safetensors*"), *staged, *views):
-            if path not in live:
-                path.unlink(missing_ok=True)
-
     def _refuse_orphans(self) -> None:
         """A first commit would overwrite a model.onnx, and sweep away tensors, that are all the user has left."""
-        if self.onnx_path.exists() and not self.exists():
+        if os.path.lexists(self.onnx_path) and not self.exists():
             raise StoreError(
                 f"{self.path} has a model.onnx but no store.json. Restore store.json from a copy, "
                 "or give another folder as --store."
@@ -206,6 +194,13 @@ class Store:
         else:
             cause = f"Could not write to {self.path}: {error.strerror or error}. Check the disk and run this again."
         return StoreError(f"{cause} The model is as it was.")
+
+
+def _has(path: Path, digest: str) -> bool:
+    try:
+        return path.is_file() and file_digest(path) == digest
+    except FileNotFoundError:  # a writer has just removed it
+        return False
 
 
 def _related(path: Path, store: Path) -> bool:

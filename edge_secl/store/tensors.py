@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,10 @@ import numpy as np
 import safetensors.numpy
 
 from edge_secl.core import files
-from edge_secl.core.files import file_digest
 from edge_secl.errors import StoreError
 from edge_secl.model.digests import file_content
 from edge_secl.model.structure import Tensor
+from edge_secl.store.held import HeldFile
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class StoredTensor:
     digest: str
     shape: tuple[int, ...]
     nbytes: int
+    held: list[HeldFile | None] = field(default_factory=lambda: [None], compare=False, repr=False)  # set by `hold`
 
     @property
     def path(self) -> Path:
@@ -32,7 +34,7 @@ class StoredTensor:
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         try:
-            content = self.path.read_bytes()
+            content = self._content()
         except OSError as error:
             raise self._fault(f"cannot be read ({error.strerror})") from error
         if hashlib.sha256(content).hexdigest() != self.digest:
@@ -40,13 +42,34 @@ class StoredTensor:
         return np.asarray(safetensors.numpy.load(content)["tensor"], dtype)
 
     def is_sound(self) -> bool:
-        return self.path.is_file() and file_digest(self.path) == self.digest
+        try:
+            return hashlib.sha256(self._content()).hexdigest() == self.digest
+        except OSError:
+            return False
+
+    def _content(self) -> bytes:
+        try:
+            return self.path.read_bytes()
+        except FileNotFoundError:
+            if held := self.held[0]:
+                return held.read()
+            raise
 
     def _fault(self, what: str) -> StoreError:
         return StoreError(
             f"{self.path} {what}. Restore that file from a copy of the store, or drop what uses it with "
             "`edge-secl rollback` or `edge-secl forget`; `edge-secl status` names the task."
         )
+
+
+def hold(value: Any) -> bool:
+    """Keep the tensors in `value` readable for as long as they are in use. False if one has gone already."""
+    held: dict[str, HeldFile] = {}
+    stored = [tensor for tensor in tensors_in(value) if isinstance(tensor, StoredTensor)]
+    for tensor in stored:
+        with suppress(OSError):
+            tensor.held[0] = held[tensor.digest] = held.get(tensor.digest) or HeldFile(tensor.path)
+    return all(tensor.held[0] for tensor in stored)
 
 
 def save(tensor: Tensor, folder: Path) -> StoredTensor:
@@ -85,7 +108,7 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
     if isinstance(value, np.ndarray | StoredTensor):
         yield value
     elif is_dataclass(value):
-        yield from tensors_in([getattr(value, field.name) for field in fields(value) if field.name != "record"])
+        yield from tensors_in([getattr(value, part.name) for part in fields(value) if part.name != "record"])
     elif isinstance(value, Mapping | tuple | list):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from tensors_in(item)

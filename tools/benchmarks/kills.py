@@ -34,13 +34,13 @@ def kill_repeatedly(store: Path, task_dir: Path, options: list[str], kills: int,
         shutil.copytree(store, copy)
         quiet = subprocess.DEVNULL
         process = subprocess.Popen(command, stdout=quiet, stderr=quiet, start_new_session=True)
-        while until_commit and process.poll() is None and not (copy / "model.onnx.partial").exists():
+        while until_commit and process.poll() is None and not (copy / "model.onnx.edge-secl.partial").exists():
             time.sleep(0.001)
         return process
 
     began, process = time.monotonic(), start(True)
     committing = time.monotonic()
-    while (copy / "model.onnx.partial").exists():
+    while (copy / "model.onnx.edge-secl.partial").exists():
         time.sleep(0.001)
     spans = (time.monotonic() - began, 1.3 * (time.monotonic() - committing))
     if process.wait():

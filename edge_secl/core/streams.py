@@ -1,0 +1,43 @@
+"""Standard output and error that may be full, closed, or read by nobody."""
+
+import io
+import os
+import sys
+from typing import Any, TextIO
+
+from edge_secl.errors import EdgeSeclError
+
+
+class OutputError(EdgeSeclError):
+    """A command's results cannot be written."""
+
+
+class _Stream(io.FileIO):
+    """Drops what it cannot write. If it is `vital`, the first failure ends the command."""
+
+    vital = False
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if not self.vital:
+                return len(data)
+            self.vital = False  # or Python's last flush would report it again
+            if isinstance(error, BrokenPipeError):  # the reader has all that it wants, as `head` has
+                raise SystemExit(1) from None
+            raise OutputError(
+                f"Cannot write the output: {error.strerror}. Send it elsewhere. Any change to the store is kept."
+            ) from error
+
+
+def guard_streams(output_is_vital: bool) -> None:
+    """Standard error never is: work does not stop for want of room for its log."""
+    sys.stdout, sys.stderr = _guarded(sys.stdout, output_is_vital), _guarded(sys.stderr, False)
+
+
+def _guarded(stream: TextIO | None, vital: bool) -> TextIO:
+    raw = _Stream(stream.fileno(), "w", closefd=False) if stream else _Stream(os.devnull, "w")
+    raw.vital = vital
+    # A name may have letters that the locale lacks.
+    return io.TextIOWrapper(io.BufferedWriter(raw), stream and stream.encoding, "backslashreplace", line_buffering=True)
