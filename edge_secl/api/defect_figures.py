@@ -1,0 +1,107 @@
+"""What `eval` adds for a defect task: figures by kind of flaw and, where there are masks, of where the flaws lie."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edge_secl.core.framing import Box, Framing, Region, Size
+from edge_secl.core.names import natural_order
+from edge_secl.data.listing import Sample, Source
+from edge_secl.data.pixels import load_pixels, picture_size
+from edge_secl.errors import ImageError
+from edge_secl.inference.answers import DefectPrediction, Flaw, HeatMap
+from edge_secl.inference.heatmaps import enlarged
+from edge_secl.tasks.defect.metrics import PixelScores, auroc
+
+LONGEST_SIDE = 640  # at which a map and its mask are compared
+
+
+class Part(NamedTuple):
+    label: str  # the folder's
+    score: float
+    failed: bool
+
+
+class DefectFigures:
+    """Takes one answer at a time and keeps no map, so that memory does not grow with the images."""
+
+    def __init__(self, good: Collection[str], masks: Sequence[Source]) -> None:
+        """`good` are the folder's classes that should pass."""
+        self._good, self._masks = good, _by_picture(masks)
+        self._parts: list[Part] = []
+        self._pixels = PixelScores()
+        self._located: list[bool] = []
+        self.skipped: dict[str, str] = {}  # masks that could not be read → why
+
+    def add(self, sample: Sample, answer: DefectPrediction) -> None:
+        """The answer must have its map."""
+        heatmap = answer.heatmap
+        assert heatmap is not None
+        self._parts.append(Part(sample.label, answer.score, answer.label == "defect" or bool(answer.unknown)))
+        zoom = min(1, LONGEST_SIDE / max(heatmap["width"], heatmap["height"]))
+        size = Size(max(1, round(heatmap["width"] * zoom)), max(1, round(heatmap["height"] * zoom)))
+        if sample.label in self._good:
+            if self._masks:
+                self._pixels.add(enlarged(heatmap, size), np.zeros(size[::-1], bool))
+        elif (flawed := self._mask(sample.source, heatmap, size)) is not None:
+            self._pixels.add(enlarged(heatmap, size), flawed)
+            if answer.boxes:
+                self._located.append(_touches(answer.boxes[0], heatmap, zoom, flawed))
+
+    def result(self) -> dict[str, Any]:
+        """Shares; None for one that these images cannot give. An unknown image fails, as it does in a verdict."""
+        good = [part for part in self._parts if part.label in self._good]
+        bad = [part for part in self._parts if part.label not in self._good]
+
+        def figures(parts: list[Part]) -> dict[str, float | None]:
+            scores = (np.array([part.score for part in side]) for side in (good, parts))
+            return {"auroc": auroc(*scores), "caught": _share([part.failed for part in parts])}
+
+        kinds = sorted({part.label for part in bad}, key=natural_order)
+        by_kind = {kind: [part for part in bad if part.label == kind] for kind in kinds}
+        return {
+            **figures(bad),
+            "rejected": _share([part.failed for part in good]),
+            "pixel_auroc": self._pixels.auroc(),
+            "located": _share(self._located),
+            "flaws": {kind: {"images": len(parts), **figures(parts)} for kind, parts in by_kind.items()},
+        }
+
+    def _mask(self, picture: Source, heatmap: HeatMap, size: Size) -> np.ndarray | None:
+        """True at the flawed pixels of the part that the task saw. Each kind of flaw may have its own 000_mask.png."""
+        path = PurePosixPath(str(picture))
+        named = self._masks.get(path.stem.lower(), [])
+        found = [mask for mask in named if path.parent.name in PurePosixPath(str(mask)).parts[-3:-1]] or named
+        if len(found) != 1:
+            return None
+        seen = Box(heatmap["x"], heatmap["y"], heatmap["width"], heatmap["height"])
+        try:
+            levels = load_pixels(found[0], Framing(size, region=Region.of(seen, picture_size(picture)))).max(2)
+        except ImageError as error:
+            self.skipped[str(found[0])] = str(error)
+            return None
+        return levels > levels.max() / 2
+
+
+def _by_picture(masks: Sequence[Source]) -> dict[str, list[Source]]:
+    """By the names that their pictures may have: 017_mask.png annotates 017_mask or 017."""
+    found = defaultdict(list)
+    for mask in masks:
+        stem = PurePosixPath(str(mask)).stem.lower()
+        for name in {stem, re.sub(r"[-_. ]*[a-z]+$", "", stem), re.sub(r"^[a-z]+[-_. ]+", "", stem)}:
+            found[name].append(mask)
+    return found
+
+
+def _touches(box: Flaw, heatmap: HeatMap, zoom: float, flawed: np.ndarray) -> bool:
+    left, top = (box["x"] - heatmap["x"]) * zoom, (box["y"] - heatmap["y"]) * zoom
+    right, bottom = left + box["width"] * zoom, top + box["height"] * zoom
+    return bool(flawed[round(top) : round(bottom), round(left) : round(right)].any())
+
+
+def _share(flags: list[bool]) -> float | None:
+    return sum(flags) / len(flags) if flags else None
