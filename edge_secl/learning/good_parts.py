@@ -16,7 +16,7 @@ from edge_secl.settings import METHODS, Settings
 from edge_secl.store.versions import Version
 from edge_secl.tasks.defect.scoring import DEFECT, GOOD
 
-TRUNK = "resnet18"
+TRUNK = "dinov2"
 GOOD_NAMES = ("good", "ok", "pass", "normal")  # of a class that needs no --good
 PROPORTIONS = (1, 4 / 3, 16 / 9, 2.5, 3.5, 5, 7)  # few, so that products share views
 GRIDS = {"dinov2": (24, 14)}  # family → the cells along a square's side, and the pixels along a cell's

@@ -45,6 +45,8 @@ def model_for(contents: Contents, settings: Settings, part: Size | None = None) 
         model = catalog.new_model(trunk, size, method, METHODS[method].frozen, settings)
     if part and settings.size is None:
         model = catalog.reframed(model, good_parts.size_for(model.trunk, part), settings)
+    if settings.kind == "defect":
+        model = catalog.family_of(model).for_patches(model)
     if METHODS[method].trunks and model.trunk.name not in suited:
         raise refusal
     framing = _with_range(model.view.framing, usual.view.framing if usual else model.view.framing, settings)

@@ -7,9 +7,8 @@ import numpy as np
 from edge_secl.errors import InputError
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import Session
-from edge_secl.model.structure import Model
+from edge_secl.model.structure import PATCHES, Model
 
-PATCHES = "patches"  # a map that a trunk makes for this purpose
 WIDEST = 384  # values a patch; of more, every second or third is kept
 
 
