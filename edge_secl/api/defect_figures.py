@@ -41,7 +41,7 @@ class DefectFigures:
         """The answer must have its map."""
         heatmap = answer.heatmap
         assert heatmap is not None
-        self._parts.append(Part(sample.label, answer.score, answer.label == "defect" or bool(answer.unknown)))
+        self._parts.append(Part(sample.label, answer.score, answer.verdict == "fail"))
         zoom = min(1, LONGEST_SIDE / max(heatmap["width"], heatmap["height"]))
         size = Size(max(1, round(heatmap["width"] * zoom)), max(1, round(heatmap["height"] * zoom)))
         if sample.label in self._good:

@@ -1,7 +1,8 @@
 """What is particular to learning a defect task: which images are good parts, and a size that does not squash them."""
 
 import os
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import log, sqrt
 from pathlib import Path
@@ -18,6 +19,7 @@ from edge_secl.tasks.defect.scoring import DEFECT, GOOD
 
 TRUNK = "dinov2"
 GOOD_NAMES = ("good", "ok", "pass", "normal")  # of a class that needs no --good
+HANDFUL = 20  # images
 PROPORTIONS = (1, 4 / 3, 16 / 9, 2.5, 3.5, 5, 7)  # few, so that products share views
 GRIDS = {"dinov2": (24, 14)}  # family → the cells along a square's side, and the pixels along a cell's
 USUAL_GRID = (16, 16)
@@ -50,13 +52,17 @@ def kind_for(listing: Listing, settings: Settings, old: Task | None, method: str
     return asked or ("defect" if like_mvtec else old.kind if old else "classes")
 
 
+def usually_good(labels: Iterable[str]) -> set[str]:
+    return {name for name in labels if name.lower() in GOOD_NAMES}
+
+
 def good_classes(labels: set[str], given: str | Sequence[str] | None, where: str) -> set[str]:
     """Those of `labels` that are good parts: the `given` ones, else those with a usual name."""
     given = [given] if isinstance(given, str) else given or ()
     known = some(sorted(labels, key=natural_order), 20)
     if missing := [name for name in map(normal_name, given) if name not in labels]:
         raise InputError(f"--good {missing[0]} is no class of {where}. Choose from {known}.")
-    good = set(map(normal_name, given)) or {name for name in labels if name.lower() in GOOD_NAMES}
+    good = set(map(normal_name, given)) or usually_good(labels)
     if not good:
         raise InputError(f"No class of {where} is called good. Give --good with one or more of {known}.")
     return good
@@ -78,8 +84,27 @@ def sorted_out(listing: Listing, settings: Settings) -> Listing:
         else replace(sample, label=DEFECT, split="test" if sample.split == "test" else "val")
         for sample in listing.samples
     ]
-    masks = set(map(str, listing.masks))  # they belong in such a folder, and `eval` reads them
-    return replace(listing, samples=samples, skipped={x: why for x, why in listing.skipped.items() if x not in masks})
+    return with_masks_expected(replace(listing, samples=samples))
+
+
+def with_masks_expected(listing: Listing) -> Listing:
+    """Masks belong in a defect task's folder, so they are not reported as skipped."""
+    masks = set(map(str, listing.masks))
+    return replace(listing, skipped={path: why for path, why in listing.skipped.items() if path not in masks})
+
+
+def handful(counts: Mapping[str, Mapping[str, int]]) -> str | None:
+    """A warning, if a task of classes has one common class and too few other images to learn or measure them."""
+    sizes = {name: row["train"] + row["val"] for name, row in counts.items()}
+    common = max(sizes, key=sizes.__getitem__)
+    rest = sum(sizes.values()) - sizes[common]
+    if not 0 < rest < min(HANDFUL, sizes[common] / 4):
+        return None
+    return (
+        f"Only {rest} images are not {common!r}. A task of classes will miss most parts that differ from those few, "
+        f"whatever its accuracy. To find any flaw from the good parts, learn with "
+        f"--kind defect --good {shlex.quote(common)}."
+    )
 
 
 def size_for(trunk: Trunk, part: Size) -> Size:

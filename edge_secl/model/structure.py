@@ -108,6 +108,7 @@ class Detector:
     slack: Tensor  # [centres]: taken off the squared distance, so that a centre that was taught reaches its patch
     good: Tensor  # evenly spaced quantiles of the distances of good parts that the centres had not seen
     pass_mark: float  # the distance that scores 1
+    faintest: float | None = None  # the least distance of a part that was taught as a defect
 
 
 @dataclass(frozen=True, eq=False)

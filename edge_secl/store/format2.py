@@ -56,8 +56,8 @@ def read_pass_mark(x: Entry) -> PassMark:
 
 
 def read_detector(x: Entry) -> Detector:
-    centres = x["centres"], x["slack"]
-    return Detector(tuple(x["sources"]), x["mean"], x["projection"], *centres, x["good"], x["pass_mark"])
+    centres, marks = (x["centres"], x["slack"]), (x["pass_mark"], x["faintest"])
+    return Detector(tuple(x["sources"]), x["mean"], x["projection"], *centres, x["good"], *marks)
 
 
 def read_totals(x: Entry) -> Totals:
@@ -165,6 +165,7 @@ def write_detector(x: Detector) -> Entry:
         "slack": x.slack,
         "good": x.good,
         "pass_mark": x.pass_mark,
+        "faintest": x.faintest,
     }
 
 

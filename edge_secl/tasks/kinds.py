@@ -13,6 +13,7 @@ from edge_secl.model.graph import Graph
 from edge_secl.model.structure import Model, Task
 from edge_secl.tasks.classes import heads, merging, nodes, pass_mark, teaching
 from edge_secl.tasks.defect import fitting, patches
+from edge_secl.tasks.defect import merging as defect_merging
 from edge_secl.tasks.defect import nodes as defect_nodes
 from edge_secl.tasks.defect import teaching as defect_teaching
 from edge_secl.tasks.defect.scoring import detector_of
@@ -57,8 +58,8 @@ KINDS = {
     ),
     "defect": Kind(
         fit=lambda task, _, features, data, progress: fitting.fit(task, features, data, progress),
-        teach=fitting.teach,
-        merge=lambda ours, theirs, _: defect_teaching.merged(ours, theirs),
+        teach=defect_teaching.teach,
+        merge=defect_merging.merge,
         add_outputs=defect_nodes.add_outputs,
         add_score=lambda _, task: defect_nodes.worst_cell(task),
         with_pass_mark=lambda task, score: defect_teaching.with_pass_mark(task, score * detector_of(task).pass_mark),

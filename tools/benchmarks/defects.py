@@ -61,7 +61,18 @@ class Bench:
         return json.loads(path.read_text())
 
     def learn(self, images: Path, store: Path, name: str) -> Result:
-        words = ["--task-dir", images, "--store", store, "--name", name, "--kind", "defect", "--memory-budget", "600MiB"]
+        words = [
+            "--task-dir",
+            images,
+            "--store",
+            store,
+            "--name",
+            name,
+            "--kind",
+            "defect",
+            "--memory-budget",
+            "600MiB",
+        ]
         learned, spent = costs([*EDGE_SECL, "learn", *words, "--json"])
         stored = next(task["bytes"] for task in edge_secl.status(store)["tasks"] if task["name"] == name)
         return spent | {
@@ -95,7 +106,10 @@ class Bench:
         return [answer for answer in found if isinstance(answer, DefectPrediction)]
 
     def figures(self, store: Path, folder: Path) -> Result:
-        masks, pairs = list_task(folder).masks, zip(samples_of(folder, "test"), self.answers(store, folder), strict=True)
+        masks, pairs = (
+            list_task(folder).masks,
+            zip(samples_of(folder, "test"), self.answers(store, folder), strict=True),
+        )
         parts = {name: DefectFigures({"good"}, masks) for name in ("all", "chosen_on", "held_out")}
         seen: dict[str, int] = {}
         for sample, answer in pairs:
@@ -151,7 +165,9 @@ class Bench:
 
     def peer(self, python: Path, folder: Path) -> Result:
         script = Path(__file__).with_name("patchcore.py")
-        found, spent = costs(["prlimit", f"--data={PEER_MEMORY}", python, script, self.first(folder, PEER_IMAGES), folder])
+        found, spent = costs(
+            ["prlimit", f"--data={PEER_MEMORY}", python, script, self.first(folder, PEER_IMAGES), folder]
+        )
         return found | {"whole_run": spent}
 
 

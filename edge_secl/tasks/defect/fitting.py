@@ -1,6 +1,5 @@
 """Learn a defect task from cached features: the centres, and by cross-validation the pass mark."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,42 +8,20 @@ import numpy as np
 from edge_secl.core.progress import Progress
 from edge_secl.data.scan import Dataset
 from edge_secl.errors import InputError
-from edge_secl.features.frozen import Features, batches
+from edge_secl.features.frozen import Features
 from edge_secl.model.pass_mark import PassMark
-from edge_secl.model.structure import POOLED, Detector, Gaussian, Model, Task
+from edge_secl.model.structure import Detector, Gaussian, Model, Task
 from edge_secl.tasks import gaussian
-from edge_secl.tasks.defect import mixture, novelty, pass_mark, scoring, teaching
-from edge_secl.tasks.defect.patches import PatchMaker, patch_shape, patch_sources
+from edge_secl.tasks.defect import mixture, novelty, pass_mark, scoring
+from edge_secl.tasks.defect.cached import CachedImages
+from edge_secl.tasks.defect.patches import patch_shape, patch_sources
 from edge_secl.tasks.fitted import Fitted
-from edge_secl.tasks.lesson import Lesson, Outcome
 from edge_secl.tasks.metrics import score
 
 SAMPLE = 40_000  # patches that the centres are fitted to
 FEWEST_AN_IMAGE = 16  # patches; with too many images for that, an even share of the images is sampled
 FOLDS = 3
 STRETCHES = 12  # neighbours in a folder are often near copies, so folds are dealt whole stretches of it
-
-
-class CachedImages:
-    """The patches and pooled features of the rows of a `Features`."""
-
-    def __init__(self, features: Features) -> None:
-        assert features.maps is not None
-        self._features, self._maps, self.sources = features, features.maps, features.map_names
-        shapes = {name: features.maps.record[name].shape for name in self.sources}
-        self._make = PatchMaker({name: (shape[2], *shape[:2]) for name, shape in shapes.items()})
-        self.shape = self._make.shape
-
-    def rows(self, images: np.ndarray) -> np.ndarray:
-        """Every copy of `images` whose maps are cached."""
-        return self._maps.rows[np.isin(self._maps.rows % self._features.images, images)]
-
-    def patches(self, row: int) -> np.ndarray:
-        return self._make({x: maps.transpose(0, 3, 1, 2) for x, maps in self._maps.read(np.array([row])).items()})[0]
-
-    def pooled(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        for chunk in batches(rows, gaussian.CHUNK):
-            yield self._features.pooled.read(chunk)[POOLED].astype(np.float32)
 
 
 def fit(task: Task, features: Features, data: Dataset, progress: Progress) -> Fitted:
@@ -101,20 +78,6 @@ def fit(task: Task, features: Features, data: Dataset, progress: Progress) -> Fi
     found = {int(images[place]): float(originals[place] / mark) for place in suspects}
     task = replace(task, detector=detector, gaussian=known, record=record, pass_mark=PassMark(good=(0,), value=1.0))
     return Fitted(task, pass_mark.doubts(len(parts)), found)
-
-
-def teach(task: Task, lesson: Lesson) -> Outcome:
-    assert task.gaussian is not None
-    cached, before, images = CachedImages(lesson.features), task, lesson.images
-    scorer = gaussian.NoveltyScorer(task.gaussian)
-    strangeness = np.concatenate([scorer.distance(x) for x in cached.pooled(images)]) / task.gaussian.novelty_scale
-    good = lesson.labels[images] == 0
-    for rows in batches(cached.rows(images[good]), 16) if good.any() else ():
-        task = teaching.with_good(task, np.stack([cached.patches(row) for row in rows]), next(cached.pooled(rows)))
-    for row in images[~good]:
-        task = teaching.with_bad(task, cached.patches(row)[None])
-    answers = np.array([teaching.fails(task, cached.patches(row)) for row in images], int)
-    return Outcome(task, answers, strangeness, tuple(teaching.cost(before, task)))
 
 
 def sample_bytes(model: Model, rows: int) -> int:

@@ -4,52 +4,63 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_secl.errors import InputError
+from edge_secl.features.frozen import batches
 from edge_secl.model.structure import Detector, Task
 from edge_secl.tasks.defect import mixture, novelty, pass_mark, scoring
+from edge_secl.tasks.defect.cached import CachedImages
+from edge_secl.tasks.lesson import Lesson, Outcome
 
 MOST_CENTRES = 1792  # the most redundant ones go, so that a task stays under 3 MB
-MOST_ADDED = 512  # by one batch of images
+BATCH = 8  # good parts whose patches may share a new centre
+MOST_ADDED = 600  # centres, by one batch: a picture has no more patches than this at the default size
 SAFE_SCORE = 0.9  # a good part that scores above this is taken in, and then scores no more than a typical one
 COSTLY = 0.2  # of good parts rejected
 
 
-def with_good(task: Task, patches: np.ndarray, pooled: np.ndarray) -> Task:
-    """`patches` are a batch of images', [N, rows, columns, width]. All of those images then pass."""
+def teach(task: Task, lesson: Lesson) -> Outcome:
+    assert task.gaussian is not None
+    cached, before, images = CachedImages(lesson.features), task, lesson.images
+    strangeness = np.concatenate([novelty.of(task.gaussian, pooled) for pooled in cached.pooled(images)])
+    good = lesson.labels[images] == 0
+    for rows in batches(cached.rows(images[good]), BATCH) if good.any() else ():
+        task = _with_good(task, np.stack([cached.patches(row) for row in rows]), next(cached.pooled(rows)))
+
+    detector = scoring.detector_of(task)
+    distances = np.concatenate([_distances(detector, _whitened(detector, cached.patches(x)[None])) for x in images])
+    if not good.all():
+        task = with_faintest(task, float(distances[~good].min()))
+    answers = (distances > scoring.detector_of(task).pass_mark).astype(int)
+    return Outcome(task, answers, strangeness, _cost(before, task))
+
+
+def _with_good(task: Task, patches: np.ndarray, pooled: np.ndarray) -> Task:
+    """`patches` are a batch of images', [N, rows, columns, width]."""
     assert task.gaussian is not None
     detector = scoring.detector_of(task)
     images = _whitened(detector, patches)
     covered = _covering(detector, images)
     if covered.centres.shape[0] > MOST_CENTRES:
         needed = min(2 * (covered.centres.shape[0] - detector.centres.shape[0]), MOST_ADDED)
-        covered = _thinned(_covering(_thinned(detector, MOST_CENTRES - needed), images), MOST_CENTRES)
+        covered = thinned(_covering(thinned(detector, MOST_CENTRES - needed), images), MOST_CENTRES)
     return replace(task, detector=covered, gaussian=novelty.with_variants(task.gaussian, pooled, task.threshold))
 
 
-def with_bad(task: Task, patches: np.ndarray) -> Task:
-    """All of these images then fail."""
+def with_faintest(task: Task, distance: float) -> Task:
+    """A part at this distance then fails."""
     detector = scoring.detector_of(task)
-    least = float(_distances(detector, _whitened(detector, patches)).min())
-    if least > detector.pass_mark:
-        return task
-    return with_pass_mark(task, least / pass_mark.MARGIN)
-
-
-def fails(task: Task, patches: np.ndarray) -> bool:
-    """For one image's patches."""
-    detector = scoring.detector_of(task)
-    return bool(_distances(detector, _whitened(detector, patches[None]))[0] > detector.pass_mark)
+    task = replace(task, detector=replace(detector, faintest=min(distance, detector.faintest or distance)))
+    return task if distance > detector.pass_mark else with_pass_mark(task, distance / pass_mark.MARGIN)
 
 
 def with_pass_mark(task: Task, mark: float) -> Task:
     return replace(task, detector=replace(scoring.detector_of(task), pass_mark=max(mark, pass_mark.LEAST_DISTANCE)))
 
 
-def cost(before: Task, after: Task) -> list[str]:
+def _cost(before: Task, after: Task) -> tuple[str, ...]:
     """What the user should know if the pass mark fell."""
     share = scoring.detector_of(after).pass_mark / scoring.detector_of(before).pass_mark
     if share >= 1:
-        return []
+        return ()
     was, now = (pass_mark.expected_rejected(task) or 0.0 for task in (before, after))
     note = (
         f"The pass mark fell by {1 - share:.0%}. Expect about {now:.0%} of good parts to be rejected, "
@@ -60,28 +71,7 @@ def cost(before: Task, after: Task) -> list[str]:
             " This flaw hardly shows to the task: `edge-secl rollback` undoes this, and a closer --region or a larger "
             "--size may show it."
         )
-    return [note]
-
-
-def merged(ours: Task, theirs: Task) -> Task:
-    """Two copies of one `learn`: the centres and variants of both, and the stricter pass mark."""
-    mine, other = scoring.detector_of(ours), scoring.detector_of(theirs)
-    assert ours.gaussian is not None and theirs.gaussian is not None
-    if not np.array_equal(mine.projection, other.projection) or not np.array_equal(mine.mean, other.mean):
-        raise InputError(
-            f"The two tasks called {ours.name!r} were learned separately, and each measures patches in its own way. "
-            "Give --name to keep both, or teach one the other's good parts with `learn --extend`."
-        )
-    slack: dict[bytes, float] = {}
-    for detector in (mine, other):
-        for centre, value in zip(np.asarray(detector.centres), np.asarray(detector.slack), strict=True):
-            slack[centre.tobytes()] = max(value, slack.get(centre.tobytes(), 0.0))
-    keys = sorted(slack) if len(slack) > MOST_CENTRES else list(slack)  # thinning must not depend on who merges
-    centres = np.frombuffer(b"".join(keys), np.float16).reshape(len(keys), -1)
-    both = replace(mine, centres=centres, slack=np.array([slack[key] for key in keys], np.float32))
-    detector = replace(_thinned(both, MOST_CENTRES), pass_mark=min(mine.pass_mark, other.pass_mark))
-    known = novelty.with_means(ours.gaussian, np.asarray(theirs.gaussian.means), np.asarray(theirs.gaussian.counts))
-    return replace(ours, detector=detector, gaussian=known)
+    return (note,)
 
 
 def _whitened(detector: Detector, patches: np.ndarray) -> np.ndarray:
@@ -116,7 +106,7 @@ def _covering(detector: Detector, images: np.ndarray) -> Detector:
     return replace(detector, centres=np.array(centres), slack=np.array(slack, np.float32))
 
 
-def _thinned(detector: Detector, count: int) -> Detector:
+def thinned(detector: Detector, count: int) -> Detector:
     """Keep `count` centres: the newest of those with slack, which no other stands in for, then those far apart."""
     centres, slack = np.asarray(detector.centres), np.asarray(detector.slack)
     if len(centres) <= count:
