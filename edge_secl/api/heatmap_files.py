@@ -28,9 +28,7 @@ class HeatMapFiles:
         if any(Store(place).exists() for place in places):
             raise InputError(f"{folder} is in a store, which never holds pictures. Give --heatmaps another folder.")
         if any(path.resolve() in places for path in given):
-            raise InputError(
-                f"{folder} is among the pictures, and would mix with them. Give --heatmaps another folder."
-            )
+            raise InputError(f"{folder} lies among the pictures that are read. Give --heatmaps another folder.")
         self._folder, self._given, self._predictor = folder, [path.as_posix() for path in given], predictor
         self._taken: set[str] = set()
 

@@ -9,6 +9,7 @@ from edge_secl.model.structure import TRUNK, Model, Task, Tensor, weights
 from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.store.tensors import StoredTensor, tensors_in
+from edge_secl.tasks.defect.pass_mark import expected_rejected
 from edge_secl.tasks.graph import describe
 from edge_secl.tasks.identity import is_due, model_hash
 from edge_secl.trunks import capacity
@@ -79,6 +80,7 @@ def _task(model: Model, task: Task) -> dict[str, Any]:
         "model": model_hash(model, task),
         "pass_mark": _pass_mark(model, task),
         "bytes": sum(tensor.nbytes for tensor in tensors_in([task, own])),
+        "expected_rejected": expected_rejected(task),
         **record,
     }
 

@@ -112,7 +112,10 @@ def _classes(samples: list[Sample]) -> list[str]:
     counts = Counter(sample.label for sample in samples)
     classes = sorted((label for label, count in counts.items() if count > 1), key=natural_order)
     if len(classes) < 2:
-        raise InputError(f"review needs two classes, each with two images or more that can be read. {LAYOUT_HELP}")
+        raise InputError(
+            f"review needs two classes, each with two images or more that can be read. {LAYOUT_HELP} "
+            "Among good parts alone, `edge-secl learn --kind defect` lists those that look defective."
+        )
     return classes
 
 

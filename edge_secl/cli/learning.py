@@ -94,6 +94,7 @@ def learn(
         where = ["--store", str(store)] if store else []
         say("Next: " + shlex.join(["edge-secl", "predict", "PHOTO", "--task", result.task, *where]))
         images = ["--task-dir", str(task_dir), *(["--labels", str(labels)] if labels else [])]
+        images += [word for each in good or () for word in ("--good", each)]
         say("      " + shlex.join(["edge-secl", "eval", *images, "--name", result.task, *where]))
     untold = [warning for warning in result.warnings if warning not in told]
     print_caveats(untold, result.skip_reasons, all_skipped=dry_run and not as_json)
@@ -131,10 +132,13 @@ def _print_pass_mark(result: "Learned") -> None:
 def _print_accuracy(result: "Learned") -> None:
     shown = ", ".join(result.classes[:12]) + (", ..." if len(result.classes) > 12 else "")
     say(f"Learned {result.task} from {sum(result.images.values())} images: {shown}")
-    say(
-        f"  Accuracy  {percent(result.validation_accuracy)} on {result.images['val']} validation images "
-        f"({percent(result.balanced_accuracy)} balanced)"
-    )
+    if result.lopsided:
+        say("  Accuracy  not known: all but a handful of the images are of one class")
+    else:
+        say(
+            f"  Accuracy  {percent(result.validation_accuracy)} on {result.images['val']} validation images "
+            f"({percent(result.balanced_accuracy)} balanced)"
+        )
     trained, kept = result.filters["trained"], result.filters["kept"]
     if not trained:
         filters = "none trained" + ("; the Gaussian head answers" if result.head == "gaussian" else "")

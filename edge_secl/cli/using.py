@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -22,6 +22,9 @@ from edge_secl.cli.startup import importing
 from edge_secl.core.framing import Region
 
 LISTED_MISTAKES = 5
+if TYPE_CHECKING:
+    from edge_secl.inference.answers import DefectPrediction
+
 WIDEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed instead
 
 
@@ -42,6 +45,9 @@ def predict(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")],
     task: TaskOption = None,
     region: RegionOption = None,
+    heatmaps: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw each answer of a defect task on its picture, in this folder.")
+    ] = None,
     store: StoreOption = None,
     model: ModelOption = None,
     as_json: JsonOption = False,
@@ -49,30 +55,48 @@ def predict(
     """Label images. Exits with 2 if any could not be read."""
     with importing():
         from edge_secl.data.listing import list_images
+        from edge_secl.inference.answers import DefectPrediction, without_heatmap
         from edge_secl.inference.predictor import Predictor
 
     # One core an image, always: the answer for an image must not depend on how many others are asked for.
     predictor, failed = Predictor(repaired(store, model), threads=1), False
-    for source, answer in predictor.predict_each(list_images(paths), task, region=region):
+    drawn = None
+    if heatmaps:
+        from edge_secl.api.heatmap_files import HeatMapFiles
+
+        drawn = HeatMapFiles(heatmaps, paths, predictor, task)
+    for source, answer in predictor.predict_each(list_images(paths), task, region=region, heatmap=bool(drawn)):
         if isinstance(answer, edge_secl.ImageError):
             failed = True
             if as_json:
                 print_json({"path": str(source), "error": str(answer)})
             complain("Error", f"{source}: {answer}")
-        elif as_json:
-            print_json({"path": str(source), **asdict(answer)})
+            continue
+        file = drawn.write(source, answer) if drawn and isinstance(answer, DefectPrediction) else None
+        if as_json:
+            extra = {"heatmap_file": str(file)} if file else {}
+            print_json({"path": str(source), **asdict(without_heatmap(answer)), **extra})
         else:
-            notes = [percent(answer.confidence), *([f"task {answer.task}"] if answer.task and not task else [])]
+            notes = _flaws(answer) if isinstance(answer, DefectPrediction) else [percent(answer.confidence)]
+            notes += [f"task {answer.task}"] if answer.task and not task else []
             label = f"unknown; nearest is {answer.label}" if answer.unknown else answer.label
             label = f"{answer.verdict.upper()}, {label}" if answer.verdict else label
-            say(f"{source}: {label} ({', '.join(notes)})")
+            say(f"{source}: {label} ({', '.join(notes)})" + (f", drawn in {file}" if file else ""))
     raise Exit(2 if failed else 0)
+
+
+def _flaws(answer: "DefectPrediction") -> list[str]:
+    places = [f"worst at {box['x']},{box['y']},{box['width']},{box['height']}" for box in answer.boxes[:1]]
+    return [f"score {answer.score:.2f}", *places]
 
 
 def evaluate(
     task_dir: TaskDirOption,
     name: Annotated[str | None, Option(help="The task to score. [default: the folder's name]")] = None,
     labels: LabelsOption = None,
+    good: Annotated[
+        list[str] | None, Option(metavar="CLASS", help="For a defect task: a class that should pass. [default: good]")
+    ] = None,
     route: Annotated[bool, Option("--route", help="Give the model no task, and report where images went.")] = False,
     region: RegionOption = None,
     store: StoreOption = None,
@@ -87,6 +111,7 @@ def evaluate(
             repaired(store, model),
             name=name,
             labels=labels,
+            good=good,
             route=route,
             region=region,
             output=output,
@@ -102,13 +127,34 @@ def evaluate(
 
 def _print_scores(result: dict[str, Any]) -> None:
     say(f"{result['task'] or 'No task given'}: {result['images']} images ({result['split']})")
-    say(f"  Accuracy  {percent(result['accuracy'])} ({percent(result['balanced_accuracy'])} balanced)")
+    if "flaws" in result:
+        _print_defect_figures(result)
+    else:
+        say(f"  Accuracy  {percent(result['accuracy'])} ({percent(result['balanced_accuracy'])} balanced)")
     if result["unknown_rate"] is not None:
         say(f"  Unknown   {percent(result['unknown_rate'])}")
     if result.get("routed"):
         say(
             "  Routed    " + ", ".join(f"{percent(n / result['images'])} to {to}" for to, n in result["routed"].items())
         )
+    if "flaws" not in result:
+        _print_classes(result)
+    elif result["flaws"]:
+        say()
+        rows = ((name, x["images"], percent(x["caught"]), percent(x["auroc"])) for name, x in result["flaws"].items())
+        print_table(("Flaw", "Images", "Caught", "AUROC"), rows)
+
+
+def _print_defect_figures(result: dict[str, Any]) -> None:
+    say(f"  Caught    {percent(result['caught'])} of bad parts")
+    say(f"  Rejected  {percent(result['rejected'])} of good parts")
+    by_pixel = "" if result["pixel_auroc"] is None else f", and {percent(result['pixel_auroc'])} by pixel"
+    say(f"  AUROC     {percent(result['auroc'])}{by_pixel}")
+    if result["located"] is not None:
+        say(f"  Located   the first box touches the mask in {percent(result['located'])} of those with a box")
+
+
+def _print_classes(result: dict[str, Any]) -> None:
     confusion, classes = result["confusion"], list(result["per_class"])
     columns = classes if len(classes) <= WIDEST_MATRIX else []
     say()
@@ -146,7 +192,10 @@ def status(store: StoreOption = None, as_json: JsonOption = False) -> None:
     raise Exit(1 if found["damaged"] else 0)
 
 
-def _validated(scores: dict[str, Any]) -> str:
+def _validated(task: dict[str, Any]) -> str:
+    if task["kind"] == "defect":
+        return f"rejects {task['expected_rejected']:.0%} of good"
+    scores = task["validation"]
     return f"{percent(scores['accuracy'])} of {scores['images']}" if scores["images"] else percent(None)
 
 
@@ -173,7 +222,7 @@ def _print_status(found: dict[str, Any]) -> None:
                 sees(task),
                 task["head"],
                 len(task["classes"]),
-                _validated(task["validation"]),
+                _validated(task),
                 task["taught"],
                 f"{sum(task['kept'])} of {sum(task['trained'])}",
                 megabytes(task["bytes"]),

@@ -122,7 +122,7 @@ def _read(
         given = tuple(
             sorted({sample.label for sample in listing.samples if sample.split == "train"}, key=natural_order)
         )
-    return scan(
+    dataset = scan(
         listing,
         framing,
         seed=settings.seed,
@@ -133,6 +133,9 @@ def _read(
         keep=(lambda i, image: cache.write(np.array([i]), {"image": image[None]})) if cache else None,
         progress=progress,
     )
+    if start.kind == "classes" and not settings.extend and (warning := good_parts.handful(dataset.counts)):
+        dataset.warnings.append(warning)
+    return dataset
 
 
 def _finished(model: Model, start: Start, plan: Plan, measured: dict[str, Any]) -> Model:

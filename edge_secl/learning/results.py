@@ -6,6 +6,7 @@ from typing import Any
 from edge_secl.core.framing import Region
 from edge_secl.data.listing import Listing
 from edge_secl.data.scan import Dataset
+from edge_secl.learning.good_parts import handful
 from edge_secl.learning.plan import Plan, Strategy
 from edge_secl.learning.run import Run
 from edge_secl.learning.validation import Start
@@ -39,6 +40,7 @@ class Learned:
     file: str  # the ONNX file of the task's view, in the store
     view: dict[str, Any]
     kind: str = "classes"
+    lopsided: bool = False  # one class holds all but a handful of the images, so the accuracy says little
     rejected: float | None = None  # of good parts, as a defect task expects at its pass mark
     bad: dict[str, int] | None = None  # the bad parts that checked that mark: "images", and how many were "caught"
     suspects: list[dict[str, Any]] = field(default_factory=list)  # "path" and "score" of good parts that look defective
@@ -74,6 +76,7 @@ class Learned:
             file=model.file,
             view=_view(model, model.task(name).region),
             kind=run.task.kind,
+            lopsided=run.task.kind == "classes" and not run.settings.extend and bool(handful(images.counts)),
             bad=_bad(record.validation["confusion"].get(DEFECT)) if run.task.kind == "defect" else None,
             rejected=expected_rejected(model.task(name)),
         )

@@ -13,7 +13,8 @@ LISTED_MISTAKES = 15
 def render(status: dict[str, Any]) -> str:
     tasks = [task | {"levels": _levels(task), "mistakes": _mistakes(task)} for task in status["tasks"]]
     views = [view | {"layers": _layers(view, tasks)} for view in status["views"] if view["tasks"]]
-    measured = [task["validation"]["accuracy"] for task in tasks if task["validation"]["images"]]
+    measured = [task["validation"]["accuracy"] for task in tasks if task["kind"] == "classes"]
+    measured = [accuracy for accuracy in measured if accuracy is not None]
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )

@@ -56,6 +56,11 @@ def for_patches(model: Model) -> Model:
     return model.with_trunk(outputs=(PATCHES,), pooled=_pooled(int(model.trunk.outputs[2].removeprefix("layer"))))
 
 
+def widths(trunk: Trunk) -> tuple[int, ...]:
+    """No block is trained on patches."""
+    return (0,) if trunk.outputs == (PATCHES,) else WIDTHS
+
+
 def _model(trunk: Trunk, weights: Mapping[str, Tensor], framing: Framing) -> Model:
     size = Size(*(PATCH * max(2, (side + PATCH // 2) // PATCH) for side in framing.size))
     depth = sum(name.endswith(".query.weight") for name in weights)
@@ -219,8 +224,8 @@ def _resized(grid: np.ndarray, rows: int, columns: int) -> np.ndarray:
 FAMILY = Family(
     create=create,
     size=224,
-    widths=lambda _: WIDTHS,
-    capacity=lambda _: tuple(2 * width for width in WIDTHS),
+    widths=widths,
+    capacity=lambda trunk: tuple(2 * width for width in widths(trunk)),
     block=block_on_maps,
     pretrained={NAME: "facebook/dinov2-small"},
     reads=reads,
