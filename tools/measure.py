@@ -26,40 +26,47 @@ class Measured:
     output: str
     seconds: float
     samples: list[tuple[float, float]]  # Unix time, and the summed RSS of the process tree in MiB
+    code: int = 0
+    errors: str = ""
+    high_water_mib: float = 0.0  # of the first process alone
 
     @property
     def peak_mib(self) -> float:
-        return max(mib for _, mib in self.samples)
+        return max(self.high_water_mib, *(mib for _, mib in self.samples))
 
 
-def measure(command: Sequence[object], interval: float = 0.01) -> Measured:
-    """Run `command` to its end. If it fails, so does this program, with its message and exit code."""
+def measure(command: Sequence[object], interval: float = 0.01, check: bool = True) -> Measured:
+    """Run `command` to its end. With `check`, if it fails so does this program, with its message and exit code."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        started, samples = time.perf_counter(), []
+        started, samples, highest = time.perf_counter(), [], 0.0
         process = psutil.Popen([str(word) for word in command], stdout=output, stderr=errors)
         while process.poll() is None:
             samples.append((time.time(), tree_mib(process.pid)))
+            with suppress(OSError, IndexError):  # it has just ended
+                highest = high_water_mib(process.pid)
             time.sleep(interval)
         seconds = time.perf_counter() - started
-        if process.returncode:
-            errors.seek(0)
+        errors.seek(0)
+        if check and process.returncode:
             print(errors.read(), file=sys.stderr)
             raise SystemExit(process.returncode)
         output.seek(0)
-        return Measured(output.read(), seconds, samples)
+        return Measured(output.read(), seconds, samples, process.returncode, errors.read(), highest)
 
 
 def tree_mib(pid: int) -> float:
     """The summed RSS of a process and all below it."""
     total = 0.0
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, OSError):
         root = psutil.Process(pid)
-        total = root.memory_info().rss
-        for child in root.children(recursive=True):
-            with suppress(psutil.Error):
-                if child.cmdline() != root.cmdline():  # between vfork and exec, a child shows its parent's memory
-                    total += child.memory_info().rss
-    return total / 2**20
+        total = root.memory_info().rss / 2**20
+        # psutil's `children` reads every process on the machine, which is too slow to do a hundred times a second.
+        lists = Path(f"/proc/{pid}/task").glob("*/children")
+        for child in [int(word) for path in lists for word in path.read_text().split()]:
+            with suppress(psutil.Error):  # between vfork and exec, a child shows its parent's memory
+                if psutil.Process(child).cmdline() != root.cmdline():
+                    total += tree_mib(child)
+    return total
 
 
 def high_water_mib(pid: int) -> float:

@@ -14,8 +14,9 @@ from edge_secl.core.framing import Box, Framing, Region
 from edge_secl.core.names import checked_name, nearest, some
 from edge_secl.data.listing import list_images
 from edge_secl.data.pairs import IMAGE_TYPES
-from edge_secl.data.pixels import ImageLike, load_picture, model_pixels
+from edge_secl.data.pixels import ImageLike, decode_cost, load_picture, model_pixels
 from edge_secl.data.sources import Member
+from edge_secl.device.memory import Meter, parse_size
 from edge_secl.errors import ImageError, InputError, UnknownTaskError
 from edge_secl.features.cache import Cache
 from edge_secl.features.frozen import Features, Frozen, frozen_in_onnxruntime
@@ -28,6 +29,7 @@ from edge_secl.model.structure import POOLED, Model, Task
 from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb, Version
+from edge_secl.tasks.classes.refit import MAPS_AT_ONCE
 from edge_secl.tasks.lesson import Outcome, lesson_maps
 from edge_secl.trunks import capacity
 
@@ -80,6 +82,7 @@ class Teacher:
         self._store, self._lock = Store(store), threading.Lock()
         trunk = None if trunk is None else os.fspath(trunk)
         self._settings = Settings(trunk=trunk, size=size, memory_budget=memory_budget, head="gaussian", device="cpu")
+        self._budget = None if memory_budget is None else parse_size(memory_budget)
         self._loaded: tuple[Any, Frozen, int] | None = None  # what the pass computes, the pass, and the bytes to decode
 
     def teach(
@@ -96,16 +99,18 @@ class Teacher:
         `region` is where the part is in these pictures. A new task keeps it.
         """
         name, label, box = checked_name(task), checked_name(label), None if region is None else Box.parse(region)
-        with self._lock, self._store.writing(wait=LOCK_SECONDS), ExitStack() as files:
+        with self._lock, self._store.writing(wait=LOCK_SECONDS), ExitStack() as files, Meter() as meter:
             versions = self._store.versions()
             contents = versions[-1].contents if versions else Contents()
             model, before = self._start(contents, versions, name, label, new)
             reading = _Reading(replace(model.view.framing, region=box or before.region))
-            features = self._features(files, model, before, reading, images)
+            features = self._features(files, meter, model, before, reading, images)
 
+            meter.begin("fit")
             count, place = len(reading.paths), lessons.place_of(self._store)
             outcome = lessons.give_lesson(before, [label], np.zeros(count, int), np.arange(count), features, place)
             after = outcome.task if before.classes else replace(outcome.task, region=reading.region)
+            meter.begin("commit")
             version = self._store.commit(contents.with_model(model.with_task(after)), Verb.TEACH, name).version
         return _result(before, outcome, label, reading, version)
 
@@ -137,10 +142,12 @@ class Teacher:
         task, none = Task(name, output_for(name, versions), ()), (0,) * len(capacity.capacity(model))
         return model, replace(task, record=replace(task.record, trained=none, kept=none, added=none))
 
-    def _features(self, files: ExitStack, model: Model, task: Task, reading: "_Reading", images: Any) -> Features:
+    def _features(
+        self, files: ExitStack, meter: Meter, model: Model, task: Task, reading: "_Reading", images: Any
+    ) -> Features:
         """On disk, because an iterable may be long."""
         maps, shapes, rows = lesson_maps(task), model.shapes(), np.arange(MOST_IMAGES)
-        frozen, decode_bytes = self._frozen(model, task)
+        frozen, decode_bytes = self._frozen(meter, model, task, reading.costliest(images))
         pooled = Cache(files, self._store.path, rows, np.float16, {POOLED: shapes[POOLED]})
         channels_last = {name: (*shapes[name][1:], shapes[name][0]) for name in maps}
         cached_maps = Cache(files, self._store.path, rows, np.float16, channels_last) if maps else None
@@ -152,16 +159,18 @@ class Teacher:
             cache.rows = rows[: len(reading.paths)]
         return Features(len(reading.paths), 1, pooled, cached_maps)
 
-    def _frozen(self, model: Model, task: Task) -> tuple[Frozen, int]:
+    def _frozen(self, meter: Meter, model: Model, task: Task, costliest: tuple[int, str]) -> tuple[Frozen, int]:
         """The pass for a task's lessons, and the bytes that decoding an image may take. Only the last one is kept."""
         maps = lesson_maps(task)
         biases = [np.asarray(layer.bias).tobytes() for layer in model.needed([POOLED, *maps])]
         key = (str(model.view), model.trunk.fingerprint, maps, biases)
         if self._loaded is None or self._loaded[0] != key:
             self._loaded = None
-            work = Workload(model, 1, len(task.classes) + 1, 0, "")
-            plan = make_plans(work, self._settings, self._store.path)[0]
+            work = Workload(model, MAPS_AT_ONCE, len(task.classes) + 1, *costliest, task.kind, tuple(maps))
+            plan = make_plans(replace(work, lesson=True, streamed=True), self._settings, self._store.path)[-1]
             self._loaded = key, frozen_in_onnxruntime(model, maps), plan.estimate.decode_bytes
+        meter.budget = self._budget
+        meter.begin("extract")
         return self._loaded[1:]
 
 
@@ -173,6 +182,12 @@ class _Reading:
         self.paths: list[str] = []
         self.skipped: dict[str, str] = {}
         self.region: Region | None = None
+
+    def costliest(self, images: Any) -> tuple[int, str]:
+        """The most bytes that decoding one of the files takes, and its name. An iterator cannot be looked through."""
+        known = images if isinstance(images, list | tuple) else [images]
+        files = list_images([image for image in known if isinstance(image, str | os.PathLike)])
+        return max(((decode_cost(file, self._framing), str(file)) for file in files), default=(0, ""))
 
     def pixels(self, images: Any, memory: int) -> Iterator[np.ndarray]:
         first_fault = None

@@ -17,7 +17,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from edge_secl.core.progress import Progress
-from edge_secl.device.faults import Crashed, OutOfMemory, Unusable
+from edge_secl.device.faults import Crashed, OutOfMemory, Unusable, address_space_is_limited
 from edge_secl.device.jetson import Thermostat
 from edge_secl.device.memory import Meter
 from edge_secl.errors import EdgeSeclError
@@ -54,6 +54,7 @@ class Child:
                 [sys.executable, "-m", __name__, self._module],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL if address_space_is_limited() else None,  # its last words would mislead
                 pass_fds=handles,
                 env={"CUDA_MODULE_LOADING": "LAZY", **os.environ, "PYTHONPATH": paths},
                 cwd=Path(__file__).parents[2],  # never the user's folder, where a file could shadow a library
@@ -77,7 +78,7 @@ class Child:
                         raise error
                     case "result", result:
                         return result
-        if process.wait() == -signal.SIGKILL:  # by the meter, or by the kernel
+        if process.wait() == -signal.SIGKILL or address_space_is_limited():  # killed by the meter, or by the kernel
             raise OutOfMemory
         raise Crashed(f"Learning stopped with exit code {process.returncode}. `edge-secl doctor` checks the install.")
 

@@ -1,5 +1,7 @@
 """Failures after which `learn` can go on with another plan, and how torch and onnxruntime spell them."""
 
+import resource
+
 from edge_secl.errors import EdgeSeclError
 
 OUT_OF_MEMORY = (
@@ -14,6 +16,10 @@ OUT_OF_MEMORY = (
     "failed to allocate memory",
     "is smaller than requested bytes",  # onnxruntime's arena, at its cap
     "bad_alloc",
+    "can't start new thread",  # this and the rest, under `ulimit -v`
+    "pthread_create failed",
+    "failed to map segment",
+    "cannot map zero-fill pages",
 )
 
 
@@ -30,9 +36,16 @@ class Crashed(EdgeSeclError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    text = str(error).lower()
-    named = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    text = "" if isinstance(error, EdgeSeclError) else str(error).lower()  # ours quote the names of users' files
+    named = isinstance(error, MemoryError | OutOfMemory) or type(error).__name__ == "OutOfMemoryError"
     return named or any(spelling in text for spelling in OUT_OF_MEMORY)
+
+
+def address_space_is_limited() -> bool:
+    """By `ulimit -v` or `-d`. Libraries then fail in any way at all, often with no word of memory."""
+    return any(
+        resource.getrlimit(kind)[0] != resource.RLIM_INFINITY for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+    )
 
 
 def first_line(error: BaseException) -> str:

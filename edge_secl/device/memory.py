@@ -10,17 +10,21 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from math import ceil
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from edge_secl.errors import InputError
+from edge_secl.core import guard
+from edge_secl.device.faults import OutOfMemory, address_space_is_limited, is_out_of_memory
+from edge_secl.errors import BudgetError, InputError
 
 MIB = 1 << 20
 SAFE_SHARE = 0.7  # of the available memory, taken when no budget is given
 RESERVE = 100 * MIB  # training is stopped when the whole system has less than this left
 SAMPLE_SECONDS = 0.01
+STOP_ANOTHER = "Raise --memory-budget or stop another program."
 _UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -85,27 +89,40 @@ class HiddenUse:
 
 
 class Meter:
-    """Samples the memory of this process and its child by phase, and stops a child that nears the budget."""
+    """Samples the memory of this process and its child by phase, and holds both to the budget.
+
+    A child that nears it is killed. This process is stopped at its next `guard.check`. Either raises `OutOfMemory`,
+    after which a smaller plan may go on; one that leaves the `with`, or a peak above the budget, is a `BudgetError`.
+    """
 
     MARGIN = 12 * MIB  # about what a child can touch between two samples
+    LEAST_MARGIN = 2 * MIB
 
     def __init__(self) -> None:
         self.budget: int | None = None
+        self.margin = self.LEAST_MARGIN  # for this process: more is worth it only while there is a smaller plan
+        self.strict = True  # or else a peak above the budget counts as one near it
         self.phases: list[dict[str, Any]] = []
         self.child: subprocess.Popen[bytes] | None = None
-        self._device = 0
+        self._device, self._highest = 0, _high_water()
+        self._near = False
+        self._sampled = 0.0
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> "Meter":
         self.begin("plan")
         self._thread.start()
+        self._outer = guard.current.set(self)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        guard.current.reset(self._outer)
         self._stopped.set()
         self._thread.join()
         self._sample()
+        if error and is_out_of_memory(error):
+            raise self.shortage() from None
 
     @property
     def peak_mib(self) -> float:
@@ -118,25 +135,63 @@ class Meter:
     def begin(self, name: str) -> None:
         if self.phases:
             self._sample()
+            self._check_peak()
             release()
+        self._near = False
         self.phases.append({"name": name, "start": time.time(), "seconds": 0.0, "peak_mib": 0.0})
         self._sample()
+
+    def check(self, ahead: int = 0) -> None:
+        if ahead or time.monotonic() > self._sampled + SAMPLE_SECONDS / 10:
+            self._sample(ahead)
+        self._check_peak()
+        if self._near:
+            raise OutOfMemory
+
+    def shortage(self) -> BudgetError:
+        """The error for work that cannot go on."""
+        cause, remedy = f"Memory ran short in the phase `{self.phase}`, even with the smallest plan.", STOP_ANOTHER
+        if address_space_is_limited():
+            remedy = "Raise `ulimit -v`, which counts far more than the memory in use."
+        if self.budget and self.peak_mib * MIB > self.budget:
+            cause = f"The plan fell short: {self.peak_mib:.0f} MiB were in use, and the budget is {self.budget >> 20}."
+            remedy = f"Pass --memory-budget {5 * ceil(self.peak_mib * 1.25 / 5)}MiB or more."
+        return BudgetError(f"{cause} {remedy} The model is as it was.")
 
     def note_device(self, used: int) -> None:
         """Memory on the GPU, which RSS does not show."""
         self._device = used
         self._sample()
 
+    def _check_peak(self) -> None:
+        if self.strict and self.budget and self.peak_mib * MIB > self.budget:
+            raise self.shortage()
+
     def _watch(self) -> None:
         while not self._stopped.wait(SAMPLE_SECONDS if self.child else 3 * SAMPLE_SECONDS):
             self._sample()
 
-    def _sample(self) -> None:
-        used, child, phase = resident() + self._device, self.child, self.phases[-1]
+    def _sample(self, ahead: int = 0) -> None:
+        child, phase = self.child, self.phases[-1]
+        used = resident() + self._device
+        if self.budget and used + ahead > self.budget - self.margin and phase is self.phases[-1]:
+            self._near = True
         if child:
             with suppress(psutil.Error):
                 used += psutil.Process(child.pid).memory_info().rss
-            if (self.budget and used > self.budget - self.MARGIN) or psutil.virtual_memory().available < RESERVE:
+            if (
+                self.budget and used + ahead > self.budget - self.MARGIN
+            ) or psutil.virtual_memory().available < RESERVE:
                 child.kill()
+        if (highest := _high_water()) > self._highest:  # a spike between two samples
+            used, self._highest = max(used, highest), highest
         phase["peak_mib"] = max(phase["peak_mib"], round(used / MIB, 1))
         phase["seconds"] = round(time.time() - phase["start"], 3)
+        self._sampled = time.monotonic()
+
+
+def _high_water() -> int:
+    """The kernel's record of this process's largest RSS; 0 where it keeps none."""
+    with suppress(OSError, IndexError):
+        return 1024 * int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0])
+    return 0

@@ -10,6 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
+from edge_secl.core import guard
 from edge_secl.core.files import naming
 from edge_secl.core.framing import Framing
 from edge_secl.data.listing import Source
@@ -37,6 +38,7 @@ class Cache:
 
     def write(self, rows: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
         """Keep those of `rows` and `values` that this cache is for."""
+        guard.check()
         record = np.empty(1, self.record)
         for i, slot in enumerate(np.searchsorted(self.rows, rows)):
             if slot < len(self.rows) and self.rows[slot] == rows[i]:
@@ -48,6 +50,7 @@ class Cache:
                         left = left[os.pwrite(self.handle, left, end - len(left)) :]
 
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        guard.check()
         raw = np.empty((len(rows), self.record.itemsize), np.uint8)
         for target, slot in zip(raw, np.searchsorted(self.rows, rows), strict=True):
             if os.preadv(self.handle, [target.data], int(slot) * len(target)) != len(target):

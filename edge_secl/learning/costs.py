@@ -6,15 +6,17 @@ The constants were fitted to runs of `tools/profile_memory.py` on x86-64, and le
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from edge_secl.core.threads import cores
 from edge_secl.device import builds
-from edge_secl.device.memory import MIB
+from edge_secl.device.memory import MIB, Meter
 from edge_secl.learning.plan import Estimate, Plan, Runtime, Strategy, Workload
 from edge_secl.model.structure import POOLED, Layer, Model, Tensor, weights
 from edge_secl.tasks import gaussian
+from edge_secl.tasks.classes.refit import MAPS_AT_ONCE
 from edge_secl.tasks.defect import fitting
 from edge_secl.trunks import capacity, cnn
 from edge_secl.trunks.blueprint import Blueprint
@@ -26,6 +28,9 @@ CUDA_HOST = 700 * MIB  # allowed for CUDA's libraries once they are used; an all
 ONNXRUNTIME_CUDA_HOST = 550 * MIB  # likewise, for a child that has onnxruntime with its CUDA provider, and no torch
 CUDA_WORKSPACE = 128 * MIB
 PATCHES_FIT = 60 * MIB
+READING = 8 * MIB  # decoders' libraries, and the search for duplicates
+PIXEL_BYTES = 60  # an input pixel on its way into a trunk: copied, varied, widened, normalised and reordered
+HISTORY_COPIES = 30  # a commit parses store.json, and writes it again
 IMAGE_BYTES = 700  # of bookkeeping an image
 CORE_MACS, TRAINING_MACS, GPU_MACS = 40e9, 25e9, 1e12  # multiply-adds a second; a Jetson's core does a third of this
 DECODE_SECONDS, DECODE_BYTES_A_SECOND, TORCH_SECONDS = 3e-4, 4e8, 2.0
@@ -66,48 +71,86 @@ class Load:
         return replace(load, weights=load.weights + head, inputs=sum(prod(shapes[n]) for n in blueprint.sources))
 
 
-def estimate(plan: Plan, work: Workload, base: int) -> Estimate:
-    """`base` is what this process holds already."""
+class Held(NamedTuple):
+    """What this process has before a plan is followed, in bytes."""
+
+    now: int
+    peak: int
+    history: int  # the size of store.json
+
+
+def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
     model, frozen, trained = _loads(plan, work)
+    base, shapes = held.now, model.shapes()
+    decoding = 0 if plan.cache_pixels else work.decode_bytes  # by each thread that reads pixels
     trains = plan.strategy is not Strategy.GAUSSIAN
     copied = _held(work.model) if trains or plan.frozen_on is Runtime.TORCH else 0  # to the child, and back
     after = base + 10 * MIB + copied
-    phases, gpu_bytes = {"read": base + plan.threads * (work.decode_bytes + MIB) + 2 * MIB}, {}
+    phases = {"plan": held.peak, "read": base + plan.threads * (work.decode_bytes + MIB) + READING}
+    gpu_bytes = {}
     # The graph's bytes, its parsed form, and the weights before and after onnxruntime reorders them.
     building = 30 * MIB + int(4.9 * frozen.weights)
+    maps = trained.inputs if plan.strategy is Strategy.BLOCK else sum(prod(shapes[name]) for name in plan.maps)
+    an_image = 16 * frozen.widest + PIXEL_BYTES * prod(model.view.framing.size) + 8 * maps
     frozen_on_gpu = 2 * frozen.weights + plan.frozen_batch * 12 * frozen.widest
 
     def in_torch(phase: str, computing: int) -> None:
-        phases[phase] = after + copied + torch_import() + TORCH_KERNELS + computing
+        phases[phase] = after + copied + torch_import() + TORCH_KERNELS + computing + decoding + Meter.MARGIN
         if plan.device == "cuda":
             outside = builds.CONTEXT_BYTES + CUDA_WORKSPACE
             phases[phase] += outside + CUDA_HOST
             gpu_bytes[phase] = outside + computing + max(0, plan.budget - phases[phase]) // 2
 
     if plan.strategy is Strategy.NETWORK:
-        phases["validate"] = after + building + 4 * trained.weights
+        phases["validate"] = after + building + 4 * trained.weights + decoding + 2 * an_image
     if plan.frozen_on is Runtime.TORCH:
         in_torch("extract", frozen_on_gpu)
     elif plan.frozen_on is Runtime.CUDA:
         on_gpu = builds.ONNXRUNTIME_CONTEXT_BYTES + CUDA_WORKSPACE + frozen_on_gpu
-        phases["extract"] = base + ONNXRUNTIME_CUDA_HOST + 2 * _held(work.model) + building + on_gpu
+        phases["extract"] = base + ONNXRUNTIME_CUDA_HOST + 2 * _held(work.model) + building + on_gpu + decoding
         gpu_bytes["extract"] = on_gpu + min(on_gpu, max(0, plan.budget - phases["extract"]) // 2)
     elif plan.copies:
-        running = 20 * MIB + int(1.2 * frozen.weights) + plan.threads * plan.frozen_batch * 16 * frozen.widest
-        preloaded = torch_import() if plan.strategy is Strategy.BLOCK else 0
+        running = 20 * MIB + int(1.2 * frozen.weights) + plan.threads * (plan.frozen_batch * an_image + decoding)
+        preloaded = torch_import() + Meter.MARGIN if plan.strategy is Strategy.BLOCK else 0
         phases["extract"] = base + max(building, running + preloaded)
     if trains:  # weights with their gradients, moments and a checkpoint; activations with what autograd keeps
         in_torch("train", 10 * trained.weights + plan.batch * (13 * trained.activations + 14 * trained.inputs))
     if plan.copies:
-        rows = 3 * (gaussian.CHUNK + gaussian.RANK) + 6 * work.classes
-        phases["fit"] = after + 24 * MIB + 4 * model.shapes()[POOLED][0] * rows
-    if work.kind == "defect":  # the sample of patches, the part of it that a fold learns from, and their distances
+        phases["fit"] = after + _fitting(plan, work, shapes[POOLED][0], maps)
+    if work.kind == "defect" and work.lesson:  # a batch of images' patches, raw and whitened, and their distances
+        sample = fitting.sample_bytes(model, min(work.images * plan.copies, MAPS_AT_ONCE))
+        phases["fit"] = max(phases["fit"], after + PATCHES_FIT + 5 * sample)
+    elif work.kind == "defect":  # the sample of patches, the part of it that a fold learns from, and their distances
         sample = fitting.sample_bytes(model, work.images * plan.copies)
         phases["fit"] = max(phases["fit"], after + PATCHES_FIT + int(2.5 * sample))
-    # Tensors are written one at a time, so only the largest counts.
-    phases["commit"] = after + 18 * MIB + 7 * max(tensor.nbytes for tensor in _weights(model))
-    allowance = max(work.decode_bytes, (plan.budget - base) // plan.threads - MIB)
-    return Estimate(phases, gpu_bytes, allowance, _seconds(plan, work, frozen, trained))
+    phases["commit"] = after + _committing(model, work) + HISTORY_COPIES * held.history
+    decodes_in = ("read",) if plan.cache_pixels else ("read", "extract", "train", "validate")
+    spare = plan.budget - max(phases.get(name, 0) for name in decodes_in)
+    allowance = work.decode_bytes + max(0, spare // plan.threads)
+    return Estimate(phases, gpu_bytes, allowance, _seconds(plan, work, frozen, trained), plan.estimate.disk)
+
+
+def _classes(work: Workload) -> int:
+    """The rows that the task's Gaussian may come to have."""
+    return work.classes + (_most_classes(work.model) if work.lesson and not work.streamed else 0)
+
+
+def _most_classes(model: Model) -> int:
+    return max((task.gaussian.counts.shape[0] for task in model.tasks if task.gaussian), default=0)
+
+
+def _fitting(plan: Plan, work: Workload, width: int, maps: int) -> int:
+    """A chunk of features and the Gaussian, each several times over; and logits for validation, or a lesson's maps."""
+    rows = 4 * (gaussian.CHUNK + gaussian.RANK) + (14 if work.lesson else 9) * _classes(work)
+    logits = 40 * _classes(work) * (gaussian.CHUNK if work.lesson else work.images * plan.copies // 2)
+    return 24 * MIB + 4 * width * rows + logits + (8 * min(work.images, MAPS_AT_ONCE) * maps if work.lesson else 0)
+
+
+def _committing(model: Model, work: Workload) -> int:
+    """Tensors are written one at a time, so only the largest counts. A task's scorer is made from its class means."""
+    row = 4 * model.shapes().get(POOLED, (0,))[0]
+    scorer = 9 * row * max(_classes(work), _most_classes(model))
+    return 18 * MIB + 3 * row * _classes(work) + max(scorer, 7 * max(tensor.nbytes for tensor in _weights(model)))
 
 
 def disk(plan: Plan, work: Workload) -> tuple[int, int, int]:

@@ -41,6 +41,8 @@ class Workload:
     kind: str = "classes"
     maps: tuple[str, ...] = ()  # of the trunk, that the task's kind fits itself to; then no filter is trained
     copies: int = 1  # of each image, itself included, that `--vary` asks for
+    lesson: bool = False  # the task is there already, and takes these images in
+    streamed: bool = False  # each image is decoded as the trunk needs it, and no pixels are cached
 
 
 @dataclass(frozen=True)

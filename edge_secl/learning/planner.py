@@ -6,6 +6,7 @@ from dataclasses import replace
 from math import ceil
 from pathlib import Path
 
+from edge_secl.core import guard
 from edge_secl.core.threads import cores
 from edge_secl.device import builds, memory
 from edge_secl.device.memory import MIB
@@ -13,6 +14,7 @@ from edge_secl.errors import BudgetError, EdgeSeclError, InputError
 from edge_secl.learning import costs
 from edge_secl.learning.plan import Plan, Runtime, Strategy, Workload
 from edge_secl.settings import METHODS, Settings
+from edge_secl.store import Store
 from edge_secl.trunks import capacity
 from edge_secl.trunks.catalog import family_of
 
@@ -27,8 +29,11 @@ def make_plans(work: Workload, settings: Settings, store: Path) -> list[Plan]:
     base = memory.resident() + costs.IMAGE_BYTES * work.images
     given = settings.memory_budget
     budget = base + int(memory.SAFE_SHARE * memory.available()) if given is None else memory.parse_size(given)
-    options = list(_options(work, settings, budget))
-    priced = [replace(plan, estimate=costs.estimate(plan, work, base)) for plan in options]
+    free = int(DISK_SHARE * shutil.disk_usage(next(p for p in (store, *store.parents) if p.exists())).free)
+    work, history = replace(work, lesson=work.lesson or settings.extend), Store(store).manifest_path
+    held = costs.Held(base, _peak_so_far(), history.stat().st_size if history.is_file() else 0)
+    options = [_on_disk(plan, work, free) for plan in _options(work, settings, budget)]
+    priced = [replace(plan, estimate=costs.estimate(plan, work, held)) for plan in options]
     fitting = [plan for plan in priced if plan.estimate.peak <= budget]
     if not fitting:
         has = f"the budget is {budget / MIB:.0f} MiB" if given else f"only {budget / MIB:.0f} MiB can be spared"
@@ -36,12 +41,17 @@ def make_plans(work: Workload, settings: Settings, store: Path) -> list[Plan]:
         needs = _enough(least)
         on_gpu = " on CUDA" if settings.device == "cuda" else ""
         message = f"This task needs {needs} MiB{on_gpu}, and {has}. Pass --memory-budget {needs}MiB or more."
-        if least.estimate.phases["read"] == least.estimate.peak:
+        if 2 * work.decode_bytes > least.estimate.peak - base:
             message += f" Or scale down {work.largest}, which alone takes {work.decode_bytes >> 20} MiB to decode."
         raise BudgetError(message)
-    free = int(DISK_SHARE * shutil.disk_usage(next(p for p in (store, *store.parents) if p.exists())).free)
-    steps = [plan for plan in fitting if plan.threads == fitting[0].threads]
-    return [_on_disk(replace(plan, notes=(*plan.notes, *_given_up(plan, priced))), work, free) for plan in steps]
+    steps = [plan for plan in fitting if plan.threads == fitting[0].threads or plan is fitting[-1]]
+    return [replace(plan, notes=(*plan.notes, *_given_up(plan, priced))) for plan in steps]
+
+
+def _peak_so_far() -> int:
+    """Reading a trunk's file or a long history may have taken more than is held now."""
+    meter = guard.current.get()
+    return int(meter.peak_mib * MIB) if meter else 0
 
 
 def _enough(plan: Plan) -> int:
@@ -159,6 +169,8 @@ def _given_up(plan: Plan, options: list[Plan]) -> Iterator[str]:
 def _on_disk(plan: Plan, work: Workload, free: int) -> Plan:
     """Short of disk, first stop caching pixels, then train the block on a balanced sample."""
     fixed, pixels, maps = costs.disk(plan, work)
+    if work.streamed:
+        return replace(plan, cache_pixels=False)
     disk = fixed + work.images * (pixels + maps)
     if disk > free:
         disk, sample = fixed + work.images * maps, None

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_secl.device.faults import Crashed, OutOfMemory, Unusable
-from edge_secl.errors import BudgetError, EdgeSeclError
+from edge_secl.device.faults import Crashed, Unusable, is_out_of_memory
+from edge_secl.errors import EdgeSeclError
 from edge_secl.features.frozen import Features
 from edge_secl.learning import lessons
 from edge_secl.learning.extraction import Extractor
@@ -23,27 +23,37 @@ from edge_secl.tasks.kinds import KINDS
 def first_that_works(plans: list[Plan], model: Model, run: Run) -> tuple[Model, Plan, Fitted]:
     """The model with the task in it, the plan that made it, and what was found on the way."""
     broken: dict[str, str] = {}  # library → why CUDA does not work in it
-    notes = []
+    notes, meter, left = [], run.meter, list(plans)
+    meter.strict = run.settings.memory_budget is not None
     with Extractor(run) as extractor:
-        for plan in (plan for plan in plans if plan.gpu_libraries.isdisjoint(broken)):
+        while left := [plan for plan in left if plan.gpu_libraries.isdisjoint(broken)]:
+            plan = left.pop(0)
+            spare = min(meter.MARGIN, plan.budget - plan.estimate.peak) if left else 0
+            meter.margin = max(meter.LEAST_MARGIN, spare)
             try:
                 learned, fitted = _follow(plan, model, run, extractor)
-            except (OutOfMemory, MemoryError):
-                notes = ["Memory ran short during training, so it went on with a smaller plan."]
-            except (Unusable, Crashed) as error:
-                library = plan.frozen_on.library if run.meter.phase == "extract" else "torch"
-                if library not in plan.gpu_libraries:
+            except Exception as error:  # onnxruntime's errors share no narrower base
+                library = plan.frozen_on.library if meter.phase == "extract" else "torch"
+                if is_out_of_memory(error):
+                    notes = [f"Memory ran short in the phase `{meter.phase}`, so it went on with a smaller plan."]
+                    left = [other for other in left if other is plans[-1] or _may_help(other, plan, meter.phase)]
+                elif isinstance(error, Unusable | Crashed) and library in plan.gpu_libraries:
+                    broken[library] = f"CUDA does not work in {library} ({str(error).split('. ')[0]})."
+                else:
                     raise
-                broken[library] = f"CUDA does not work in {library} ({str(error).split('. ')[0]})."
             else:
+                meter.margin = meter.LEAST_MARGIN
                 notes += [f"{why} The CPU was used; run `edge-secl doctor`." for why in broken.values()]
                 return learned, plan, replace(fitted, notes=(*notes, *fitted.notes))
     if broken and not notes:
         raise EdgeSeclError(f"{' '.join(broken.values())} Run `edge-secl doctor`, or pass --device cpu.")
-    raise BudgetError(
-        f"Memory ran short even with the smallest plan, under a budget of {plans[0].budget >> 20} MiB. Raise "
-        "--memory-budget or stop another program. The model is as it was."
-    )
+    raise meter.shortage()
+
+
+def _may_help(plan: Plan, failed: Plan, phase: str) -> bool:
+    """Smaller batches would not save a fit that ran short, for one."""
+    same_way = (plan.strategy, plan.device, plan.frozen_on) == (failed.strategy, failed.device, failed.frozen_on)
+    return not same_way or plan.estimate.phases.get(phase, 0) < failed.estimate.phases.get(phase, 1)
 
 
 def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[Model, Fitted]:

@@ -13,6 +13,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from edge_secl.core import guard
+
 CPU = ("CPUExecutionProvider",)
 CUDA = ("CUDAExecutionProvider", *CPU)
 TENSORRT = ("TensorrtExecutionProvider", *CUDA)
@@ -24,6 +26,7 @@ class Session:
 
     def __init__(self, graph: bytes, threads: int = 1, providers: Sequence[Any] = CPU, compact: bool = False) -> None:
         """A provider is a name, or a name and its options. `compact` widens fp16 weights at each run, not once."""
+        guard.check(2 * len(graph))  # the least that building takes
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
