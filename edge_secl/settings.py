@@ -133,7 +133,7 @@ _CHOICES = {
     "head": ("auto", "gaussian"),
 }
 _RANGES: dict[str, tuple[float, float]] = {
-    "pixel_min": (0, 65534),
+    "pixel_min": (-32768, 65534),
     "pixel_max": (255, 65535),
     "epochs": (1, 1000),
     "seed": (0, 2**32 - 1),

@@ -11,6 +11,7 @@ from pathlib import Path
 from edge_secl.core.framing import Framing
 from edge_secl.core.names import natural_order, normal_name, some
 from edge_secl.data import clips, masks
+from edge_secl.data.headers import VIDEO_HELP
 from edge_secl.data.layouts import read_layout
 from edge_secl.data.pixels import decode_cost
 from edge_secl.data.samples import LAYOUT_HELP, SPLITS, Found, Sample, means_unlabelled
@@ -129,7 +130,7 @@ def list_images(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Source]:
         if os.path.isdir(path) or is_zip(path):  # noqa: PTH112
             root = read_tree(path)[0]
             if not root.count:
-                raise InputError(f"{path} has no images in it. Give an image, or a folder of images.")
+                raise InputError(f"{path} has no images in it. Give an image, or a folder of images. {VIDEO_HELP}")
             yield from root.all_images()
         else:
             yield str(path)

@@ -11,6 +11,7 @@ from edge_secl.core.names import natural_order, some
 from edge_secl.core.progress import Progress, silent
 from edge_secl.core.threads import in_parallel
 from edge_secl.data import duplicates, splitting
+from edge_secl.data.deep import Seen, range_advice
 from edge_secl.data.listing import Listing
 from edge_secl.data.near_duplicates import Fingerprints, merged
 from edge_secl.data.pixels import load_picture, model_pixels
@@ -60,17 +61,20 @@ def scan(
     training, validating, testing = (np.array([s.split == split for s in samples]) for split in SPLITS)
     read = ~testing
     read[np.flatnonzero(testing)[:: 1 + int(testing.sum()) // (TESTS_COMPARED + 1) if keep else 1]] = True
-    prints, deep = Fingerprints(len(samples)), np.zeros(len(samples), bool)
+    prints = Fingerprints(len(samples))
+    deep: dict[int, Seen] = {}
     faults: dict[int, str] = {}
 
     def decode(rows: np.ndarray) -> int:
         for i in rows.tolist():
             try:
-                picture, deep[i], _ = load_picture(samples[i].source, framing, memory=memory)
+                picture, seen, _ = load_picture(samples[i].source, framing, memory=memory)
             except ImageError as error:
                 faults[i] = str(error)
                 continue
             prints.add(i, picture)
+            if seen and not testing[i]:
+                deep[i] = seen
             if keep and not testing[i]:
                 keep(i, model_pixels(picture, framing.size))
         return len(rows)
@@ -89,7 +93,7 @@ def scan(
     sound[list(faults)] = False
     labels = np.where(sound & ~testing & (named < len(classes)), named, -1)
     train, val = (np.flatnonzero(side & (labels >= 0)) for side in (training, validating))
-    warnings = [*listing.warnings, *_range_warnings(prints, deep & (labels >= 0), framing.pixel_max)]
+    warnings = [*listing.warnings, *range_advice(list(deep.values()), framing)]
 
     everything = _Related.among(np.flatnonzero(read & sound), samples, named, prints)
     if split_here := not (given or len(val)):
@@ -200,16 +204,6 @@ def _crowded_warning(names: list[str]) -> str:
         f"Many images of {some(names)} look nearly the same. If they are frames of one scene rather than separate "
         "parts, accuracy will flatter."
     )
-
-
-def _range_warnings(prints: Fingerprints, deep: np.ndarray, pixel_max: int) -> Iterator[str]:
-    if not deep.any():
-        return
-    remedy = "Set --pixel-max to the camera's white: 4095 for 12 bits, 1023 for 10."
-    if np.median(prints.thumbnails.max(1)[deep]) <= 20:
-        yield f"The 16-bit images come out nearly black, with {pixel_max} as white. {remedy}"
-    elif np.median(prints.thumbnails.min(1)[deep]) >= 235:
-        yield f"The 16-bit images come out nearly white, with {pixel_max} as white. {remedy}"
 
 
 def _class_warnings(samples: Sequence[Sample], counts: dict[str, dict[str, int]], split_here: bool) -> Iterator[str]:
