@@ -5,38 +5,47 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import httpx
 from support import ROOT
 
+from edge_secl.camera.live import Camera
 from edge_secl.inference.reloader import Reloader
 from edge_secl.service.budget import Budget
 from edge_secl.service.connections import Server
-from edge_secl.service.limits import Limits
+from edge_secl.service.lesson_worker import Setup
+from edge_secl.service.lessons import Lessons, prepare_store
+from edge_secl.service.limits import TEACHING_MEMORY, Limits
 from edge_secl.service.routes import Service, build_app
 from edge_secl.service.server import listen
 from edge_secl.service.workers import Workers
 
 
 @contextmanager
-def served(path, token=None, batch=1, **limits):
-    """In this process, which starts at once and lets a test reach inside: yields a client and the service."""
+def served(path, token=None, batch=1, teach=None, camera=None, **limits):
+    """In this process, which starts at once and lets a test reach inside: yields a client and the service.
+
+    `teach` switches teaching on, and may hold `trunk` and `size`.
+    """
     bounds = Limits(**{"memory": 2**40} | limits)  # the tests' own memory counts too
     budget = Budget(bounds)
-    with listen("127.0.0.1", 0) as listener, Reloader(path, budget, threads=1) as reloader:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        with closing(Workers(1, batch, bounds, budget)) as workers:
-            service = Service(reloader, workers, bounds)
-            server = Server(build_app(service, token), bounds)
-            thread = threading.Thread(target=server.run, args=([listener],))
-            thread.start()
-            try:
-                with _client(url) as client:
-                    yield client, service
-            finally:
-                server.should_exit = True
-                thread.join()
+    setup = teach is not None and Setup(path, teach.get("trunk"), teach.get("size"), TEACHING_MEMORY)
+    if setup:
+        prepare_store(setup)
+    with listen("127.0.0.1", 0) as listener, Reloader(path, budget, threads=1) as reloader, ExitStack() as running:
+        workers = running.enter_context(closing(Workers(1, batch, bounds, budget)))
+        lessons = running.enter_context(closing(Lessons(setup, reloader, bounds))) if setup else None
+        service = Service(reloader, workers, bounds, lessons, camera and running.enter_context(Camera(camera)))
+        server = Server(build_app(service, token), bounds)
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            with _client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client:
+                yield client, service
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @contextmanager

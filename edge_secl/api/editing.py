@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from edge_secl.core.names import checked_name, normal_name, some
-from edge_secl.errors import InputError
+from edge_secl.errors import InputError, OutdatedError
 from edge_secl.learning.validation import require_frozen
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import TRUNK, Task
@@ -92,10 +92,18 @@ def set_threshold(task: str, value: float, store: StorePath = None) -> dict[str,
         return {"task": task, "threshold": value, "version": target.commit(changed, Verb.THRESHOLD, task).version}
 
 
-def rollback(version: int | None = None, store: StorePath = None) -> dict[str, Any]:
-    """Restore a version, by default the one before, under a new number. Doing it again goes further back."""
+def rollback(version: int | None = None, store: StorePath = None, *, undoing: int | None = None) -> dict[str, Any]:
+    """Restore a version, by default the one before, under a new number. Doing it again goes further back.
+
+    With `undoing`, it is refused unless that version is still the newest, so that no one else's change is lost.
+    """
     with _changing(store) as (target, _):
         versions = {entry.contents.version: entry for entry in target.versions()}
+        if undoing not in (None, newest := max(versions)):
+            raise OutdatedError(
+                f"The newest change is not version {undoing}, but version {newest} ({versions[newest].action}), so "
+                "nothing was undone. `edge-secl status` lists the versions."
+            )
         wanted = versions[max(versions)].parent if version is None else version
         if wanted is None or wanted not in versions:
             missing = "There is no earlier version" if version is None else f"There is no version {version}"

@@ -10,7 +10,8 @@ from typer import Option
 from edge_secl.cli.options import JsonOption, ModelOption, StoreOption
 from edge_secl.cli.output import plain, print_json, say
 from edge_secl.cli.using import repaired
-from edge_secl.service.limits import MIB, Limits
+from edge_secl.errors import InputError
+from edge_secl.service.limits import MIB, TEACHING_MEMORY, Limits
 
 
 class Provider(str, Enum):
@@ -44,11 +45,30 @@ def serve(
         str | None,
         Option(metavar="SIZE", help="The most that the service holds. [default: 500MiB; more for large trunks]"),
     ] = None,
+    camera: Annotated[
+        str | None, Option(metavar="SOURCE", help="Show this camera on the page: any source of `watch`.")
+    ] = None,
+    teach: Annotated[bool, Option("--teach", help="Let the page and /teach change the model.")] = False,
+    teach_memory: Annotated[
+        str, Option(metavar="SIZE", help="The budget of the process that teaches.")
+    ] = f"{TEACHING_MEMORY // MIB}MiB",
+    trunk: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="With --teach: for new tasks, as in `learn`.")
+    ] = None,
+    size: Annotated[str | None, Option(metavar="N|WxH", help="With --teach: for new tasks, as in `learn`.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Answer over HTTP, and take up each new version as it is learned."""
     from edge_secl.device.memory import parse_size
     from edge_secl.service import server
+    from edge_secl.service.lesson_worker import Setup
+
+    if teach and model:
+        raise InputError("--teach changes a store, and --model is a lone file. Give --store.")
+    if not teach and (trunk or size):
+        raise InputError("--trunk and --size are for the tasks that the page starts. Add --teach.")
+    if trunk and Path(trunk).expanduser().is_file():  # the process that teaches has another working folder
+        trunk = str(Path(trunk).expanduser().absolute())
 
     def announce(started: dict[str, Any]) -> None:
         if as_json:
@@ -59,8 +79,9 @@ def serve(
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("edge_secl").setLevel(logging.INFO)
+    path = repaired(store, model)
     server.serve(
-        repaired(store, model),
+        path,
         announce,
         host=host,
         port=port,
@@ -72,6 +93,8 @@ def serve(
         limits=Limits(
             parse_size(max_body), max_pixels, max_queue, parse_size(memory_budget) if memory_budget else None
         ),
+        teaching=Setup(path, trunk, size, parse_size(teach_memory)) if teach else None,
+        source=camera,
     )
 
 

@@ -26,7 +26,7 @@ class Reloader:
         self.current = self._load(None)
         self.problem: str | None = None  # why what is on disk now was not taken up
         self.reloads = self.refusals = 0
-        self._stopped = threading.Event()
+        self._stopped, self._woken = False, threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         release()
 
@@ -35,12 +35,23 @@ class Reloader:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stopped.set()
+        self._stopped = True
+        self.look_now()
         self._thread.join()
+
+    def look_now(self) -> None:
+        """For one who knows of a change, and would not wait for the next poll."""
+        self._woken.set()
+
+    def _pause(self) -> bool:
+        """False once it is time to stop."""
+        self._woken.wait(POLL_SECONDS)
+        self._woken.clear()
+        return not self._stopped
 
     def _follow(self) -> None:
         tensors = None
-        while not self._stopped.wait(POLL_SECONDS):
+        while self._pause():
             if (seen := _stamps(self._watched)) != self._seen or (self.problem and self._tensors() != tensors):
                 self._seen, tensors = seen, self._tensors()
                 self._reload()

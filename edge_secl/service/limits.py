@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 MIB = 2**20
+TEACHING_MEMORY = 600 * MIB  # of the process that takes in lessons
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Limits:
     waiting_seconds: float = 20.0  # for memory
     idle_seconds: float = 75.0  # longer than a proxy's or a slow camera's pause, which would race with a close
     connections: int = 512
+    lesson_seconds: float = 60.0  # that a lesson waits for its turn
+    learning_seconds: float = 1800.0  # the same for a defect task, which no request waits for
 
     @property
     def bodies(self) -> int:

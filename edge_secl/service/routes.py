@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
@@ -17,25 +18,30 @@ from edge_secl.api.exporting import MODEL, protocol_name
 from edge_secl.core.framing import Box
 from edge_secl.core.names import task_index
 from edge_secl.errors import BudgetError, ImageTooLargeError, InputError, UnknownTaskError
-from edge_secl.inference.answers import Question
+from edge_secl.inference.answers import DefectPrediction, Question, without_heatmap
+from edge_secl.inference.heatmaps import overlay_url
 from edge_secl.inference.predictor import Prediction, Predictor
 from edge_secl.inference.reloader import Reloader
 from edge_secl.inference.runner import Runner
 from edge_secl.inference.sessions import BusyError
 from edge_secl.service import protocol
+from edge_secl.service.lessons import Lessons
 from edge_secl.service.limits import Limits
 from edge_secl.service.middleware import Guard, refusal
 from edge_secl.service.monitoring import Monitor, Timed
+from edge_secl.service.pictures import add_pictures
+from edge_secl.service.teaching import add_teaching
 from edge_secl.service.text_route import TextRoute
-from edge_secl.service.uploads import read_upload
+from edge_secl.service.uploads import body_schema, read_upload, uploads_schema
 from edge_secl.service.workers import Workers
 
+if TYPE_CHECKING:
+    from edge_secl.camera.live import Camera
+
 PAGE = Path(__file__).with_name("page")
-PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
+PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src blob:; frame-ancestors 'none'"
+UNCACHED = {"Cache-Control": "no-cache"}
 STATUSES = {InputError: 400, UnknownTaskError: 404, ImageTooLargeError: 413, ClientDisconnect: 400, BudgetError: 503}
-_FILE = {"type": "string", "format": "binary"}
-_BASE64 = {"type": "object", "properties": {"image": {"type": "string", "format": "byte"}}, "required": ["image"]}
-_FORM = {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,8 @@ class Service:
     reloader: Reloader
     workers: Workers
     limits: Limits
+    lessons: Lessons | None = None  # with --teach
+    camera: "Camera | None" = None
 
     def ready(self) -> Predictor:
         """The version that answers this request from start to end."""
@@ -62,6 +70,15 @@ class Service:
         if not predictor.tasks:
             raise HTTPException(503, "The model has no task. Learn one with `edge-secl learn --task-dir DIR`.")
         return predictor
+
+
+class PageFiles(StaticFiles):
+    """Checked again at each load, or after an upgrade a browser could mix the scripts of two releases."""
+
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers.update(UNCACHED)
+        return response
 
 
 def build_app(service: Service, token: str | None = None, loopback: bool = True) -> FastAPI:
@@ -75,16 +92,19 @@ def build_app(service: Service, token: str | None = None, loopback: bool = True)
     )
     monitor = Monitor(service.reloader, service.workers)
     _add_prediction(app, service, monitor)
+    add_teaching(app, service.reloader, service.workers, service.lessons)
+    add_pictures(app, service.reloader, service.workers, service.camera)
     _add_operation(app, service, monitor)
     _add_protocol(app, service)
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
-        return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": PAGE_POLICY})
+        return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": PAGE_POLICY} | UNCACHED)
 
-    app.mount("/page", StaticFiles(directory=PAGE))
+    app.mount("/page", PageFiles(directory=PAGE))
     for kind in (HTTPException, *STATUSES):
         app.add_exception_handler(kind, _refuse)
+    app.add_exception_handler(RequestValidationError, _refuse_query)
     app.add_exception_handler(Exception, _fail)
     app.add_middleware(Guard, limits=service.limits, budget=service.workers.budget, token=token, loopback=loopback)
     app.add_middleware(Timed, monitor=monitor)
@@ -104,21 +124,24 @@ async def _refuse(_: Request, error: Exception) -> Response:
     return refusal(HTTPException(status, str(error), {"Retry-After": "1"} if isinstance(error, BusyError) else None))
 
 
+async def _refuse_query(_: Request, error: Exception) -> Response:
+    assert isinstance(error, RequestValidationError)
+    faults = (f"`{fault['loc'][-1]}`: {fault['msg']}." for fault in error.errors())
+    return refusal(HTTPException(400, " ".join(faults)))
+
+
 async def _fail(_: Request, error: Exception) -> Response:
     return refusal(HTTPException(500, f"The service failed ({type(error).__name__}). Its log has the details."))
 
 
-def _body(kinds: dict[str, Any]) -> dict[str, Any]:
-    return {"requestBody": {"required": True, "content": {kind: {"schema": schema} for kind, schema in kinds.items()}}}
-
-
 def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
-    uploads = _body({"multipart/form-data": _FORM, "application/octet-stream": _FILE, "application/json": _BASE64})
-
-    async def predict(request: Request, task: str | None = None, region: str | None = None) -> Response:
+    async def predict(
+        request: Request, task: str | None = None, region: str | None = None, heatmap: str | None = None
+    ) -> Response:
         """Label one image, sent as the body, in a form, or as base64. Without `task`, the model picks one.
 
-        `region` is X,Y,W,H in the picture's pixels, and replaces the task's own.
+        `region` is X,Y,W,H in the picture's pixels, and replaces the task's own. With `heatmap=true`, a defect
+        task's answer has its map, as scores and as an image to lay over the picture.
         """
         box = Box.parse(region) if region else None
         if task:
@@ -128,9 +151,12 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
         question = Question(task or fields.get("task") or None, box)
         answer = await service.workers.predict(service.ready(), question, image)
         monitor.count(answer)
-        return JSONResponse({"path": path, **vars(answer)})
+        if heatmap in ("true", "True", "1") and isinstance(answer, DefectPrediction) and answer.heatmap:
+            drawn = {**answer.heatmap, "image": overlay_url(answer.heatmap)}
+            return JSONResponse({"path": path, **vars(answer), "heatmap": drawn})
+        return JSONResponse({"path": path, **vars(without_heatmap(answer))})
 
-    shown: dict[str, Any] = {"tags": ["Predict"], "response_model": Answer, "openapi_extra": uploads}
+    shown: dict[str, Any] = {"tags": ["Predict"], "response_model": Answer, "openapi_extra": uploads_schema()}
     app.router.add_api_route("/predict", predict, methods=["POST"], route_class_override=TextRoute, **shown)
 
     @app.get("/tasks", tags=["Predict"])
@@ -146,6 +172,8 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
             "batch": service.workers.batch,
             "limits": vars(service.limits) | {"memory": service.workers.budget.total},
             "reload_error": service.reloader.problem,
+            "teach": service.lessons is not None,
+            "camera": service.camera is not None,
         }
 
 
@@ -177,7 +205,7 @@ def _add_operation(app: FastAPI, service: Service, monitor: Monitor) -> None:
 def _add_protocol(app: FastAPI, service: Service) -> None:
     shown: dict[str, Any] = {"tags": ["Open Inference Protocol"]}
     first = f"/v2/models/{MODEL}"
-    tensors = _body({"application/json": {"type": "object"}, "application/octet-stream": _FILE})
+    tensors = body_schema({"application/json": {"type": "object"}})
 
     def model(request: Request) -> Runner:
         predictor, asked = service.ready(), request.path_params.get("version")

@@ -18,6 +18,8 @@ MAX_VALUES = 1000  # in a form or in JSON, whose parsed values take many times t
 MAX_FIELD = 4096  # bytes of a field that is not the image
 WAYS = 'Send the file as the body, as a form\'s file (`curl -F file=@PATH`), or as JSON: {"image": "<base64>"}.'
 _ESCAPED = b"+/=:,\r\n"  # what percent-encoding changes in base64 and in a data URL
+_FILE = {"type": "string", "format": "binary"}
+_BASE64 = {"type": "object", "properties": {"image": {"type": "string", "format": "byte"}}, "required": ["image"]}
 Fields = list[tuple[str, bytes]]
 
 
@@ -27,14 +29,33 @@ class Upload(NamedTuple):
     fields: dict[str, str]  # the short texts that came with it
 
 
+def body_schema(kinds: dict[str, Any]) -> dict[str, Any]:
+    """A route's body for the API's reference: a schema for each content type, beside plain bytes."""
+    content = {kind: {"schema": schema} for kind, schema in (kinds | {"application/octet-stream": _FILE}).items()}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def uploads_schema(several: bool = False) -> dict[str, Any]:
+    file = {"type": "array", "items": _FILE} if several else _FILE
+    form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
+    return body_schema({"multipart/form-data": form, "application/json": _BASE64})
+
+
 async def read_upload(request: Request, workers: Workers) -> Upload:
-    """Clients name the wrong Content-Type too often to go by it: curl calls a raw body a URL-encoded form."""
+    return (await read_uploads(request, workers, several=False))[0]
+
+
+async def read_uploads(request: Request, workers: Workers, several: bool = True) -> list[Upload]:
+    """Only a form's files can be several.
+
+    Clients name the wrong Content-Type too often to go by it: curl calls a raw body a URL-encoded form.
+    """
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return await _from_form(request, workers)
+        return await _from_form(request, workers, several)
     body = await request.body()
     if not body:
         raise InputError(f"The request has no image. {WAYS}")
-    return Upload(body, None, {}) if _is_image(body) else await workers.call(unwrapped, body, memory=_copies(body))
+    return [Upload(body, None, {}) if _is_image(body) else await workers.call(unwrapped, body, memory=_copies(body))]
 
 
 def _copies(text: bytes) -> int:
@@ -67,7 +88,7 @@ def unwrapped(body: bytes) -> Upload:
     return upload._replace(fields={key: unquote_plus(value) for key, value in upload.fields.items()})
 
 
-async def _from_form(request: Request, workers: Workers) -> Upload:
+async def _from_form(request: Request, workers: Workers, several: bool) -> list[Upload]:
     """Starlette's own reader takes a part with no file name for text, and for no more than a megabyte of it."""
     fields: Fields = []
     files: Fields = []
@@ -78,8 +99,10 @@ async def _from_form(request: Request, workers: Workers) -> Upload:
             raise InputError(f"The form has over {MAX_VALUES} fields. {WAYS}")
 
     def on_file(file: Any) -> None:
-        if files:
+        if files and not several:
             raise InputError("The form has several files. Send one image in each request.")
+        if len(files) >= MAX_VALUES:
+            raise InputError(f"The form has over {MAX_VALUES} files. Send them in several requests.")
         with file.file_object as content:
             files.append((_text(file.file_name), content.getvalue()))
 
@@ -88,12 +111,14 @@ async def _from_form(request: Request, workers: Workers) -> Upload:
         parser = create_form_parser(headers, on_field, on_file, config={"MAX_MEMORY_FILE_SIZE": float("inf")})
         async for chunk in request.stream():
             parser.write(chunk)
-        if not files or not files[0][1]:
-            return await workers.call(_from_fields, fields[:], "form", memory=sum(4 * len(x) for _, x in fields))
-        path, content = files[0]
-        # A file that is no image, even as base64, is for the decoder to explain.
-        image = content if _is_image(content) else await workers.call(_decoded, content, memory=4 * len(content))
-        return Upload(image or content, path, _short(fields))
+        if not any(content for _, content in files):
+            return [await workers.call(_from_fields, fields[:], "form", memory=sum(4 * len(x) for _, x in fields))]
+        uploads, texts = [], _short(fields)
+        for path, content in files:
+            # A file that is no image, even as base64, is for the decoder to explain.
+            image = content if _is_image(content) else await workers.call(_decoded, content, memory=4 * len(content))
+            uploads.append(Upload(image or content, path, texts))
+        return uploads
     except InputError:
         raise
     except ValueError as error:

@@ -7,6 +7,7 @@ from edge_secl.model.contents import Contents
 
 
 class Verb(str, Enum):
+    CREATE = "create"
     LEARN = "learn"
     EXTEND = "extend"
     TEACH = "teach"

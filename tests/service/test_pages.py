@@ -1,61 +1,19 @@
-"""The service's page, its API docs and the report, in a real Chromium."""
-
-import shutil
+"""The service's page without `--teach`, its API docs and the report, in a real Chromium."""
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from browsing import CLASS, TASK, drop, fits, posts
+from playwright.sync_api import expect
 from served import served
 from support import cli, photos
 
 import edge_secl
 from edge_secl.report import render
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-FLAGS = ["--disable-gpu", "--disable-quic", "--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
-TASK, CLASS = "<b>lamps & co?#", "<img src=x onerror=alert(1)>"
-DROP = """bytes => {
-    const dataTransfer = new DataTransfer();
-    dataTransfer.items.add(new File([new Uint8Array(bytes)], "dropped.jpg"));
-    document.querySelector("#drop").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
-}"""
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
-expect.set_options(timeout=30_000)
+LIVE = "● Live"
+TRACK = "document.querySelector('#video').srcObject.getTracks()[0]"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
-
-
-@pytest.fixture
-def page(browser):
-    """Of a phone's size. It may raise no error, and reach nothing but this machine."""
-    faults = []
-    with browser.new_context(viewport={"width": 360, "height": 740}) as context:
-        context.route(lambda url: not url.startswith(("http://127.0.0.1:", "file:", "blob:")), block(faults))
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        yield page
-    assert not faults
-
-
-def block(faults):
-    return lambda route: (faults.append(route.request.url), route.abort())
-
-
-@pytest.fixture
-def oddly_named(store):
-    edge_secl.rename("amber", CLASS, store, task="lamps")
-    edge_secl.rename("lamps", TASK, store)
-    return store
-
-
-def fits(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-
-def test_the_page_unlocks_labels_and_follows_the_store(page, oddly_named, tasks):
+def test_the_page_unlocks_labels_and_shows_names_as_text(page, oddly_named, tasks):
     lamp, bolt = photos(tasks["lamps"])[0], photos(tasks["fasteners"])[0]
     with served(oddly_named, token="sesame") as (client, service):
         page.goto(str(client.base_url))
@@ -63,26 +21,94 @@ def test_the_page_unlocks_labels_and_follows_the_store(page, oddly_named, tasks)
             page.fill("#token", token)
             page.press("#token", "Enter")
             expect(page.locator(shown)).to_be_visible()
+        page.click("#overview summary")
         expect(page.locator("#tasks dt")).to_have_text([TASK, "fasteners"])
+        expect(page.locator("#tasks dd span").last).to_be_in_viewport(ratio=1)
 
         page.select_option("#task", TASK)
         page.set_input_files("#file", lamp)
         expect(page.locator("#label")).to_have_text(CLASS)
-        expect(page.locator("#confidence")).to_have_text(f"{service.ready().predict(lamp, TASK).confidence:.1%}")
-        expect(page.locator("#unknown")).to_be_hidden()
-        assert fits(page) and not page.locator("b, img[src=x]").count()
-        page.evaluate(DROP, list(bolt.read_bytes()))
-        expect(page.locator("#unknown")).to_be_visible()
-        page.evaluate(DROP, [1, 2, 3])
-        expect(page.locator("#error")).to_contain_text("image")
+        expect(page.locator("#reason")).to_have_text(f"{service.ready().predict(lamp, TASK).confidence:.0%} sure.")
+        expect(page.locator(".tile strong")).to_have_text([CLASS, "green", "red"])
+        assert fits(page) and not page.locator("b, img[src=x], button.tile").count()
+        expect(page.locator("#new-task")).to_be_hidden()
 
-        page.click("#camera")
-        expect(page.locator("#answer")).to_be_visible()
-        page.click("#camera")
-        expect(page.locator("#preview")).to_be_visible()
+        drop(page, {"bolt.jpg": bolt.read_bytes()})
+        expect(page.locator("#label")).to_have_text("Not recognised")
+        assert "%" not in page.inner_text("#telling")
+        drop(page, {"notes.jpg": b"123"})
+        expect(page.locator("#label")).to_have_text("This is not a readable picture")
 
-        edge_secl.forget("fasteners", oddly_named)
-        expect(page.locator("#tasks dt")).to_have_text([TASK])
+
+def test_the_page_follows_its_task_and_never_swaps_it(desktop, store, tasks):
+    page = desktop
+    with served(store) as (client, _):
+        page.goto(str(client.base_url))
+        page.select_option("#task", "lamps")
+        page.reload()
+        expect(page.locator("#task")).to_have_value("lamps")
+        page.set_input_files("#file", photos(tasks["lamps"])[0])
+        expect(page.locator("#label")).to_have_text("amber")
+
+        edge_secl.rename("amber", "orange", store, task="lamps")
+        edge_secl.rename("lamps", "lights", store)
+        expect(page.locator("#moved")).to_contain_text("is now called “lights”")
+        expect(page.locator("#task")).to_have_value("lights")
+        expect(page.locator("#label")).to_have_text("orange")
+
+        edge_secl.forget("lights", store)
+        expect(page.locator("#moved")).to_contain_text("no longer on the device")
+        expect(page.locator("#label")).to_have_text("No task")
+        expect(page.locator("#task option:checked")).to_have_text("lights (removed)")
+
+
+def test_a_proxys_error_is_put_plainly_and_the_answer_returns_with_the_service(page, learned, tasks):
+    with served(learned) as (client, _):
+        page.goto(f"{client.base_url}/#task=lamps")
+        expect(page.locator("#drop")).to_be_visible()
+        page.route("**/{tasks,predict}?*", lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"))
+        page.set_input_files("#file", photos(tasks["lamps"])[0])
+        expect(page.locator("#link")).to_contain_text("does not answer")
+        expect(page.locator("#answer")).to_have_attribute("data-tone", "problem")
+        assert "JSON" not in page.inner_text("body")
+        page.unroute_all()
+        expect(page.locator("#label")).to_have_text("amber")
+        expect(page.locator("#link")).to_be_hidden()
+
+
+def test_a_live_answer_goes_when_the_service_hangs(page, learned):
+    with served(learned) as (client, _):
+        page.goto(f"{client.base_url}/#task=lamps")
+        page.click("#camera")
+        expect(page.locator("#label")).to_have_text("Not recognised")
+        held = []
+        page.route("**/predict?*", lambda route: held.append(route))
+        expect(page.locator("#label")).to_have_text("Waiting for the device")
+        page.unroute_all()
+        expect(page.locator("#label")).to_have_text("Not recognised")
+
+
+@pytest.mark.parametrize("cause", ["stopped", "unplugged", "locked out"])
+def test_the_camera_is_released_and_posts_no_more(page, learned, cause):
+    with served(learned) as (client, _):
+        page.goto(f"{client.base_url}/#task=lamps")
+        page.click("#camera")
+        expect(page.locator("#badge")).to_have_text(LIVE)
+        if cause == "stopped":
+            expect(page.locator("#label")).to_have_text("Not recognised")
+            page.click("#stop")
+            expect(page.locator("#badge")).to_have_text("Still picture")
+            expect(page.locator("#label")).to_have_text("Not recognised")
+        elif cause == "unplugged":
+            page.evaluate(f"{TRACK}.dispatchEvent(new Event('ended'))")
+            expect(page.locator("#label")).to_have_text("The camera has stopped")
+        else:
+            page.route("**/{tasks,predict}?*", lambda route: route.fulfill(status=401, json={"error": "No."}))
+            expect(page.locator("#unlock")).to_be_visible()
+        assert page.evaluate(f"{TRACK}.readyState") == "ended"
+        sent = posts(page)
+        page.wait_for_timeout(1000)
+        assert not sent
 
 
 def test_the_api_docs_work_offline(page, learned):

@@ -1,0 +1,71 @@
+"""The changes that `serve --teach` makes. They run in a child process, which holds its own trunk and memory budget."""
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from edge_secl.core.progress import Progress
+
+BACKGROUND = 10  # the niceness of a long learn, so that answers come first
+
+
+@dataclass(frozen=True)
+class Setup:
+    store: Path
+    trunk: str | None  # of new tasks
+    size: str | None
+    memory_budget: int
+
+
+@dataclass(frozen=True)
+class Lesson:
+    images: list[bytes]
+    task: str
+    label: str
+    new: bool
+    region: str | None
+
+
+@dataclass(frozen=True)
+class GoodParts:
+    images: list[bytes]
+    task: str
+    region: str | None
+
+
+@dataclass(frozen=True)
+class Undo:
+    version: int
+
+
+Change = Lesson | GoodParts | Undo
+
+
+@cache
+def _teacher(setup: Setup) -> Any:
+    from edge_secl.api.teaching import Teacher
+
+    return Teacher(setup.store, trunk=setup.trunk, size=setup.size, memory_budget=setup.memory_budget)
+
+
+def work(job: tuple[Setup, Change], progress: Progress, _: Callable[[int], None]) -> dict[str, Any]:
+    """What the command for this change prints with `--json`."""
+    from edge_secl.api.editing import rollback
+    from edge_secl.api.learning import learn
+
+    setup, change = job
+    match change:
+        case Lesson(images, task, label, new, region):
+            return asdict(_teacher(setup).teach(images, task, label, new, region=region))
+        case GoodParts(images, task, region):
+            os.nice(BACKGROUND)
+            options = {"trunk": setup.trunk, "size": setup.size, "memory_budget": setup.memory_budget}
+            pairs = ((image, "good") for image in images)
+            return asdict(
+                learn(pairs, setup.store, progress=progress, name=task, kind="defect", region=region, **options)
+            )
+        case Undo(version):
+            return rollback(None, setup.store, undoing=version)

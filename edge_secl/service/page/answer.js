@@ -1,0 +1,47 @@
+// The answer in a word, with a sign beside it so that colour is never the only signal.
+
+import { $, counted, percent, quoted, show, write } from "./dom.js";
+import { currentTask, isDraft, onChange, state } from "./state.js";
+
+const LONG = 16; // letters of a headline that fit at its full size
+
+/** Each of these gives [tone, headline, reason]. */
+function summary() {
+  const { answer, fault } = state;
+  if (fault) return ["problem", fault.message, fault.advice ?? ""];
+  if (state.link !== "up") return ["problem", "No answer", "The device cannot be reached."];
+  if (state.reading) return ["waiting", state.reading, ""];
+  if (isDraft()) return ["waiting", "Nothing taught yet", "Answers will show here."];
+  if (state.choice?.missing || !state.model.tasks.length) return ["waiting", "No task", "Choose one above."];
+  if (state.drawing) return ["waiting", "Drawing a region", "Drag across the picture, then tap Done."];
+  if (!answer) return ["waiting", state.picture || state.camera ? "Looking…" : "No picture yet", ""];
+  const [tone, headline, reason] = judgement(answer);
+  return [tone, headline, !state.choice.name && answer.task ? `${reason} Task: ${answer.task}.` : reason];
+}
+
+function judgement({ label, confidence, unknown, verdict, boxes, probabilities }) {
+  const findsDefects = currentTask()?.kind === "defect";
+  if (unknown) {
+    const reason = findsDefects ? "Unlike the good parts that it was shown." : `The nearest is ${quoted(label)}.`;
+    return verdict ? ["fail", "Fail: not recognised", reason] : ["unknown", "Not recognised", reason];
+  }
+  if (findsDefects && verdict === "pass") return ["pass", "Pass", "No defect found."];
+  if (findsDefects) return ["fail", "Fail", `${counted(boxes.length, "place")} marked on the picture.`];
+  if (verdict) return [verdict, verdict === "pass" ? "Pass" : "Fail", `${quoted(label)}, ${percent(confidence)} sure.`];
+  if (Object.keys(probabilities).length === 1) return ["label", label, "This is the only class that it knows."];
+  return ["label", label, `${percent(confidence)} sure.`];
+}
+
+onChange(() => {
+  if (!state.model) return;
+  const [tone, headline, reason] = summary();
+  const score = ["pass", "fail"].includes(tone) && !state.answer.unknown ? state.answer.score : null;
+  $("answer").dataset.tone = tone;
+  $("sign").firstElementChild.setAttribute("href", `#i-${tone}`);
+  $("label").classList.toggle("long", headline.length > LONG);
+  write($("label"), headline);
+  write($("reason"), reason);
+  write($("detail-text"), state.fault?.detail ?? "");
+  show({ detail: state.fault?.detail, gauge: typeof score === "number" });
+  $("gauge").firstElementChild.style.width = percent(Math.min(1, score / 2)); // the pass mark is at a score of 1
+});

@@ -1,0 +1,128 @@
+// The model's tasks, which of them is chosen, and starting a new one.
+
+import { $, element, quoted, show, write } from "./dom.js";
+import { call } from "./service.js";
+import { canTeach, isDraft, onChange, state, taskNamed, update } from "./state.js";
+
+const PATIENCE_SECONDS = 4;
+let turn = 0; // so that a slow reply never replaces a later one
+let taken = 0;
+let listed = "";
+let remembered = "";
+
+export const sameName = (a, b) => a.localeCompare(b, undefined, { sensitivity: "accent" }) === 0;
+export const typedName = (input) => input.value.normalize("NFC").replace(/\s+/g, " ").trim();
+
+async function readModel() {
+  const model = await call("tasks", { seconds: PATIENCE_SECONDS });
+  return model.teach ? { ...model, ...(await call("teach", { seconds: PATIENCE_SECONDS })) } : model;
+}
+
+export async function refresh() {
+  const mine = ++turn;
+  const reply = await readModel().then(
+    (model) => ({ model, link: "up" }),
+    (fault) => ({ link: fault.status === 401 ? "locked" : "down" }),
+  );
+  if (mine < taken) return;
+  taken = mine;
+  update(reply);
+  if (reply.model) follow();
+}
+
+export function choose(choice, { untaught = [], region = null } = {}) {
+  update({ choice, untaught, region, moved: "", answer: null, fault: null, drawing: false });
+}
+
+/** A task's output keeps its name when the task is renamed. The page never changes to another task by itself. */
+function follow() {
+  const { choice, model } = state;
+  if (!choice || (isDraft() && !canTeach())) return chooseFirst();
+  if (!choice.name) return;
+  const named = taskNamed(choice.name);
+  const sharing = model.tasks.filter((task) => task.output === choice.output);
+  const task = sharing.length === 1 ? sharing[0] : named;
+  if (!task) {
+    const moved = `The task ${quoted(choice.name)} is no longer on the device. Choose another.`;
+    if (!isDraft()) update({ choice: { ...choice, missing: true }, moved, answer: null, fault: null });
+  } else if (task !== named) {
+    const moved = `The task ${quoted(choice.name)} is now called ${quoted(task.name)}.`;
+    update({ choice: { name: task.name, output: task.output }, moved, answer: null });
+  } else if (choice.output !== task.output || choice.missing) {
+    update({ choice: { name: task.name, output: task.output }, moved: "", region: isDraft() ? null : state.region });
+  }
+}
+
+function chooseFirst() {
+  const [first] = state.model.tasks;
+  const picked = modelPicks() && !canTeach() && state.model.tasks.length > 1;
+  if (first) choose(picked ? { name: "" } : { name: first.name, output: first.output });
+  else update({ choice: null });
+}
+
+function modelPicks() {
+  const routed = state.model.tasks.filter((task) => !task.region);
+  return routed.length > 0 && (state.model.routes || new Set(routed.map((task) => task.output)).size === 1);
+}
+
+/** The address names the task, for a bookmark. The rest of the choice lasts through a reload. */
+function remember() {
+  const { choice, untaught, region } = state;
+  const kept = JSON.stringify({ choice, untaught, region });
+  if (!choice || state.drawing || kept === remembered) return;
+  remembered = kept;
+  history.replaceState(JSON.parse(kept), "", `#${new URLSearchParams({ task: choice.name })}`);
+}
+
+export function recall() {
+  const name = new URLSearchParams(location.hash.slice(1)).get("task");
+  if (history.state) choose(history.state.choice, history.state);
+  else if (name !== null) choose({ name });
+}
+
+function listTasks() {
+  const { choice, model } = state;
+  const options = model.tasks.map((task) => new Option(task.name, task.name));
+  if (choice?.name === "" || (modelPicks() && options.length > 1)) options.unshift(new Option("Let the model pick", ""));
+  if (choice?.name && !taskNamed(choice.name)) {
+    options.push(new Option(`${choice.name} (${isDraft() ? "new" : "removed"})`, choice.name));
+  }
+  $("task").replaceChildren(...options);
+  $("task").value = choice?.name;
+  const chips = (task) => task.classes.map((name) => element("span", {}, name));
+  $("tasks").replaceChildren(
+    ...model.tasks.flatMap((task) => [element("dt", {}, task.name), element("dd", {}, ...chips(task))]),
+  );
+}
+
+onChange(() => {
+  if (!state.model) return;
+  const listing = JSON.stringify([state.choice, state.model.tasks.map((task) => [task.name, task.classes])]);
+  if (listing !== listed) listTasks();
+  listed = listing;
+  show({ "new-task": canTeach(), overview: state.model.tasks.length, moved: state.moved && state.link === "up" });
+  write($("moved"), state.moved);
+  remember();
+});
+
+$("task").onchange = ({ target }) => choose({ name: target.value, output: taskNamed(target.value)?.output });
+$("begin").onclick = $("new-task").onclick = () => {
+  $("start").reset();
+  $("starting").showModal();
+};
+$("cancel").onclick = () => $("starting").close();
+$("task-name").oninput = ({ target }) => {
+  const name = typedName(target);
+  const twin = state.model.tasks.find((task) => sameName(task.name, name));
+  target.setCustomValidity(twin ? `There is already a task ${quoted(twin.name)}.` : name ? "" : "Give it a name.");
+};
+$("start").onsubmit = (event) => {
+  event.preventDefault();
+  choose({ name: typedName($("task-name")), kind: new FormData($("start")).get("kind") });
+  $("starting").close();
+  queueMicrotask(() => $(state.choice.kind === "classes" ? "class-name" : "drop").focus({ preventScroll: true }));
+};
+window.onhashchange = () => {
+  recall();
+  refresh();
+};
