@@ -32,6 +32,7 @@ def evaluate(
     *,
     name: str | None = None,
     labels: str | os.PathLike[str] | None = None,
+    videos: bool = False,
     good: str | Sequence[str] | None = None,
     route: bool = False,
     region: BoxLike | None = None,
@@ -46,7 +47,7 @@ def evaluate(
     if route and name is not None:
         raise InputError("--route gives the model no task, and --name gives it one. Pass one of the two.")
     sheet = None if output is None else sheets.checked_path(output, Store(store))
-    predictor, listing = Predictor(store, threads=1), list_task(task_dir, labels)
+    predictor, listing = Predictor(store, threads=1), list_task(task_dir, labels, videos=videos)
     expected = listing.name if name is None else normal_name(name)
     if not route:
         if name is None and expected not in predictor.tasks and predictor.tasks:

@@ -41,6 +41,7 @@ def review(
     *,
     name: str | None = None,
     labels: str | os.PathLike[str] | None = None,
+    videos: bool = False,
     output: str | os.PathLike[str] | None = None,
     trunk: str | os.PathLike[str] | None = None,
     size: int | str | tuple[int, int] | None = None,
@@ -67,7 +68,7 @@ def review(
     )
     target = Store(store)
     sheet = None if output is None else sheets.checked_path(output, target)
-    found = list_task(task_dir, labels)
+    found = list_task(task_dir, labels, videos=videos)
     listing = Listing(found.name, found.layout, [replace(sample, split="train") for sample in found.samples])
     samples, count = listing.samples, len(_classes(listing.samples))
     model, framing = _view(target, listing, settings)

@@ -12,10 +12,10 @@ import numpy as np
 
 from edge_secl.core.framing import Box, Framing, Region
 from edge_secl.core.names import checked_name, nearest, some
-from edge_secl.data.listing import list_images
+from edge_secl.data.clips import lesson_images
 from edge_secl.data.pairs import IMAGE_TYPES
 from edge_secl.data.pixels import ImageLike, decode_cost, load_picture, model_pixels
-from edge_secl.data.sources import Member
+from edge_secl.data.sources import Source
 from edge_secl.device.memory import Meter, parse_size
 from edge_secl.errors import ImageError, InputError, UnknownTaskError
 from edge_secl.features.cache import Cache
@@ -93,17 +93,19 @@ class Teacher:
         new: bool = False,
         *,
         region: BoxLike | None = None,
+        videos: bool = False,
     ) -> Taught:
-        """`images` is one or many of what `Predictor.predict` takes, or folders. `new` permits a new class or task.
+        """`images` is one or many of what `Predictor.predict` takes, videos, or folders. `new` permits a new name.
 
-        `region` is where the part is in these pictures. A new task keeps it.
+        `region` is where the part is in these pictures. A new task keeps it. `videos` uses those that lie beside
+        photos in a folder too.
         """
         name, label, box = checked_name(task), checked_name(label), None if region is None else Box.parse(region)
         with self._lock, self._store.writing(wait=LOCK_SECONDS), ExitStack() as files, Meter() as meter:
             versions = self._store.versions()
             contents = versions[-1].contents if versions else Contents()
             model, before = self._start(contents, versions, name, label, new)
-            reading = _Reading(replace(model.view.framing, region=box or before.region))
+            reading = _Reading(replace(model.view.framing, region=box or before.region), videos)
             features = self._features(files, meter, model, before, reading, images)
 
             meter.begin("fit")
@@ -177,22 +179,23 @@ class Teacher:
 class _Reading:
     """Decodes a lesson's images, and notes which could be read."""
 
-    def __init__(self, framing: Framing) -> None:
-        self._framing = framing
+    def __init__(self, framing: Framing, videos: bool) -> None:
+        self._framing, self._videos = framing, videos
         self.paths: list[str] = []
         self.skipped: dict[str, str] = {}
         self.region: Region | None = None
+        self._listed: dict[str, list[Source]] = {}  # since choosing a video's frames means decoding it
 
     def costliest(self, images: Any) -> tuple[int, str]:
         """The most bytes that decoding one of the files takes, and its name. An iterator cannot be looked through."""
         known = images if isinstance(images, list | tuple) else [images]
-        files = list_images([image for image in known if isinstance(image, str | os.PathLike)])
+        files = (file for path in known if isinstance(path, str | os.PathLike) for file in self._files(path))
         return max(((decode_cost(file, self._framing), str(file)) for file in files), default=(0, ""))
 
     def pixels(self, images: Any, memory: int) -> Iterator[np.ndarray]:
         first_fault = None
-        for number, image in enumerate(_each(images), 1):
-            is_file = isinstance(image, str | Member)
+        for number, image in enumerate(self._each(images), 1):
+            is_file = isinstance(image, Source)
             path = str(image) if is_file else f"image {number}"
             if number > MOST_IMAGES:
                 raise InputError(f"A lesson takes at most {MOST_IMAGES:,} images. Divide it.")
@@ -209,13 +212,17 @@ class _Reading:
         if not self.paths:
             raise first_fault or InputError("The lesson has no image. Give one at least.")
 
+    def _each(self, images: Any) -> Iterator[Any]:
+        """An array of four dimensions is many images."""
+        stacked = isinstance(images, np.ndarray) and images.ndim == 4
+        many = stacked or (isinstance(images, Iterable) and not isinstance(images, IMAGE_TYPES))
+        for image in images if many else [images]:
+            yield from self._files(image) if isinstance(image, str | os.PathLike) else [image]
 
-def _each(images: Any) -> Iterator[Any]:
-    """An array of four dimensions is many images."""
-    stacked = isinstance(images, np.ndarray) and images.ndim == 4
-    many = stacked or (isinstance(images, Iterable) and not isinstance(images, IMAGE_TYPES))
-    for image in images if many else [images]:
-        yield from list_images([image]) if isinstance(image, str | os.PathLike) else [image]
+    def _files(self, path: str | os.PathLike[str]) -> list[Source]:
+        if (key := os.fspath(path)) not in self._listed:
+            self._listed[key] = list(lesson_images(path, self._videos, self.skipped))
+        return self._listed[key]
 
 
 def _result(before: Task, outcome: Outcome, label: str, reading: _Reading, version: int) -> Taught:

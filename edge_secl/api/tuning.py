@@ -44,6 +44,7 @@ def tune(
     miss: float | None = None,
     false_reject: float | None = None,
     labels: str | os.PathLike[str] | None = None,
+    videos: bool = False,
     region: BoxLike | None = None,
     dry_run: bool = False,
     progress: Progress = silent,
@@ -54,7 +55,7 @@ def tune(
     """
     goal, share = _goal(miss, false_reject)
     target = Store(store)
-    contents, listing = target.contents(), list_task(task_dir, labels)
+    contents, listing = target.contents(), list_task(task_dir, labels, videos=videos)
     require_frozen(contents, "tune")
     task = _task(contents, listing, name)
     model = contents.model_of(task.name)

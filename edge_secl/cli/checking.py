@@ -6,7 +6,15 @@ from typing import Annotated, Any
 from typer import Option
 
 import edge_secl
-from edge_secl.cli.options import BudgetOption, JsonOption, LabelsOption, RegionOption, StoreOption, TaskDirOption
+from edge_secl.cli.options import (
+    BudgetOption,
+    JsonOption,
+    LabelsOption,
+    RegionOption,
+    StoreOption,
+    TaskDirOption,
+    VideosOption,
+)
 from edge_secl.cli.output import percent, print_caveats, print_json, print_table, progress_bars, say
 
 LISTED = 20  # suspects in plain output
@@ -20,6 +28,7 @@ def review(
     output: SheetOption = None,
     name: Annotated[str | None, Option(help="See as this task does. [default: the folder's, if learned]")] = None,
     labels: LabelsOption = None,
+    videos: VideosOption = False,
     trunk: Annotated[str | None, Option(metavar="NAME|PATH", help="As for learn.")] = None,
     size: Annotated[str | None, Option(metavar="N|WxH", help="As for learn.")] = None,
     region: RegionOption = None,
@@ -61,6 +70,7 @@ def tune(
     false_reject: Annotated[float | None, Option(metavar="P", help="Or the share of good parts that may fail.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the figures; change nothing.")] = False,
     labels: LabelsOption = None,
+    videos: VideosOption = False,
     region: RegionOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from edge_secl.cli.options import BudgetOption, JsonOption, LabelsOption, RegionOption, StoreOption, TaskDirOption
+from edge_secl.cli.options import (
+    BudgetOption,
+    JsonOption,
+    LabelsOption,
+    RegionOption,
+    StoreOption,
+    TaskDirOption,
+    VideosOption,
+)
 from edge_secl.cli.output import LISTED, complain, percent, print_caveats, print_json, print_table, progress_bars, say
 from edge_secl.cli.startup import importing
 from edge_secl.core.framing import Region, Size
@@ -27,6 +35,7 @@ def learn(
     task_dir: TaskDirOption,
     name: Annotated[str | None, Option(help="The task's name. [default: its folder's]")] = None,
     labels: LabelsOption = None,
+    videos: VideosOption = False,
     store: StoreOption = None,
     kind: Annotated[
         str | None, Option(help="classes, or defect to learn from good parts alone. [default: by the layout]")

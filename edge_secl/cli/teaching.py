@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from edge_secl.cli.options import BudgetOption, JsonOption, RegionOption, StoreOption
+from edge_secl.cli.options import BudgetOption, JsonOption, RegionOption, StoreOption, VideosOption
 from edge_secl.cli.output import LISTED, print_caveats, print_json, say
 from edge_secl.cli.startup import importing
 
@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 
 
 def teach(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")],
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images, videos, or folders of them.")],
     task: Annotated[str, Option(metavar="NAME", help="The task.")],
     label: Annotated[str, Option(metavar="CLASS", help="What all these images show.")],
     new: Annotated[bool, Option("--new", help="Permit a new class or task.")] = False,
     region: RegionOption = None,
+    videos: VideosOption = False,
     trunk: Annotated[str | None, Option(metavar="NAME|PATH", help="For a new task, as in learn.")] = None,
     size: Annotated[str | None, Option(metavar="N|WxH", help="For a new task, as in learn.")] = None,
     store: StoreOption = None,
@@ -31,7 +32,7 @@ def teach(
         from edge_secl.api.teaching import Teacher
 
     teacher = Teacher(store, trunk=trunk, size=size, memory_budget=memory_budget)
-    result = teacher.teach(paths, task, label, new, region=region)
+    result = teacher.teach(paths, task, label, new, region=region, videos=videos)
     if as_json:
         print_json(asdict(result))
     else:

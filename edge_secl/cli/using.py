@@ -16,6 +16,7 @@ from edge_secl.cli.options import (
     StoreOption,
     TaskDirOption,
     TaskOption,
+    VideosOption,
 )
 from edge_secl.cli.output import complain, percent, print_caveats, print_json, print_table, progress_bars, say
 from edge_secl.cli.startup import importing
@@ -94,6 +95,7 @@ def evaluate(
     task_dir: TaskDirOption,
     name: Annotated[str | None, Option(help="The task to score. [default: the folder's name]")] = None,
     labels: LabelsOption = None,
+    videos: VideosOption = False,
     good: Annotated[
         list[str] | None, Option(metavar="CLASS", help="For a defect task: a class that should pass. [default: good]")
     ] = None,
@@ -111,6 +113,7 @@ def evaluate(
             repaired(store, model),
             name=name,
             labels=labels,
+            videos=videos,
             good=good,
             route=route,
             region=region,

@@ -53,7 +53,7 @@ class Decoded:
     seconds: float
 
     def picture(self) -> Image.Image:
-        rgb = _converter.reformat(self.frame, format="rgb24", src_color_range=self.frame.color_range)
+        rgb = _converter.reformat(self.frame, format="rgb24", src_color_range=self.frame.color_range, threads=1)
         picture = Image.fromarray(rgb.to_ndarray())
         return picture if self.turn is None else picture.transpose(self.turn)
 

@@ -52,7 +52,8 @@ def learn(
         if isinstance(images, Listing):
             listing = images
         else:
-            listing = list_task(images, settings.labels, good_parts.loose_label(images, settings, seen))
+            loose = good_parts.loose_label(images, settings, seen)
+            listing = list_task(images, settings.labels, loose, videos=settings.videos)
         start = validate(seen, settings, listing)
         if start.kind == "defect":
             listing = good_parts.sorted_out(listing, settings)

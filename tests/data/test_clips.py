@@ -104,8 +104,17 @@ def test_a_broken_clip_is_listed_and_one_too_long_is_refused(clips, tmp_path, mo
 
 
 def test_a_task_is_learned_and_scored_from_clips(clips, learn, tmp_path):
-    folder = write(tmp_path / "lamps", clips, "red/red.mp4", "green/green.mp4")
-    learn(folder, tmp_path / "store", head="gaussian")
+    folder = write(tmp_path / "lamps", clips, "red/red.mp4", "red/1.jpg", "green/green.mp4")
+    learn(folder, tmp_path / "store", head="gaussian", videos=True)
     predictor = edge_secl.Predictor(tmp_path / "store")
     assert [predictor.predict(lamp(label, 99)).label for label in ("red", "green")] == ["red", "green"]
-    assert edge_secl.evaluate(folder, tmp_path / "store")["images"] == 56
+    assert edge_secl.evaluate(folder, tmp_path / "store")["images"] == 29
+
+
+def test_a_lesson_takes_a_clip_and_one_beside_photos_only_if_asked(clips, trunk, tmp_path):
+    teacher, folder = edge_secl.Teacher(tmp_path / "store", trunk=trunk, size=48), tmp_path / "amber"
+    taught = teacher.teach(clips["red"], "lamps", "red", new=True)
+    assert [image.path for image in taught.images[:2]] == [f"{clips['red']}#frame={n}" for n in (0, 1)]
+    taught = teacher.teach(write(folder, clips, "1.jpg", "still.mp4"), "lamps", "amber", new=True)
+    assert (len(taught.images), taught.skipped) == (1, [f"{folder}/still.mp4"])
+    assert len(teacher.teach(folder, "lamps", "amber", videos=True).images) == 8

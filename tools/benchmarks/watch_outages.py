@@ -7,7 +7,6 @@ one with a key frame at least every second of play, as a camera has.
 
 import argparse
 import json
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -78,16 +77,17 @@ def main() -> None:
     ):
         words = ["watch", f"rtsp://{HOST}:{camera.port}/camera", "--store", args.store, "--task", args.task, "--json"]
         words += ["--mqtt", f"mqtt://{HOST}:{broker.port}", "--device-name", "bench", "--csv", f"{scratch}/rows.csv"]
-        process = psutil.Popen([*EDGE_SECL, *map(str, words)], stdout=output, stderr=subprocess.DEVNULL)
+        process = psutil.Popen([*EDGE_SECL, *map(str, words)], stdout=output)
         try:
             run, trials = Run(process, rows, heard, f"edge-secl/bench/{args.task}"), {}
-            run.seconds_to_recover(lambda: None)
+            wait_until(lambda: heard.last(STATUS) == "online", 300)
             for name, server in (("camera", camera), ("broker", broker)):
                 for fault in ("killed", "frozen", "frozen, then restarted"):
                     found = [run.trial(server, fault, OUTAGES[i % len(OUTAGES)]) for i in range(args.rounds)]
                     recoveries, warnings = zip(*found, strict=True)
                     trials[f"{name} {fault}"] = {"recovery_seconds": recoveries, "offline_after_seconds": warnings}
                     print(f"{name} {fault}: recovered within {max(recoveries):.1f} s", flush=True)
+                    write_results(args.out, {"trials": trials})
             while run.answered < args.frames:
                 time.sleep(2)
                 run.sample()
