@@ -1,44 +1,84 @@
-"""`demo`: tasks of synthetic parts learned in turn, each with its training images deleted afterwards."""
+"""`demo`: the whole story on synthetic parts. Tasks in turn, a correction, a defect, and nothing forgotten."""
 
+import random
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from edge_secl.api.evaluation import evaluate
 from edge_secl.api.learning import learn
+from edge_secl.api.teaching import Teacher
 from edge_secl.core.progress import Progress
 from edge_secl.data import synthetic
 from edge_secl.errors import InputError
+from edge_secl.inference import heatmaps
+from edge_secl.inference.answers import DefectPrediction, Prediction
 from edge_secl.inference.predictor import Predictor
 from edge_secl.learning.results import Learned
+from edge_secl.store import Store
+
+NEW_LAMP, LESSON_IMAGES = "blue", 3
+DEFECT_TASK = "surfaces"
 
 
 @dataclass(frozen=True)
-class Step:
+class Inspection:
     learned: Learned
-    accuracy: list[float]  # on the test images of each task so far
-    first_unchanged: bool
+    good: DefectPrediction
+    cracked: DefectPrediction
+    picture: Path  # the cracked plate, with its heat map
 
 
-def run_demo(
-    keep: Path | None, trunk: str | None, images: int, bars: Callable[[], AbstractContextManager[Progress]]
-) -> Iterator[Step]:
-    if keep and keep.exists() and (keep.is_file() or any(keep.iterdir())):
-        raise InputError(f"{keep} is in use. Give --keep a new or empty folder.")
-    with nullcontext(keep) if keep else tempfile.TemporaryDirectory(prefix="edge-secl-demo-") as scratch:
-        store, folders, first_answers = Path(scratch, "store"), [], None
-        for task in synthetic.TASKS:
-            folders.append(synthetic.write_task(Path(scratch, task), task, images, max(2, images // 3)))
-            with bars() as progress:
-                learned = learn(folders[-1], store, trunk=trunk, progress=progress)
-            assert isinstance(learned, Learned)
-            shutil.rmtree(folders[-1] / "train")
-            predictor = Predictor(store)
-            answers = [
-                predictor.predict(path, folders[0].name).probabilities for path in sorted(folders[0].rglob("*.jpg"))
-            ]
-            first_answers = first_answers or answers
-            yield Step(learned, [evaluate(folder, store)["accuracy"] for folder in folders], answers == first_answers)
+class Demo:
+    """Its steps go in the order of its methods. The images and the store go in `folder`."""
+
+    def __init__(self, folder: Path, trunk: str | None, images: int) -> None:
+        if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+            raise InputError(f"{folder} is in use. Give --keep a new or empty folder.")
+        self._folder, self._store, self._trunk, self._images = folder, folder / "store", trunk, images
+        self._random = random.Random(0)
+        self._first_answers: list[dict[str, float]] = []
+        self.tasks: list[str] = []
+        self.accuracy: list[list[float]] = []  # after each task, on the test images of each one so far
+
+    def learn_classes(self, task: str, progress: Progress) -> Learned:
+        """The training images are deleted afterwards."""
+        folder = synthetic.write_task(self._folder / task, task, self._images, max(2, self._images // 3))
+        learned = self._learn(folder, progress)
+        shutil.rmtree(folder / "train")
+        self.tasks.append(task)
+        self.accuracy.append([evaluate(self._folder / name, self._store)["accuracy"] for name in self.tasks])
+        self._first_answers = self._first_answers or self._answers_of_first()
+        return learned
+
+    def correct(self) -> tuple[Prediction, Prediction]:
+        """The answers for a lamp of a new colour, before and after a lesson of a few others."""
+        asked, *taught = (synthetic.render("lamps", NEW_LAMP, self._random) for _ in range(1 + LESSON_IMAGES))
+        before = Predictor(self._store).predict(asked, "lamps")
+        Teacher(self._store).teach(taught, "lamps", NEW_LAMP, new=True)
+        return before, Predictor(self._store).predict(asked, "lamps")
+
+    def inspect(self, progress: Progress) -> Inspection:
+        """Learn from good plates alone, and answer for a good one and a cracked one."""
+        plates = ((synthetic.render("plates", "good", self._random), "good") for _ in range(self._images))
+        learned = self._learn(plates, progress, name=DEFECT_TASK, kind="defect")
+        pictures = [synthetic.render("plates", label, self._random) for label in ("good", "cracked")]
+        predictor = Predictor(self._store)
+        good, cracked = (predictor.predict(picture, DEFECT_TASK, heatmap=True) for picture in pictures)
+        assert isinstance(good, DefectPrediction) and isinstance(cracked, DefectPrediction)
+        path = self._folder / "heat-map.png"
+        heatmaps.draw(pictures[1], cracked, Store(self._store).load(DEFECT_TASK).view.framing).save(path)
+        return Inspection(learned, good, cracked, path)
+
+    def first_is_unchanged(self) -> bool:
+        return self._answers_of_first() == self._first_answers
+
+    def _learn(self, images: Any, progress: Progress, **options: Any) -> Learned:
+        learned = learn(images, self._store, trunk=self._trunk, progress=progress, **options)
+        assert isinstance(learned, Learned)
+        return learned
+
+    def _answers_of_first(self) -> list[dict[str, float]]:
+        predictor, task = Predictor(self._store), self.tasks[0]
+        return [predictor.predict(path, task).probabilities for path in sorted((self._folder / task).rglob("*.jpg"))]

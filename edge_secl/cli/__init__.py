@@ -2,14 +2,49 @@
 
 import os
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
-from edge_secl.cli import bridge, checking, device, editing, learning, serving, teaching, using, watching
+from edge_secl.cli import bridge, checking, demo, device, editing, learning, serving, teaching, using, watching
 from edge_secl.cli.output import complain
 from edge_secl.errors import EdgeSeclError
 
+JOBS: dict[str, dict[str, Callable[..., None]]] = {
+    "Learn": {"demo": demo.demo, "learn": learning.learn, "teach": teaching.teach},
+    "Answer": {"predict": using.predict, "watch": watching.watch, "serve": serving.serve, "bridge": bridge.bridge},
+    "Check": {
+        "eval": using.evaluate,
+        "review": checking.review,
+        "tune": checking.tune,
+        "status": using.status,
+        "report": serving.report,
+    },
+    "Change the model": {
+        "rename": editing.rename,
+        "threshold": editing.threshold,
+        "rollback": editing.rollback,
+        "forget": editing.forget,
+        "merge": editing.merge,
+    },
+    "Set up and deploy": {"doctor": device.doctor, "fetch-trunk": learning.fetch_trunk, "export": serving.export},
+}
+
+
+class ByJob(TyperGroup):
+    """Lists the commands under their jobs. typer does that only through rich, which is slow to import."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job, names in JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
+
+
 app = typer.Typer(
+    cls=ByJob,
     help="Learn image tasks one after another on a small device, and forget none.",
     no_args_is_help=True,
     add_completion=False,
@@ -17,26 +52,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(learning.learn)
-app.command()(teaching.teach)
-app.command()(using.predict)
-app.command("eval")(using.evaluate)
-app.command()(checking.review)
-app.command()(checking.tune)
-app.command()(using.status)
-app.command()(serving.serve)
-app.command(context_settings=watching.CONTEXT)(watching.watch)
-app.command()(serving.export)
-app.command()(serving.report)
-app.command()(bridge.bridge)
-app.command()(editing.rename)
-app.command()(editing.threshold)
-app.command()(editing.rollback)
-app.command()(editing.forget)
-app.command()(editing.merge)
-app.command()(device.doctor)
-app.command()(learning.demo)
-app.command()(learning.fetch_trunk)
+for _commands in JOBS.values():
+    for _name, _command in _commands.items():
+        app.command(_name, context_settings=watching.CONTEXT if _name == "watch" else None)(_command)
 
 
 def main() -> None:

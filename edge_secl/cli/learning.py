@@ -1,4 +1,4 @@
-"""`learn`, `demo` and `fetch-trunk`."""
+"""`learn` and `fetch-trunk`."""
 
 import shlex
 from dataclasses import asdict
@@ -193,34 +193,6 @@ def _print_dry_run(result: "DryRun") -> None:
     say(f"  Time    about {plan['seconds']:.0f} s with {plan['threads']} desktop-class cores")
     say(f"  Disk    {plan['disk_mib']} MiB while learning; cached: {', '.join(plan['cached']) or 'nothing'}")
     say("Nothing was changed.")
-
-
-def demo(
-    folder: Annotated[Path | None, Option("--keep", metavar="DIR", help="Keep the images and the store here.")] = None,
-    trunk: TrunkOption = None,
-    images: Annotated[int, Option(min=4, help="Training images a class.")] = 60,
-    as_json: JsonOption = False,
-) -> None:
-    """Learn a few tasks of synthetic parts in turn, and show that the first is not forgotten."""
-    from edge_secl.api.demo import run_demo
-
-    steps = []
-    for step in run_demo(folder, trunk, images, progress_bars):
-        steps.append(step)
-        if not as_json:
-            print_learned(step.learned)
-            say()
-    names = [step.learned.task for step in steps]
-    unchanged = all(step.first_unchanged for step in steps)
-    if as_json:
-        print_json({"tasks": names, "accuracy": [step.accuracy for step in steps], "first_unchanged": unchanged})
-    else:
-        say("Accuracy on test images, with each task's training images deleted once it was learned:\n")
-        rows = ((name, *map(percent, step.accuracy)) for name, step in zip(names, steps, strict=True))
-        print_table(("After learning", *names), rows)
-        say(f"\nThe probabilities for {names[0]} " + ("are unchanged, bit for bit." if unchanged else "have changed."))
-        say("Next, on photos of your own: edge-secl learn --task-dir DIR")
-    raise Exit(0 if unchanged else 1)
 
 
 def fetch_trunk(

@@ -14,7 +14,7 @@ TASKS = {
     "lamps": ("amber", "green", "red"),
 }
 _BELTS = {"fasteners": (40, 70, 50), "gears": (50, 55, 95), "plates": (85, 60, 45), "lamps": (25, 25, 25)}
-_LAMPS = {"amber": (245, 170, 30), "green": (50, 210, 80), "red": (230, 45, 45)}
+_LAMPS = {"amber": (245, 170, 30), "green": (50, 210, 80), "red": (230, 45, 45), "blue": (50, 90, 240)}
 _TEETH = {"six-teeth": 6, "twelve-teeth": 12, "twenty-teeth": 20}
 
 
