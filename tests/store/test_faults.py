@@ -19,7 +19,6 @@ import edge_secl
 from edge_secl import Predictor, StoreError
 from edge_secl.core import files
 from edge_secl.store import Store
-from tools.benchmarks.kills import kill_repeatedly
 
 
 def fail_at(monkeypatch, nth, error):
@@ -72,9 +71,10 @@ def test_everything_is_flushed_before_the_commit(store, tasks, learn, monkeypatc
     assert store.stat().st_ino in events[commit:]
 
 
-def test_kills_at_random_moments_lose_nothing(learned, tasks, tmp_path):
-    outcomes = kill_repeatedly(learned, tasks["gears"], ["--head", "gaussian"], 6, tmp_path)
-    assert sum(outcomes.values()) == 6
+def test_kills_at_random_moments_lose_nothing(tmp_path):
+    command = [sys.executable, "-m", "tools.benchmarks.kills", "--kills", "10", "--out", tmp_path / "kills.json"]
+    subprocess.run(command, cwd=ROOT, check=True, timeout=600)
+    assert sum(json.loads((tmp_path / "kills.json").read_text())["outcomes"].values()) == 10
 
 
 def test_a_disk_that_fills_while_caching_says_so(store, tasks, learn, monkeypatch):
