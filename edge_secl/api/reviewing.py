@@ -99,8 +99,8 @@ def review(
         )
     if len(suspects) > (1 - HARD_BELOW) * len(rows):
         warnings.append(
-            f"{len(suspects)} of {len(rows)} images are doubted. Where classes are this hard to tell apart, all but "
-            "the first suspects may be labelled rightly."
+            "These classes are hard to tell apart, or have few images, so many suspects will be labelled rightly. "
+            "Look at the first ones."
         )
     skipped = found.skipped | {str(samples[row].source): fault for row, fault in faults.items()}
     result = {"task": listing.name, "images": len(rows), "suspects": suspects, "warnings": warnings}

@@ -11,6 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image, ImageOps
 
 from edge_secl.api.exporting import write_outside
+from edge_secl.core.files import require_replaceable
 from edge_secl.core.framing import Framing, Size
 from edge_secl.data.pixels import load_picture
 from edge_secl.data.sources import Source
@@ -35,6 +36,7 @@ def checked_path(output: str | os.PathLike[str], store: Store) -> Path:
         raise InputError(f"A contact sheet is a web page, so {path} will not do. Give a name that ends in .html.")
     if any(folder == store.path.resolve() or Store(folder).exists() for folder in path.resolve().parents):
         raise InputError(f"{path} is in a store, which never holds pictures. Give --output a place outside it.")
+    require_replaceable(path, "--output")
     return path
 
 

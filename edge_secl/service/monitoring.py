@@ -26,12 +26,15 @@ class Monitor(Collector):
         self.seconds = Histogram("edge_secl_request_seconds", "Latency.", ["route"], buckets=BUCKETS, registry=own)
         self._labels = Counter("edge_secl_predictions", "Images labelled.", ["task", "label"], registry=own)
         self._unknown = Counter("edge_secl_unknown", "Images that were unknown.", ["task"], registry=own)
+        self._verdicts = Counter("edge_secl_verdicts", "Passes and fails.", ["task", "verdict"], registry=own)
         ProcessCollector(registry=own)
         own.register(self)
 
     def count(self, answer: Prediction) -> None:
         task = answer.task or ""
         self._labels.labels(task, answer.label).inc()
+        if answer.verdict:
+            self._verdicts.labels(task, answer.verdict).inc()
         if answer.unknown is not None:
             self._unknown.labels(task).inc(answer.unknown)
             self._recent[task].append(answer.unknown)

@@ -100,3 +100,6 @@ def test_a_sheet_never_goes_in_a_store_or_over_a_picture(function, spoiled, stor
                 function(spoiled[0], used, output=output)
     with pytest.raises(InputError, match=r"ends in \.html"):
         function(spoiled[0], store, output=tmp_path / "photo.jpg")
+    (tmp_path / "index.html").write_text("<p>Mine")
+    with pytest.raises(InputError, match="did not write it"):
+        function(tmp_path / "refused before this is read", store, output=tmp_path / "index.html")

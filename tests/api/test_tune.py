@@ -139,6 +139,7 @@ def test_the_verdict_reaches_the_command_the_service_and_the_bridge(tuned, tasks
             assert LiveModel(tuned, stack).classify(path.read_bytes(), "lamps").verdict == verdict
             answer = client.post("/predict", content=path.read_bytes()).json()
             assert (answer["verdict"], answer["model"]) == (verdict, model)
+            assert f'verdicts_total{{task="lamps",verdict="{verdict}"}} 1.0' in client.get("/metrics").text
 
             image = {"name": "image", "datatype": "UINT8", "shape": [1, 48, 48, 3]}
             request = {
