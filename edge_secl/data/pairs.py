@@ -2,7 +2,9 @@
 
 import io
 import os
+import struct
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -11,8 +13,11 @@ from zipfile import ZipFile
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import putchunk
 
 from edge_secl.core.framing import framed
+from edge_secl.data.deep import Encoding, encoding_of
+from edge_secl.data.headers import is_deep
 from edge_secl.data.listing import Listing
 from edge_secl.data.pixels import ImageLike, load_picture
 from edge_secl.data.samples import Found, Sample
@@ -59,10 +64,30 @@ def _encoded(image: Any, number: int) -> bytes:
     """Without loss, so that it is learned as `predict` will see it."""
     if not isinstance(image, np.ndarray | Image.Image):
         return bytes(image)
+    if isinstance(image, Image.Image) and encoding_of(image) != (Encoding() if is_deep(image) else None):
+        raise InputError(f"Image {number} has values that only its file explains. Give its path or its bytes.")
     try:
         load_picture(image, framed(1))
     except ImageError as error:
         raise ImageError(f"Image {number}: {error}") from error
-    picture, content = Image.fromarray(image) if isinstance(image, np.ndarray) else image, io.BytesIO()
-    picture.save(content, "PNG" if picture.mode in PNG_MODES else "TIFF", compress_level=0, exif=picture.getexif())
+    if isinstance(image, np.ndarray):
+        return _as_png(image)
+    image.save(
+        content := io.BytesIO(), "PNG" if image.mode in PNG_MODES else "TIFF", compress_level=0, exif=image.getexif()
+    )
+    return content.getvalue()
+
+
+def _as_png(array: np.ndarray) -> bytes:
+    """Pillow writes no 16-bit colour."""
+    height, width = array.shape[:2]
+    rows = np.ascontiguousarray(array, array.dtype.newbyteorder(">")).reshape(height, -1).view(np.uint8)
+    header = struct.pack(">IIBB3x", width, height, 8 * array.itemsize, 2 if array.shape[2:] == (3,) else 0)
+    content = io.BytesIO()
+    content.write(b"\x89PNG\r\n\x1a\n")
+    putchunk(content, b"IHDR", header)
+    putchunk(
+        content, b"IDAT", zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes(), 0)
+    )  # a row begins with its filter
+    putchunk(content, b"IEND")
     return content.getvalue()

@@ -1,6 +1,7 @@
 """`store.json`: its format number and its hash, around what that format's codec reads and writes."""
 
 import json
+import re
 from pathlib import Path
 
 from edge_secl.errors import StoreError
@@ -28,9 +29,21 @@ def loads(path: Path, tensors: Path) -> History:
             )
         if body.pop("sha256") != json_digest(body):
             raise ValueError("its content does not match its hash")
-        return CODECS[body["format"]].decode(body, tensors)
-    except (ValueError, KeyError, TypeError) as error:
+        return _checked(CODECS[body["format"]].decode(body, tensors))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise StoreError(
-            f"{path} is damaged ({error}). Restore it from a copy of the store. "
+            f"{path} is damaged ({error}), or is not edge-secl's. Restore it from a copy of the store. "
             f"Until then, `edge-secl predict --model {path.with_name('model.onnx')}` still answers."
         ) from error
+
+
+def _checked(history: History) -> History:
+    """The hash shows damage, but not an edit that mends it too. No edit may point a write outside the store."""
+    if history.exported.keys() != {model.file for model in history.versions[-1].contents.models}:
+        raise ValueError("its ONNX files are not those of its views")
+    for contents in (version.contents for version in history.versions):
+        if not contents.models or not all(re.fullmatch(r"model(-[a-z0-9-]+)?\.onnx", m.file) for m in contents.models):
+            raise ValueError("a view has no proper file")
+        if sorted(contents.order) != sorted(task.name for model in contents.models for task in model.tasks):
+            raise ValueError("its tasks are not those of its views")
+    return history

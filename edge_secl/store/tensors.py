@@ -99,6 +99,8 @@ def with_tensors(value: Any, folder: Path) -> Any:
     if not isinstance(value, dict):
         return [with_tensors(item, folder) for item in value] if isinstance(value, list) else value
     if isinstance(value.get("sha256"), str):  # a class may be called so too, but its entry is never text
+        if not value["sha256"].isalnum():
+            raise ValueError("a tensor has no proper name")
         return StoredTensor(folder, value["sha256"], tuple(value["shape"]), value["bytes"])
     return {key: with_tensors(item, folder) for key, item in value.items()}
 

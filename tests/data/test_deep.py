@@ -10,10 +10,12 @@ import png
 import pytest
 from folders import encoded, picture, write
 from PIL import Image, ImageDraw
+from support import ROOT
 
 from edge_secl import Predictor
 from edge_secl.core.framing import Framing, Size
 from edge_secl.data.listing import list_task
+from edge_secl.data.pairs import list_pairs
 from edge_secl.data.pixels import load_pixels
 from edge_secl.data.scan import scan
 from edge_secl.errors import ImageError
@@ -79,14 +81,17 @@ def test_a_tiff_is_read_as_its_tags_say():
             load_pixels(data, 32)
 
 
-def test_a_cameras_array_is_as_the_same_picture_in_a_png(learned):
+def test_a_cameras_array_is_as_the_same_picture_in_a_png():
     deep, colour = (16 * GREY).astype(np.uint16), np.asarray(picture(0, 32)).astype(np.uint16) * 16
     grey = GREY.astype(np.uint8)
     same = [(grey, encoded(Image.fromarray(grey))), (colour, as_png(colour)), (deep.T, as_png(deep.T))]
     same += [(array, as_png(deep)) for array in (deep, deep[..., None], deep.astype(">u2"))]
     for (array, data), framing in product(same, (ranged(), ranged(500, 4095))):
         assert np.array_equal(load_pixels(array, framing), load_pixels(data, framing))
-    predictor = Predictor(learned)
+    with list_pairs((array, "a") for array, _ in same) as listing:
+        for sample, (_, data) in zip(listing.samples, same, strict=True):
+            assert np.array_equal(load_pixels(sample.source, ranged(500, 4095)), load_pixels(data, ranged(500, 4095)))
+    predictor = Predictor(ROOT / "tests/fixtures/store-1")
     assert all(predictor.predict(array) == predictor.predict(data) for array, data in same)
     for array in (GREY, grey[0], grey[:0], np.zeros((3, 8, 8), np.uint8), deep.astype(np.float16)):
         with pytest.raises(ImageError, match="uint8 or uint16"):
