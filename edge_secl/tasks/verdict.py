@@ -9,7 +9,7 @@ from edge_secl.tasks.kinds import KINDS
 
 
 def pass_output(task: Task) -> str | None:
-    return task.pass_mark and "pass_" + task.output.removeprefix("logits_")
+    return "pass_" + task.output.removeprefix("logits_") if task.pass_mark else None
 
 
 def score_value(task: Task) -> str:
