@@ -36,12 +36,12 @@ class Evidence:
 
     distances: Tensor  # [rows, bins]: histograms, which set the novelty scale
     losses: Tensor  # the log loss at each of a grid of temperatures, which sets `sharpness`
-    sharpness: float = 1.0  # what the heads' scales have been multiplied by
+    sharpness: float = 1.0  # the Gaussian head's inverse temperature over the usual one; all heads change with it
 
 
 @dataclass(frozen=True, eq=False)
 class Blend:
-    """The first head of a task with a block is the block's taps + `offset` + `share` * the Gaussian head."""
+    """A task's first head is its block's taps + `offset` + `share` * the Gaussian head at its usual temperature."""
 
     share: float
     offset: Head

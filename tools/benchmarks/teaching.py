@@ -81,9 +81,10 @@ def few(room: Classroom, others: list[Classroom]) -> Row:
 
 
 def classes(room: Classroom, _: list[Classroom]) -> Row:
-    """Every class as one lesson of all its training images, against one lesson of them all."""
-    task = empty = Task("classes", "logits_classes", ())
-    for label in range(len(room.names)):
+    """A task with no block starts with half of its classes. Each other class is then one lesson of all its images."""
+    empty, first = Task("classes", "logits_classes", ()), max(2, len(room.names) // 2)
+    task = room.teach(empty, room.train[room.labels[room.train] < first])
+    for label in range(first, len(room.names)):
         task = room.teach(task, room.train[room.labels[room.train] == label])
     return {
         "at once": room.right(room.teach(empty, room.train), room.test).mean(),

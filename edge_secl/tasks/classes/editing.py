@@ -10,7 +10,7 @@ from edge_secl.model.structure import POOLED, Head, Task
 from edge_secl.tasks.classes import lineage
 from edge_secl.tasks.classes.intake import lessons_of
 from edge_secl.tasks.classes.pass_mark import carried_over
-from edge_secl.tasks.classes.teaching import ready
+from edge_secl.tasks.classes.refit import ready
 from edge_secl.tasks.metrics import relabelled
 
 

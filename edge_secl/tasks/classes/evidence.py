@@ -13,17 +13,16 @@ from edge_secl.model.structure import Gaussian
 from edge_secl.tasks.calibration import KNOWN_SHARE, log_softmax
 from edge_secl.tasks.gaussian import LEAST_CHANGE, distance_of_change, nominal_distance
 
-MEMORY = (4, 400)  # the bounds on how many recent images a table stands for
-MEMORY_SHARE = 0.5  # of the images behind it: what a young task once answered is soon out of date
+MEMORY = (8, 500)  # a table stands for as many recent images as the task holds, within these bounds
 
 LOG_DISTANCES = np.linspace(-24, 8, 641)  # the edges of a histogram's bins
 LOG_DEVIATION = 0.25  # of the distances of a task's own images, as on photographs
 KNOWN_DEVIATIONS = 1.555  # the quantile of a normal distribution at KNOWN_SHARE
 FARTHEST = 2.0  # times the median distance: the most that the novelty scale can be, however many strays come
-USUAL_SCALE = 0.6  # times the nominal distance: the novelty scale of a task of very many photographs
-USUAL_CHANGE = 0.4  # the same as a share of the features, for a task with one image of each class
+USUAL_SCALE = 0.85  # times the nominal distance: the novelty scale of a task of very many photographs
+USUAL_CHANGE = 0.47  # the same as a share of the features, for a task with one image of each class
 
-SHARPNESS = 2 ** np.linspace(-6, 3, 73)
+SHARPNESS = 2 ** np.linspace(-6, 6, 97)
 WRONG_LABELS = 0.005  # the share allowed for, so that one of them cannot flatten every answer
 # People teach mistakes more than right answers, which makes any task look too sure of itself. So the chance that a
 # right answer is taught, relative to a wrong one, is estimated along with the sharpness.
@@ -31,16 +30,18 @@ RIGHT_CHANCES = np.array([1, 0.3, 0.1, 0.03, 0.001])
 SELECTION_COST = 2.0  # the log odds against each chance but the first
 
 
-def assumed(gaussian: Gaussian, images: np.ndarray, doubt: float) -> Evidence:
-    """What so many `images` a row would have shown, had they given the present novelty scale and temperature.
+def assumed(gaussian: Gaussian, images: np.ndarray, sharpness: float, doubt: float) -> Evidence:
+    """What so many `images` a row would have shown, had they given the present novelty scale and this `sharpness`.
 
-    `doubt` is the standard deviation of the temperature's logarithm.
+    `doubt` is the standard deviation of the latter's logarithm.
     """
     centres = (LOG_DISTANCES[:-1] + LOG_DISTANCES[1:]) / 2
     median = np.log(gaussian.novelty_scale / _unit(gaussian)) - KNOWN_DEVIATIONS * LOG_DEVIATION
     shape = np.exp(-0.5 * ((centres - np.clip(median, centres[0], centres[-1])) / LOG_DEVIATION) ** 2)
-    losses = 0.5 * (np.log(SHARPNESS)[:, None] / doubt) ** 2 + np.where(RIGHT_CHANCES < 1, SELECTION_COST, 0)
-    return Evidence(np.outer(images, shape / shape.sum()).astype(np.float32), losses.astype(np.float32))
+    losses = 0.5 * (np.log(SHARPNESS / sharpness)[:, None] / doubt) ** 2 + np.where(
+        RIGHT_CHANCES < 1, SELECTION_COST, 0
+    )
+    return Evidence(np.outer(images, shape / shape.sum()).astype(np.float32), losses.astype(np.float32), sharpness)
 
 
 def usual_scale(gaussian: Gaussian) -> float:
@@ -99,7 +100,7 @@ def freedom(gaussian: Gaussian) -> float:
 
 def _youth(gaussian: Gaussian) -> float:
     """How much farther new images lie than they would from a Gaussian of very many. Fitted on photographs."""
-    return 1 + 30 / max(freedom(gaussian), 1) ** 0.8
+    return 1 + 16 / max(freedom(gaussian), 1) ** 0.65
 
 
 def _unit(gaussian: Gaussian) -> float:
@@ -119,4 +120,4 @@ def _quantile(histogram: np.ndarray, share: float) -> float:
 
 
 def _fading(added: int, held: float) -> float:
-    return float(np.exp(-added / np.clip(MEMORY_SHARE * held, *MEMORY)))
+    return float(np.exp(-added / np.clip(held, *MEMORY)))

@@ -15,12 +15,13 @@ from edge_secl.tasks.gaussian import NoveltyScorer
 from edge_secl.tasks.lesson import Lesson
 
 MOST_VALIDATED = 100  # the images that `learn`'s novelty scale counts as, at most
-DOUBT = {"validated": 0.25, "guessed": 1.0}  # of a temperature's logarithm
+MOST_DOUBT = 0.5  # of a temperature's logarithm, where no image was validated
+FIRMNESS = 0.15  # what a validation image adds to the inverse square of that
 FEWEST_IN_ROW = 2  # images, before a new one's distance from that row says anything
 LEAST_FREEDOM = 3  # the same, for the covariance
 
 
-def lessons_of(task: Task) -> Lessons:
+def lessons_of(task: Task, sharpness: float = 1.0) -> Lessons:
     """A task that was never taught has none stored. All its copies derive the same from what `learn` left."""
     if task.lessons:
         return task.lessons
@@ -29,7 +30,8 @@ def lessons_of(task: Task) -> Lessons:
     rows = range(len(counts))
     origin = hashlib.sha256(np.asarray(task.gaussian.means).tobytes()).hexdigest()[:32]
     images = np.clip(validated, 1, MOST_VALIDATED) * counts / counts.sum()
-    seen = evidence.assumed(task.gaussian, images, DOUBT["validated"])
+    doubt = (MOST_DOUBT**-2 + FIRMNESS * min(validated, MOST_VALIDATED)) ** -0.5
+    seen = evidence.assumed(task.gaussian, images, sharpness, doubt)
     return Lessons(tuple(map(str, rows)), tuple(rows), (0,) * len(rows), len(rows), _lineage(origin), seen)
 
 
@@ -109,7 +111,7 @@ def take_in(task: Task, lesson: Lesson, images: np.ndarray, rows: np.ndarray) ->
 
     if not (lessons.learned_rows or can_judge(old)):
         guessed = replace(fitted, novelty_scale=evidence.usual_scale(fitted))
-        seen = replace(evidence.assumed(guessed, np.ones(count), DOUBT["guessed"]), sharpness=seen.sharpness)
+        seen = evidence.assumed(guessed, np.ones(count), seen.sharpness, MOST_DOUBT)
     taught = tuple((lessons.taught + np.bincount(rows, minlength=count)).tolist())
     fitted = replace(fitted, novelty_scale=evidence.novelty_scale(seen, fitted))
     return replace(task, gaussian=fitted, lessons=replace(lessons, taught=taught, evidence=seen)), novelty

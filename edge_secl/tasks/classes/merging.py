@@ -10,8 +10,7 @@ from edge_secl.model.lessons import Evidence, Lessons
 from edge_secl.model.structure import Task
 from edge_secl.tasks.classes import evidence, lineage
 from edge_secl.tasks.classes.intake import is_copy, lessons_of
-from edge_secl.tasks.classes.refit import recalibrated, refitted
-from edge_secl.tasks.classes.teaching import ready
+from edge_secl.tasks.classes.refit import ready, recalibrated, refitted
 from edge_secl.tasks.metrics import tallied
 
 REMEDY = "Give --name to keep both, or `forget` one and merge the other in its place."

@@ -10,12 +10,14 @@ from edge_secl.model.lessons import Blend, Lessons
 from edge_secl.model.structure import POOLED, Gaussian, Head, Tap, Task
 from edge_secl.tasks.calibration import log_softmax
 from edge_secl.tasks.classes import evidence
+from edge_secl.tasks.classes.intake import lessons_of
 from edge_secl.tasks.gaussian import Discriminant, nominal_distance
 
 MAPS_AT_ONCE = 16
-FIRST_SCALE = 0.024  # of a Gaussian head that was never validated: the usual one on photographs
+USUAL_LEAD = 3.2  # times the logarithm of the rows: a mean's lead over its nearest rival, in calibrated logits
+LEAD_GROWTH = 0.15  # the power by which that rises with the images a row, up to `FIRM_IMAGES`. Both from photographs.
 CLASS_SPREAD = 3.0  # how far a new class may lie from the others, in their own squared distances from their centre
-FIRM_IMAGES = 20  # a class with so many has a full say in that centre
+FIRM_IMAGES = 20  # a class with so many has a full say in what is usual
 TYPICAL_SHARE = 2 / 3  # of the novelty scale: the median distance
 
 
@@ -56,27 +58,54 @@ def class_logits(logits: np.ndarray, class_ids: Sequence[int]) -> np.ndarray:
     return found.T
 
 
-def blend_of(task: Task) -> Blend | None:
+def ready(task: Task) -> Task:
+    """With its `Lessons`, which a task that `learn` has just made does not store."""
+    if task.lessons or task.gaussian is None:
+        return task
+    usual = _usual_scale(Discriminant.of(task.gaussian), task.gaussian)
+    sharpness = (task.record.gaussian_scale or usual) / usual
+    lessons = replace(lessons_of(task, sharpness), blend=_blend_of(task, task.gaussian, usual, sharpness))
+    return replace(task, lessons=lessons)
+
+
+def _blend_of(task: Task, gaussian: Gaussian, usual: float, sharpness: float) -> Blend | None:
     """Tell the Gaussian head's part of the first head, as `learn` made it, from the block's."""
     first = task.heads[0]
-    if task.gaussian is None or not block_taps(first):
+    if not block_taps(first):
         return None
     bias = np.asarray(first.bias)
-    means = np.asarray(task.gaussian.means)[: len(bias)]
-    own = Discriminant.of(replace(task.gaussian, means=means)).head()
-    weight = _weight(own)
+    means = np.asarray(gaussian.means)[: len(bias)]
+    own = Discriminant.of(replace(gaussian, means=means)).head()
+    weight = usual * _weight(own)
     if len(block_taps(first)) == len(first.taps):  # the block answers alone, so only the Gaussian's changes get a say
-        share = gaussian_scale(task) / 2 / first.scale
-        return Blend(share, _linear(-share * weight, bias - share * np.asarray(own.bias)))
+        share = sharpness / 2 / first.scale
+        return Blend(share, _linear(-share * weight, bias - share * usual * np.asarray(own.bias)))
     blended = _weight(first)
-    share = float((blended * weight).sum() / np.square(weight).sum())
+    share = float((blended * weight).sum() / (np.square(weight).sum() or 1))
     return Blend(share, Head((), bias + 0.5 * (blended * (means + means.mean(0))).sum(1)))
 
 
-def gaussian_scale(task: Task) -> float:
-    """Where nothing was validated, the logits are measured against the distance of a usual image."""
-    assert task.gaussian is not None
-    return task.record.gaussian_scale or FIRST_SCALE * nominal_distance(task.gaussian) / task.gaussian.novelty_scale
+def _usual_scale(head: Discriminant, gaussian: Gaussian) -> float:
+    """The inverse temperature to expect of a Gaussian head.
+
+    Its logits shrink a hundredfold as its covariance fills in, but once calibrated they set the means about equally
+    far apart. The median leaves a class that is far from all others no say.
+    """
+    says = np.ceil(np.minimum(np.asarray(gaussian.counts), FIRM_IMAGES)).astype(int)
+    if len(says) < 2:
+        return 1.0
+    logits = head.logits(np.asarray(gaussian.means))
+    leads = np.diag(logits) - np.where(np.eye(len(says), dtype=bool), -np.inf, logits).max(1)
+    wanted = USUAL_LEAD * np.log(len(says)) * (says.mean() / FIRM_IMAGES) ** LEAD_GROWTH
+    return float(wanted / max(np.median(np.repeat(leads, says)), 1))
+
+
+def slope(task: Task, head: Discriminant) -> float:
+    """The task's logits for one of its Gaussian head's."""
+    assert task.gaussian is not None and task.lessons is not None
+    blend, last = task.lessons.blend, task.heads[-1]
+    share = last.scale * blend.share if blend and len(task.heads) == 1 else task.lessons.evidence.sharpness
+    return share * _usual_scale(head, task.gaussian)
 
 
 def recalibrated(task: Task) -> Task:
@@ -91,15 +120,16 @@ def recalibrated(task: Task) -> Task:
 def refitted(task: Task, kept: Sequence[Head] = ()) -> tuple[Head, ...]:
     """Heads for all rows of the task's Gaussian. The rows of the heads `kept` keep their order, for every image."""
     assert task.gaussian is not None and task.lessons is not None
-    ready = Discriminant.of(_shrunk(task.gaussian, task.lessons))
-    own, blend = ready.head(gaussian_scale(task) * task.lessons.evidence.sharpness), task.lessons.blend
+    lessons, whole = task.lessons, Discriminant.of(task.gaussian)
+    usual, blend, shrunk = _usual_scale(whole, task.gaussian), lessons.blend, _shrunk(whole, task.gaussian, lessons)
+    own = (whole if shrunk is task.gaussian else Discriminant.of(shrunk)).head(usual * lessons.evidence.sharpness)
     if len(kept) > 1:
         return (*kept[:-1], _with_new_rows(kept[-1], own, np.asarray(task.gaussian.means)))
     if kept:
         return (kept[0], own)
     if blend is None:
         return (own,)
-    first, share = task.heads[0], np.float32(blend.share)
+    first, share = task.heads[0], np.float32(blend.share * usual)
     rows = first.bias.shape[0]
     tap = Tap(POOLED, "flat", share * _weight(own)[:rows] + _weight(blend.offset))
     bias = share * np.asarray(own.bias)[:rows] + np.asarray(blend.offset.bias)
@@ -118,7 +148,7 @@ def _with_new_rows(head: Head, fresh: Head, means: np.ndarray) -> Head:
     return _linear(np.concatenate([old_weight, new_weight]), np.concatenate([old_bias, new_bias]), head.scale)
 
 
-def _shrunk(gaussian: Gaussian, lessons: Lessons) -> Gaussian:
+def _shrunk(head: Discriminant, gaussian: Gaussian, lessons: Lessons) -> Gaussian:
     """Draw the mean of a taught class with fewer images than the rest toward their centre, as James and Stein did.
 
     In so many dimensions the mean of a few images is mostly noise, which puts it far from every image: without this,
@@ -130,7 +160,7 @@ def _shrunk(gaussian: Gaussian, lessons: Lessons) -> Gaussian:
         return gaussian
     says = np.minimum(counts, FIRM_IMAGES)
     centre = np.average(means, axis=0, weights=says)
-    between = CLASS_SPREAD * np.average(Discriminant.of(gaussian).squared_lengths(means - centre), weights=says)
+    between = CLASS_SPREAD * np.average(head.squared_lengths(means - centre), weights=says)
     within = TYPICAL_SHARE * means.shape[1] * gaussian.novelty_scale / nominal_distance(gaussian)
     trust = np.minimum((between + within / usual) / (between + within / counts), 1)
     trust[: lessons.learned_rows] = 1

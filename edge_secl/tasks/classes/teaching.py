@@ -8,8 +8,8 @@ import numpy as np
 from edge_secl.features.frozen import batches
 from edge_secl.model.structure import Head, Task
 from edge_secl.tasks.classes import evidence, lineage
-from edge_secl.tasks.classes.intake import is_settled, lessons_of, pooled, steps, take_in, with_classes
-from edge_secl.tasks.classes.refit import blend_of, class_logits, recalibrated, refitted, row_logits
+from edge_secl.tasks.classes.intake import is_settled, pooled, steps, take_in, with_classes
+from edge_secl.tasks.classes.refit import class_logits, ready, recalibrated, refitted, row_logits, slope
 from edge_secl.tasks.gaussian import CHUNK, Discriminant
 from edge_secl.tasks.lesson import Lesson, Outcome
 
@@ -19,21 +19,14 @@ MOST_MOVE = 0.5  # of the way between a mean and an image: one wrong label must 
 ROUNDS = 8
 
 
-def ready(task: Task) -> Task:
-    """With its `Lessons`, which a task that `learn` has just made does not store."""
-    if task.lessons or task.gaussian is None:
-        return task
-    return replace(task, lessons=replace(lessons_of(task), blend=blend_of(task)))
-
-
 def teach(task: Task, lesson: Lesson) -> Outcome:
     known, labels = len(task.classes), lesson.labels[lesson.images]
     before = ready(task)
     task = with_classes(before, lesson.classes)
     rows, only_new = _rows(task, lesson), labels.min() >= known
-    kept = len(task.heads)  # the heads whose rows keep their order
-    if not only_new:
-        kept = 1 if rows.min() >= task.heads[0].bias.shape[0] else 0
+    kept = 0  # the heads whose rows keep their order
+    if known > 1 and rows.min() >= task.heads[0].bias.shape[0]:
+        kept = len(task.heads) if only_new else 1
 
     novelty, earlier = np.zeros(len(labels)), task.heads[:kept]
     for step in steps(lesson, known):
@@ -85,17 +78,15 @@ def _held(task: Task, lesson: Lesson, rows: np.ndarray, kept: Sequence[Head]) ->
         if not len(short):
             return task, answers
         assert task.gaussian is not None and task.lessons is not None
-        means, ready = np.asarray(task.gaussian.means), Discriminant.of(task.gaussian)
-        blend, last = task.lessons.blend, task.heads[-1]
-        slope = last.scale * blend.share if blend and len(task.heads) == 1 else last.scale
+        means, head = np.asarray(task.gaussian.means), Discriminant.of(task.gaussian)
         shifts, totals = np.zeros_like(means), np.zeros(len(means))
         for places in batches(short, CHUNK):
             features, room = pooled(lesson, lesson.images[places]), MOST_MOVE - moved[places]
-            wanted = 2 * (margin - leads[places]) / slope  # in squared distance
+            wanted = 2 * (margin - leads[places]) / slope(task, head)  # in squared distance
             # A rival whose row is kept cannot give way, so there the image's own class goes the whole distance.
             for chosen, change in [(rows, -wanted)] if kept else [(rows, -wanted / 2), (rivals, wanted / 2)]:
                 ways = features - means[chosen[places]]
-                ratios = np.maximum(1 + change / np.maximum(ready.squared_lengths(ways), 1e-6), 0)
+                ratios = np.maximum(1 + change / np.maximum(head.squared_lengths(ways), 1e-6), 0)
                 shares = np.clip(1 - np.sqrt(ratios), -room, room)
                 np.add.at(shifts, chosen[places], (shares[:, None] * ways).astype(np.float32))
                 np.add.at(totals, chosen[places], np.abs(shares))
