@@ -1,5 +1,7 @@
 """The frames of a live stream. One thread only receives, so a slow decoder leaves no backlog in the socket."""
 
+import errno
+import math
 import threading
 import time
 from collections import deque
@@ -41,10 +43,12 @@ class _Inbox:
             return self.packets.popleft() if self.packets else None
 
 
-def read_stream(connect: Callable[[], InputContainer], name: str, *, borrowed: bool = False) -> Frames:
-    """`borrowed` says that packets lie in a driver's memory, which goes when the device does."""
+def read_stream(
+    connect: Callable[[], InputContainer], name: str, *, timeout: float = math.inf, borrowed: bool = False
+) -> Frames:
+    """`timeout` is the connection's. `borrowed` packets lie in a driver's memory, which goes when the device does."""
     inbox, decoded, turn = _Inbox(), 0, None
-    threading.Thread(target=_receive, args=(connect, name, inbox, borrowed), daemon=True).start()
+    threading.Thread(target=_receive, args=(connect, name, inbox, timeout, borrowed), daemon=True).start()
     try:
         while not inbox.ended or inbox.packets:
             if (taken := inbox.take()) is None or inbox.codec is None:
@@ -68,16 +72,21 @@ def read_stream(connect: Callable[[], InputContainer], name: str, *, borrowed: b
         inbox.abandoned = True
 
 
-def _receive(connect: Callable[[], InputContainer], name: str, inbox: _Inbox, borrowed: bool) -> None:
+def _receive(connect: Callable[[], InputContainer], name: str, inbox: _Inbox, timeout: float, borrowed: bool) -> None:
     try:
         with connect() as container:
             stream = video_stream(container, name)
             inbox.codec = stream.codec_context
+            asked = time.monotonic()
             for packet in container.demux(stream):
                 if inbox.abandoned:
                     break
+                # When its time is up, FFmpeg hands over what its parser held. That old frame would pass for a new one.
+                if time.monotonic() - asked >= timeout:
+                    raise TimeoutError(errno.ETIMEDOUT, f"no frame for {timeout:g} s")
                 if not packet.is_corrupt:  # the connection broke in the middle of it
                     inbox.put(_copy(packet) if borrowed and packet.size else packet)
+                asked = time.monotonic()
     except Exception as error:  # raised again where the frames are read
         inbox.error = error
     finally:

@@ -4,7 +4,9 @@ import os
 import subprocess
 import threading
 import time
+from contextlib import nullcontext
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -124,6 +126,18 @@ def test_an_rtsp_camera_may_be_late_killed_and_frozen(tmp_path, caplog):
             wait_until(lambda: camera.newest() is None)
     assert "rtsp://admin:***@127.0.0.1" in caplog.text
     assert "s3cret" not in caplog.text
+
+
+def test_the_frame_that_a_time_out_flushes_is_not_taken_for_a_new_one(tmp_path):
+    with av.open(film(tmp_path / "a.mp4", [lamp("red")] * 2)) as container:
+
+        def demux(stream):
+            time.sleep(0.1)
+            yield from container.demux(stream)
+
+        hanging = SimpleNamespace(streams=container.streams, format=container.format, demux=demux)
+        with pytest.raises(TimeoutError, match=r"no frame for 0\.1 s"):
+            next(filter(None, streams.read_stream(lambda: nullcontext(hanging), "camera", timeout=0.1)))
 
 
 def test_a_decoder_that_is_behind_jumps_to_the_last_key_frame(tmp_path):

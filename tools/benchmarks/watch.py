@@ -20,20 +20,22 @@ import av
 from PIL import Image
 
 import edge_secl
-from edge_secl.core.threads import cores
 from tools.measure import EDGE_SECL, measure, write_results
 from tools.servers import HOST, rtsp_camera
 
 REGIONS = {"left": (40, 90, 120, 240), "middle": (255, 90, 120, 240), "right": (470, 90, 130, 240)}
 LABELS = {"0": "empty", "1": "bottle"}
-TAUGHT = {0: "111", 100: "111", 250: "011", 300: "011", 450: "111", 560: "001", 590: "001"}  # the first half
+LESSONS = {  # frames of the first half: some with nothing moving; and every 50th, four of them with a hand
+    "still": {0: "111", 100: "111", 250: "011", 300: "011", 450: "111", 560: "001", 590: "001"},
+    "spread": dict.fromkeys(range(0, 600, 50), "111") | {250: "011", 300: "011", 550: "001"},
+}
 CHECKED = {600: "001", 800: "011", 900: "111", 1000: "110", 1100: "111"}
 BARE_LOOP = """
 import sys
 import av, numpy, onnxruntime
 from PIL import Image
 options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = int(sys.argv[3])
+options.intra_op_num_threads = 1
 session = onnxruntime.InferenceSession(sys.argv[1], options)
 height, width = session.get_inputs()[0].shape[1:3]
 for frame in av.open(sys.argv[2]).decode(video=0):
@@ -51,17 +53,21 @@ def lines(*words: object) -> list[dict[str, Any]]:
     return [json.loads(line) for line in measure([*EDGE_SECL, *words, "--json"], 0.5).output.splitlines()]
 
 
-def teach(video: Path, store: Path) -> None:
+def teach(video: Path, store: Path, frames: dict[int, str]) -> None:
     crops: dict[str, list[Image.Image]] = {label: [] for label in LABELS.values()}
-    for number, picture in pictures(video, list(TAUGHT)):
-        for (x, y, width, height), state in zip(REGIONS.values(), TAUGHT[number], strict=True):
+    for number, picture in pictures(video, list(frames)):
+        for (x, y, width, height), state in zip(REGIONS.values(), frames[number], strict=True):
             crops[LABELS[state]].append(picture.crop((x, y, x + width, y + height)))
     teacher = edge_secl.Teacher(store)
     for label, images in crops.items():
         teacher.teach(images, "bottles", label, new=True)
 
 
-def states(video: Path, store: Path, _: Path) -> dict[str, Any]:
+def states(video: Path, _: Path, scratch: Path) -> dict[str, Any]:
+    return {name: states_with(video, scratch / name) for name in LESSONS}
+
+
+def states_with(video: Path, store: Path) -> dict[str, Any]:
     regions = [f"--region={name}={','.join(map(str, box))}" for name, box in REGIONS.items()]
     reported = lines("watch", video, "--store", store, *regions, "--on-change", "--hold", 5)
     right, unknown, changes = 0, 0, {}
@@ -91,15 +97,15 @@ def agreement(video: Path, store: Path, scratch: Path) -> dict[str, Any]:
 
 
 def speed(video: Path, store: Path, scratch: Path, rounds: int = 3) -> dict[str, Any]:
-    """Whole processes, start-up included, in turns."""
+    """Whole processes, start-up included, in turns. One thread each, so that CPU time holds no spinning."""
 
     def seconds(command: Sequence[object]) -> tuple[float, float]:
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         return measure(command, 0.1).seconds, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
     lines("export", "--store", store, "--task", "bottles", "-o", scratch / "bottles.onnx")
-    bare = [sys.executable, "-c", BARE_LOOP, scratch / "bottles.onnx", video, cores()]
-    ours = [*EDGE_SECL, "watch", video, "--store", store, "--json"]
+    bare = [sys.executable, "-c", BARE_LOOP, scratch / "bottles.onnx", video]
+    ours = [*EDGE_SECL, "watch", video, "--store", store, "--json", "--threads", 1]
     runs = [(seconds(bare), seconds(ours)) for _ in range(rounds)]
     return {
         "wall_and_cpu_seconds": [{"bare": theirs, "watch": own} for theirs, own in runs],
@@ -150,9 +156,10 @@ def main() -> None:
     args = parser.parse_args()
     results = json.loads(args.out.read_text()) if args.only and args.out.exists() else {}
     with tempfile.TemporaryDirectory() as scratch:
-        teach(args.video, store := Path(scratch, "store"))
+        for name, frames in LESSONS.items():
+            teach(args.video, Path(scratch, name), frames)
         for name in args.only or parts:
-            results[name] = parts[name](args.video, store, Path(scratch))
+            results[name] = parts[name](args.video, Path(scratch, "spread"), Path(scratch))
             print(name, json.dumps(results[name]), flush=True)
             write_results(args.out, results)
 

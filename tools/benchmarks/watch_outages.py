@@ -77,6 +77,7 @@ def main() -> None:
     ):
         words = ["watch", f"rtsp://{HOST}:{camera.port}/camera", "--store", args.store, "--task", args.task, "--json"]
         words += ["--mqtt", f"mqtt://{HOST}:{broker.port}", "--device-name", "bench", "--csv", f"{scratch}/rows.csv"]
+        words += ["--threads", 1]  # the servers need a core too
         process = psutil.Popen([*EDGE_SECL, *map(str, words)], stdout=output)
         try:
             run, trials = Run(process, rows, heard, f"edge-secl/bench/{args.task}"), {}

@@ -24,4 +24,4 @@ def source(text: str, timeout: float) -> Source | None:
             raise InputError(f"{shown(url)} is a recording, not a camera. Download it, and watch the file.")
         return container
 
-    return Source(shown(url), lambda: read_stream(connect, shown(url)))
+    return Source(shown(url), lambda: read_stream(connect, shown(url), timeout=timeout))

@@ -24,4 +24,4 @@ def source(text: str, timeout: float) -> Source | None:
     def connect() -> InputContainer:
         return av.open(escaped(url), "r", container_options=OPTIONS, timeout=timeout, metadata_errors="replace")
 
-    return Source(shown(url), lambda: read_stream(connect, shown(url)))
+    return Source(shown(url), lambda: read_stream(connect, shown(url), timeout=timeout))
