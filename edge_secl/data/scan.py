@@ -93,7 +93,8 @@ def scan(
     sound[list(faults)] = False
     labels = np.where(sound & ~testing & (named < len(classes)), named, -1)
     train, val = (np.flatnonzero(side & (labels >= 0)) for side in (training, validating))
-    warnings = [*listing.warnings, *range_advice(list(deep.values()), framing)]
+    wrong_range = list(range_advice(list(deep.values()), framing))
+    warnings = [*listing.warnings, *wrong_range]
 
     everything = _Related.among(np.flatnonzero(read & sound), samples, named, prints)
     if split_here := not (given or len(val)):
@@ -104,7 +105,8 @@ def scan(
     elif not given and len(crowded := np.unique(named[everything.rows[everything.crowded]])):
         warnings.append(_crowded_warning([list(ids)[label] for label in crowded]))
     found = duplicates.sets_of(everything.duplicates, everything.samples)
-    warnings += [*duplicates.label_conflicts(found), *duplicates.leaks(found, "is or looks just like")]
+    if not wrong_range:  # or pictures are alike only because little is left of them
+        warnings += [*duplicates.label_conflicts(found), *duplicates.leaks(found, "is or looks just like")]
     warnings += duplicates.leaks(duplicates.sets_of(everything.declared, everything.samples), "is of one group with")
 
     tallies = [np.bincount(named[side], minlength=len(ids)).tolist() for side in (train, val, testing & sound)]
