@@ -10,7 +10,8 @@ from typer.core import TyperGroup
 
 from edge_secl.cli import bridge, checking, demo, device, editing, learning, serving, teaching, using, watching
 from edge_secl.cli.output import complain
-from edge_secl.errors import EdgeSeclError
+from edge_secl.device.faults import is_out_of_memory
+from edge_secl.errors import BudgetError, EdgeSeclError
 
 JOBS: dict[str, dict[str, Callable[..., None]]] = {
     "Learn": {"demo": demo.demo, "learn": learning.learn, "teach": teaching.teach},
@@ -65,6 +66,11 @@ def main() -> None:
     except EdgeSeclError as error:
         complain("Error", str(error))
         sys.exit(error.exit_code)
-    except OSError as error:
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        if is_out_of_memory(error):
+            complain("Error", "Memory ran short. Stop another program, or raise `ulimit -v` if it is set.")
+            sys.exit(BudgetError.exit_code)
+        if not isinstance(error, OSError):
+            raise
         complain("Error", f"{error}. Mend that, and run the command again.")
         sys.exit(1)

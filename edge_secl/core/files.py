@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from edge_secl.core import guard
 from edge_secl.errors import InputError
 
 PARTIAL = ".edge-secl.partial"  # a plain .partial may be someone's download
@@ -75,6 +76,7 @@ def stage(path: Path, chunks: Iterable[bytes]) -> str:
     digest = hashlib.sha256()
     with naming(path), partial_path(path).open("wb") as file:
         for chunk in chunks:
+            guard.check()
             file.write(chunk)
             digest.update(chunk)
         file.flush()

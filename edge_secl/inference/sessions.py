@@ -20,7 +20,7 @@ from edge_secl.errors import BudgetError
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import CPU, Session
 
-SESSION_BYTES = 100_000  # of a session with no weights
+SESSION_BYTES = 200_000  # of a session with no weights
 TENSOR_BYTES = 6 << 20  # of a large tensor
 Outputs = tuple[str, ...]
 
@@ -137,8 +137,8 @@ class Sessions:
             return Session(self._graph.cut(["image"], outputs), self._threads, self._providers)
         if outputs[0] in self.scores:  # routing needs every task's at once, so they are kept as small as can be
             graph = replace(self._graph, types={**self._graph.types, outputs[0]: (TensorProto.FLOAT, (1,))})
-            return Session(graph.cut(self.cuts, outputs), compact=True)
-        return Session(self._graph.cut(self.cuts, outputs))
+            return Session(graph.cut(self.cuts, outputs), arena=False, compact=True)
+        return Session(self._graph.cut(self.cuts, outputs), arena=False)
 
 
 def value_digests(graph: Graph) -> dict[str, bytes]:
@@ -172,5 +172,5 @@ class _Contents:
                 seen.add(name)
                 ahead += self._sources.get(name, ())
                 stored, single = self._sizes.get(name, (0, 0))
-                total += stored if compact else single
+                total += stored if compact else single + stored // 4  # optimising leaves copies behind
         return total

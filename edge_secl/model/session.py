@@ -24,22 +24,29 @@ TENSORRT_BATCH = 16  # the largest that an engine is built for; a larger one is 
 class Session:
     """Takes and gives arrays by name. Several threads may call it at once."""
 
-    def __init__(self, graph: bytes, threads: int = 1, providers: Sequence[Any] = CPU, compact: bool = False) -> None:
-        """A provider is a name, or a name and its options. `compact` widens fp16 weights at each run, not once."""
+    def __init__(
+        self, graph: bytes, threads: int = 1, providers: Sequence[Any] = CPU, arena: bool = True, compact: bool = False
+    ) -> None:
+        """A provider is a name, or a name and its options.
+
+        An `arena` keeps a run's memory for the next, a megabyte at least. `compact` keeps the weights as they are,
+        where optimising would widen and copy them.
+        """
         guard.check(2 * len(graph))  # the least that building takes
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
         # Waiting workers would spin on cores that decoding, another request or a `learn` needs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = not compact
-        skipped = {"ConstantFolding"} if compact else None
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = arena
+        if compact:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         configured = [_configured(provider, graph) for provider in providers]
         on_gpu = any(name in TENSORRT[:-1] for name, _ in configured)
         with redirect_stdout(sys.stderr) if on_gpu else nullcontext():  # a provider that fails to load prints why
             if on_gpu:
                 _preload_cuda()
-            self._session = onnxruntime.InferenceSession(graph, options, configured, disabled_optimizers=skipped)
+            self._session = onnxruntime.InferenceSession(graph, options, providers=configured)
         self._session._model_bytes = None  # kept only to rebuild the session on another provider
         self._session.disable_fallback()
         self.inputs = [value.name for value in self._session.get_inputs()]

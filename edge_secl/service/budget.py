@@ -25,6 +25,7 @@ ACTIVATION_BYTES = 256  # for each pixel of each image that a trunk is working o
 SMALL_IMAGE = 128 * 128  # pixels whose activations are within CONNECTIONS
 KEPT_SHARE = 1 / 3  # of the budget: the most that tasks' sessions keep
 LEAST_WORK = 24 * MIB  # a budget that leaves less for requests is refused at the start
+PATIENCE = 2.0  # seconds in which no other work ends, after which tasks are dropped to make room
 JOINING = 2  # times its size: what a body takes while its pieces are joined
 
 
@@ -54,8 +55,10 @@ class Budget:
                 if not self._promised:
                     self._make_room(size, what, fault)
                     break
-                if not self._changed.wait(deadline - time.monotonic()):
+                if time.monotonic() > deadline:
                     raise BusyError("its memory is taken")
+                if not self._changed.wait(PATIENCE):  # a task is built again sooner than a reload ends
+                    self._drop(self._lacking(size))
             self._promised += size
         try:
             yield

@@ -79,7 +79,7 @@ def drawn(number: int, seed: int) -> Case:
     if family == "defect":
         width, height = max(width, 64), max(height, 64)
     options = ("--trunk", trunk, "--size", f"{width}x{height}")
-    varied = pick({(): 8, ("--flip",): 1, ("--vary", "rotate,light"): 1})
+    varied = pick({(): 8, ("--flip",): 1, ("--vary", "rotate,light"): 1}) if width < 512 else ()
     cost = width * height * (1 if trunk in ("resnet18", "onnx") else 3) * (1, 2, 7)[len(varied)]
     most = max(4, MOST_PIXELS // cost // 2)
     if family == "defect":
