@@ -21,7 +21,7 @@ from edge_secl.data.pixels import load_pixels
 from edge_secl.device import memory
 from edge_secl.errors import ImageError, InputError
 from edge_secl.features.cache import Cache
-from edge_secl.features.frozen import frozen_in_onnxruntime
+from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
 from edge_secl.learning import views
 from edge_secl.learning.plan import Plan, Workload
 from edge_secl.learning.planner import make_plans

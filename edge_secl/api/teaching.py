@@ -19,7 +19,8 @@ from edge_secl.data.sources import Source
 from edge_secl.device.memory import Meter, parse_size
 from edge_secl.errors import ImageError, InputError, UnknownTaskError
 from edge_secl.features.cache import Cache
-from edge_secl.features.frozen import Features, Frozen, frozen_in_onnxruntime
+from edge_secl.features.frozen import Features, Frozen
+from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
 from edge_secl.learning import lessons, views
 from edge_secl.learning.plan import Workload
 from edge_secl.learning.planner import make_plans

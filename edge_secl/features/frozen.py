@@ -4,17 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from edge_secl.core.progress import Progress
 from edge_secl.core.threads import in_parallel
 from edge_secl.features.cache import Cache, Rows
 from edge_secl.features.copies import Copies, all_copies
-from edge_secl.model.nodes import layer_graph
-from edge_secl.model.session import CPU, Session
 from edge_secl.model.structure import POOLED, Model
 
 Frozen = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # pixels → pooled features, and maps as fp16 [N, H, W, C]
@@ -83,19 +79,18 @@ class Features:
             progress("Running the trunk", done, len(self.pooled.rows))
 
 
+@dataclass(frozen=True)
+class Extraction:
+    """The frozen pass as a job for a child process."""
+
+    model: Model
+    pixels: Rows
+    features: Features  # to fill
+    batch: int
+    device_budget: int  # bytes for the CUDA context and the allocator together
+    device: str  # torch's name for the GPU, where torch runs this job
+
+
 def batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     """Of nearly equal length, and none longer than `size`: a last batch of one image would break BatchNorm."""
     return np.array_split(rows, max(1, -(-len(rows) // size)))
-
-
-def frozen_in_onnxruntime(model: Model, maps: Sequence[str], providers: Sequence[Any] = CPU) -> Frozen:
-    """On one thread: several calls side by side keep the cores busier than one call spread over them."""
-    graph, packed = layer_graph(model), {POOLED: POOLED}
-    for name in maps:
-        filters, height, width = graph.types[name][1]
-        half = graph.add("Cast", graph.add("Transpose", name, perm=[0, 2, 3, 1]), to=TensorProto.FLOAT16)
-        packed[name] = graph.declare(half, (height, width, filters), TensorProto.FLOAT16)
-    session = Session(graph.cut(["image"], list(packed.values())), providers=providers)
-    if session.fell_back:
-        raise RuntimeError("its CUDA provider is listed but does not load")
-    return lambda images: dict(zip(packed, session({"image": images}).values(), strict=True))

@@ -1,27 +1,15 @@
 """The frozen pass on onnxruntime's CUDA provider, as a child's job. No torch is loaded, so it fits a 4 GB board."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from edge_secl.core.progress import Progress
 from edge_secl.device import jetson, memory
 from edge_secl.device.builds import ONNXRUNTIME_CONTEXT_BYTES
 from edge_secl.device.faults import OutOfMemory, Unusable, first_line, is_out_of_memory
 from edge_secl.errors import EdgeSeclError
-from edge_secl.features.cache import Rows
-from edge_secl.features.frozen import Features, frozen_in_onnxruntime
+from edge_secl.features.frozen import Extraction
+from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
 from edge_secl.model.session import CPU, CUDA
-from edge_secl.model.structure import Model
-
-
-@dataclass(frozen=True)
-class Extraction:
-    model: Model
-    pixels: Rows
-    features: Features  # to fill
-    batch: int
-    device_budget: int  # bytes for the CUDA context and the allocator together
-    device: str  # torch's name for the GPU, where torch runs this job
 
 
 def work(job: Extraction, progress: Progress, note_device: Callable[[int], None]) -> None:

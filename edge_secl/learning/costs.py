@@ -22,7 +22,7 @@ from edge_secl.trunks import capacity, cnn
 from edge_secl.trunks.blueprint import Blueprint
 from edge_secl.trunks.catalog import family_of
 
-TORCH_IMPORT = {"cpu": 265 * MIB, "cuda": 560 * MIB}  # a process that has imported that build
+TORCH_IMPORT = {"cpu": 245 * MIB, "cuda": 560 * MIB}  # a process that has imported that build
 TORCH_KERNELS = 60 * MIB  # what the first training step adds
 CUDA_HOST = 700 * MIB  # allowed for CUDA's libraries once they are used; an allowance, not a measurement
 ONNXRUNTIME_CUDA_HOST = 550 * MIB  # likewise, for a child that has onnxruntime with its CUDA provider, and no torch
@@ -84,7 +84,8 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
     base, shapes = held.now, model.shapes()
     decoding = 0 if plan.cache_pixels else work.decode_bytes  # by each thread that reads pixels
     trains = plan.strategy is not Strategy.GAUSSIAN
-    copied = _held(work.model) if trains or plan.frozen_on is Runtime.TORCH else 0  # to the child, and back
+    sent = plan.strategy is Strategy.NETWORK or plan.frozen_on is Runtime.TORCH
+    copied = _held(work.model) if sent else 0  # to the child, and back
     after = base + 10 * MIB + copied
     phases = {"plan": held.peak, "read": base + plan.threads * (work.decode_bytes + MIB) + READING}
     gpu_bytes = {}

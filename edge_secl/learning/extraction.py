@@ -7,7 +7,8 @@ import numpy as np
 from edge_secl.device.child import Child
 from edge_secl.device.memory import release
 from edge_secl.features import on_gpu
-from edge_secl.features.frozen import Features, frozen_in_onnxruntime
+from edge_secl.features.frozen import Extraction, Features
+from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
 from edge_secl.learning.plan import Plan, Runtime, Strategy
 from edge_secl.learning.run import Run
 from edge_secl.learning.training import Trainer
@@ -31,7 +32,7 @@ class Extractor(ExitStack):
         features = self._empty(model, plan)
         run.meter.begin("extract")
         allowed = plan.estimate.gpu_bytes.get("extract", 0)
-        job = on_gpu.Extraction(model, run.copies(plan), features, plan.frozen_batch, allowed, plan.device)
+        job = Extraction(model, run.copies(plan), features, plan.frozen_batch, allowed, plan.device)
         match plan.frozen_on:
             case Runtime.CPU:
                 frozen = frozen_in_onnxruntime(model, features.map_names)

@@ -11,7 +11,7 @@ from edge_secl.learning import lessons
 from edge_secl.learning.extraction import Extractor
 from edge_secl.learning.plan import Plan, Strategy
 from edge_secl.learning.run import Run
-from edge_secl.learning.training import Trainer, training_job
+from edge_secl.learning.training import Trainer, train
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS
 from edge_secl.tasks.classes import heads
@@ -64,7 +64,7 @@ def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[M
             features = extractor.features(model, plan, trainer)
         if plan.strategy is not Strategy.GAUSSIAN:
             run.meter.begin("train")
-            model = trainer.run(training_job(model, plan, run, features), run.handles(features), run.progress)
+            model = train(model, plan, run, features, trainer)
 
     if features is None:  # a whole network, whose features exist only now
         run.meter.begin("validate")

@@ -1,74 +1,54 @@
-"""What a method is given, and the process that it runs in.
+"""Training, and the process that it runs in.
 
 torch takes hundreds of megabytes and never gives them back, so a method runs in a child process. A program that has
 torch loaded already has paid for it, and trains in place.
 """
 
 import hashlib
+import uuid
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edge_secl.core.progress import Progress, silent
+from edge_secl.core.progress import Progress
 from edge_secl.device import builds
 from edge_secl.device.child import Child
 from edge_secl.device.memory import Meter
-from edge_secl.features.cache import Rows
-from edge_secl.features.copies import Copies
 from edge_secl.features.frozen import Features, batches
+from edge_secl.learning.job import Job, TrainingTask
 from edge_secl.learning.plan import Plan
 from edge_secl.learning.run import Run
 from edge_secl.model.structure import Model
-from edge_secl.settings import Settings
+from edge_secl.trunks.catalog import family_of
 
 WORKER = "edge_secl.methods.worker"
 
 
-@dataclass(frozen=True)
-class TrainingTask:
-    """The `task` of `learn(model, task, settings)`. Images are numbers: rows of `pixels` and entries of `labels`."""
-
-    name: str
-    output: str
-    classes: tuple[str, ...]
-    labels: np.ndarray
-    train: np.ndarray
-    val: np.ndarray
-    pixels: Rows  # "image": uint8 [N, H, W, 3]
-    epochs: int
-    batch: int
-    device: str = "cpu"  # torch's name for it
-    features: Features | None = None  # the frozen part's outputs, when a block is to be trained on them
-    filters: tuple[int, ...] = ()  # of that block, by stage
-    checkpoint: Path | None = None  # where the training of a whole network saves its progress
-    identity: str = ""  # of this command on these files; a checkpoint of another is not resumed
-    progress: Progress = silent
-    varied: Copies | None = None  # under `--vary`, what a whole network trains on
-
-
-@dataclass(frozen=True)
-class Job:
-    model: Model
-    task: TrainingTask
-    settings: Settings
-    device_budget: int  # bytes for the CUDA context and the allocator together
-
-
-def training_job(model: Model, plan: Plan, run: Run, features: Features | None) -> Job:
-    """For a block on `features`, or without them for a whole network, which can be resumed."""
+def train(model: Model, plan: Plan, run: Run, features: Features | None, trainer: "Trainer") -> Model:
+    """Train a block on `features` or, without them, a whole network, which can be resumed."""
     data, names = run.dataset, (run.task.name, run.task.output, run.dataset.classes)
     task = TrainingTask(*names, data.labels, data.train, data.val, run.pixels, plan.epochs, plan.batch, plan.device)
-    if features:
-        train = np.intersect1d(data.train, features.maps.rows) if features.maps else data.train
-        task = replace(task, train=train, features=features, filters=plan.filters)
-    else:
+
+    def trained(start: Model, task: TrainingTask) -> Model:
+        job = Job(start, task, run.settings, plan.estimate.gpu_bytes.get("train", 0))
+        return trainer.run(job, run.handles(features), run.progress)
+
+    if features is None:
         varied = replace(run.copies(plan), flip=False) if run.variation else None
-        task = replace(task, checkpoint=run.store.checkpoint_path, identity=_identity(model, run), varied=varied)
-    return Job(model, task, run.settings, plan.estimate.gpu_bytes.get("train", 0))
+        identity = _identity(model, run)
+        return trained(model, replace(task, checkpoint=run.store.checkpoint_path, identity=identity, varied=varied))
+
+    name = f"block-{uuid.uuid4().hex[:8]}"  # unlike any other store's, so that blocks can be merged
+    block = family_of(model).block(model, name, plan.filters, len(data.classes))
+    images = np.intersect1d(data.train, features.maps.rows) if features.maps else data.train
+    weightless = Model(model.view, model.method).with_trunk(network=None)  # the features stand for the trunk
+    alone = trained(weightless, replace(task, train=images, features=features, block=block))
+    (learned,) = alone.tasks
+    learned = replace(learned, block=name, record=replace(learned.record, trained=plan.filters))
+    return replace(model, layers=model.layers + alone.layers).with_task(learned)
 
 
 def _identity(model: Model, run: Run) -> str:

@@ -1,5 +1,6 @@
 """A task's images as batches on the training device, and the loss on them."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
@@ -10,7 +11,7 @@ import torch.nn.functional as F
 from edge_secl.device.cuda import training_precision
 from edge_secl.features.copies import SHIFT
 from edge_secl.features.frozen import batches
-from edge_secl.learning.training import TrainingTask
+from edge_secl.learning.job import TrainingTask
 from edge_secl.methods.interpreter import normalised
 from edge_secl.model.structure import INPUT
 
@@ -51,6 +52,8 @@ class Batches:
         labels = torch.from_numpy(task.labels[images]).to(task.device)
         if features and features.maps:
             maps = features.maps.read(_any_copy(images, features.copies if augment else 1, features.images))
+            if augment and task.block and task.block.on_windows:
+                maps = corner_window(maps)
             tensors = {name: torch.from_numpy(value).to(task.device) for name, value in maps.items()}
             return {
                 name: value.to(self.dtype).contiguous().permute(0, 3, 1, 2) for name, value in tensors.items()
@@ -62,6 +65,23 @@ class Batches:
         pixels = torch.from_numpy(read["image"]).to(task.device)
         pixels = flipped_and_shifted(pixels) if augment and self._flip else pixels
         return {INPUT: normalised(pixels).to(self.dtype)}, labels
+
+
+def corner_window(maps: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The same three quarters of the height and width of each [N, H, W, C] map, from a random corner.
+
+    To a block that is a cropped picture, with no further pass of the trunk, and for about half the work.
+    """
+    for axis in (1, 2):
+        coarsest, from_start = min(value.shape[axis] for value in maps.values()), bool(torch.randint(2, ()))
+        windows = {}
+        for name, value in maps.items():
+            side = value.shape[axis]
+            cut = coarsest // 4 * 2 ** round(math.log2(side / coarsest))
+            kept = slice(0, side - cut) if from_start else slice(cut, side)
+            windows[name] = value[:, kept] if axis == 1 else value[:, :, kept]
+        maps = windows
+    return maps
 
 
 def _any_copy(chosen: np.ndarray, copies: int, images: int) -> np.ndarray:

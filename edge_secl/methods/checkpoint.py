@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 from edge_secl.core.files import write_whole
-from edge_secl.learning.training import TrainingTask
+from edge_secl.learning.job import TrainingTask
 
 
 def resumable_epochs(task: TrainingTask, seed: int, *modules: torch.nn.Module, stage: str = "") -> Iterator[int]:

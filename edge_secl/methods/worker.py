@@ -7,8 +7,8 @@ from importlib import import_module
 from edge_secl.core.progress import Progress
 from edge_secl.device import cuda
 from edge_secl.device.faults import OutOfMemory, Unusable, first_line, is_out_of_memory
-from edge_secl.features.on_gpu import Extraction
-from edge_secl.learning.training import Job
+from edge_secl.features.frozen import Extraction
+from edge_secl.learning.job import Job
 from edge_secl.methods.interpreter import frozen_in_torch
 from edge_secl.model.structure import Model
 from edge_secl.settings import METHODS

@@ -11,12 +11,12 @@ import numpy as np
 
 from edge_secl.core.framing import Framing, Region
 from edge_secl.core.names import task_index
-from edge_secl.model.network import Network
 from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.record import Record
 
 if TYPE_CHECKING:
     from edge_secl.model.lessons import Lessons
+    from edge_secl.model.network import Network
 
 INPUT = "input"  # the image once normalised: float, [N, 3, H, W]
 POOLED = "pooled"  # all of `Trunk.pooled` side by side: [N, D]
@@ -153,7 +153,7 @@ class Trunk:
     pooled: tuple[str, ...] = ()  # a network's vectors; or layers, each filter of which gives the root of its mean
     mean: tuple[float, ...] = IMAGENET_MEAN  # of red, green and blue, as shares of white; only a network has its own
     std: tuple[float, ...] = IMAGENET_STD
-    network: Network | None = field(default=None, compare=False)  # follows from the rest and the view's size
+    network: "Network | None" = field(default=None, compare=False)  # follows from the rest and the view's size
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ class Blueprint:
     layers: tuple[Layer, ...]
     head: Head
     reads: tuple[str, ...] = ()
+    on_windows: bool = False  # it trains on random parts of its sources' maps, which only a head that pools can
 
     @property
     def sources(self) -> list[str]:

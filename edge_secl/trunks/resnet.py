@@ -86,7 +86,7 @@ def block(model: Model, name: str, filters: Sequence[int], classes: int) -> Blue
         if layers and layers[-1].stage == stage - 1:
             links.append(Link(layers[-1].name, blank(width, layers[-1].filters, 3, 3), 2, 1))
         layers.append(Layer(f"{name}.{stage}", tuple(links), blank(width), block=name, stage=stage))
-    return Blueprint(tuple(layers), pooling_head(layers, classes))
+    return Blueprint(tuple(layers), pooling_head(layers, classes), on_windows=True)
 
 
 def resnet_layers(names: Collection[str], read: Callable[[str], np.ndarray]) -> list[Layer]:

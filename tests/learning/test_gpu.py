@@ -11,7 +11,7 @@ import edge_secl
 from edge_secl import Predictor
 from edge_secl.device import builds, cuda
 from edge_secl.device.faults import is_out_of_memory
-from edge_secl.features.frozen import frozen_in_onnxruntime
+from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
 from edge_secl.inference import providers
 from edge_secl.methods.interpreter import frozen_in_torch
 from edge_secl.model.session import CUDA

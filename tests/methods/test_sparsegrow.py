@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from support import answers, cli, photos, pixels, snapshot
 
 import edge_secl
-from edge_secl.learning.training import TrainingTask
+from edge_secl.learning.job import TrainingTask
 from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
 from edge_secl.methods.sparsegrow import training as sparsegrow
 from edge_secl.methods.sparsegrow.masking import Masked, SparseWeight

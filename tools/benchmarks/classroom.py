@@ -9,7 +9,8 @@ import numpy as np
 import edge_secl
 from edge_secl.data.listing import Sample, list_task
 from edge_secl.data.pixels import load_pixels
-from edge_secl.features.frozen import Features, frozen_in_onnxruntime
+from edge_secl.features.frozen import Features
+from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
 from edge_secl.learning.lessons import give_lesson
 from edge_secl.model.structure import POOLED, Task
 from edge_secl.store import Store

@@ -22,7 +22,7 @@ import torch
 import edge_secl
 from edge_secl.cli.output import print_table
 from edge_secl.features.frozen import batches
-from edge_secl.learning.training import TrainingTask
+from edge_secl.learning.job import TrainingTask
 from edge_secl.methods.sparsegrow import training as sparsegrow
 from edge_secl.model.structure import Model, weights
 from edge_secl.settings import Settings

@@ -4,14 +4,13 @@ Important filters never move and nothing new feeds them, so a task trains only f
 the frozen ones. The first task of a CNN is the same thing with nothing frozen.
 """
 
-import uuid
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from edge_secl.learning.training import TrainingTask
+from edge_secl.learning.job import TrainingTask
 from edge_secl.methods.batches import Batches
 from edge_secl.methods.checkpoint import resumable_epochs
 from edge_secl.methods.optimizer import AdamW, one_cycle
@@ -20,21 +19,17 @@ from edge_secl.methods.secl.network import Network
 from edge_secl.model.record import Record
 from edge_secl.model.structure import INPUT, TRUNK, Model, Task
 from edge_secl.settings import Settings
-from edge_secl.trunks import capacity, cnn
-from edge_secl.trunks.catalog import family_of
+from edge_secl.trunks import cnn
 
 LEARNING_RATE = 3e-3
 LABEL_SMOOTHING = 0.1
 SPARSE_UNTIL = 0.75  # the share of the run in which the proximal steps act
 RANKING_BATCHES = 4  # of an epoch, on which importance is measured for pruning
+MEASURED_IMAGES = 128  # on which a finished block's importance is measured; nothing is ranked by it any more
 
 
 def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
-    if model.trunk.outputs:
-        name = f"block-{uuid.uuid4().hex[:8]}"  # unlike any other store's, so that blocks can be merged
-        plan, trained = family_of(model).block(model, name, task.filters, len(task.classes)), task.filters
-    else:
-        name, plan, trained = TRUNK, cnn.whole_network(model, len(task.classes)), capacity.capacity(model)
+    plan = task.block or cnn.whole_network(model, len(task.classes))
     torch.manual_seed(settings.seed)
     network = Network(plan).to(task.device)
     data = Batches(task, settings.flip)
@@ -42,13 +37,11 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
 
     importance = measure(network, data, task)
     layers, head = network.cut()
-    if name == TRUNK:
-        names = tuple(layer.name for layer in layers)
+    learned = Task(task.name, task.output, task.classes, (head,), reads=plan.reads, importance=importance)
+    if not task.block:
+        names, trained = tuple(x.name for x in layers), tuple(x.filters for x in plan.layers)
         model = model.with_trunk(pooled=names, outputs=names)
-    record = Record(trained=trained)
-    learned = Task(
-        task.name, task.output, task.classes, (head,), name, plan.reads, importance=importance, record=record
-    )
+        learned = replace(learned, block=TRUNK, record=Record(trained=trained))
     return replace(model, layers=model.layers + layers).with_task(learned)
 
 
@@ -112,10 +105,11 @@ def sparsify(network: Network, strength: float) -> None:
 
 @torch.no_grad()
 def measure(network: Network, data: Batches, task: TrainingTask) -> dict[str, np.ndarray]:
-    """Eq. 1 over all training images, for the new filters that survive and for the old ones that they read."""
+    """Eq. 1 over the training images, for the new filters that survive and for the old ones that they read."""
     network.eval()
     importance = sparsity.Importance()
-    for inputs, _ in data.plain(task.train):
+    step = -(-len(task.train) // MEASURED_IMAGES) if task.block else 1
+    for inputs, _ in data.plain(task.train[::step]):
         with data.autocast():
             importance.observe(network(inputs)[1])
     alive = network.alive()

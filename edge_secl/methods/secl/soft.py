@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from edge_secl.learning.training import TrainingTask
+from edge_secl.learning.job import TrainingTask
 from edge_secl.methods.batches import Batches
 from edge_secl.methods.secl import frozen as secl
 from edge_secl.methods.secl import sparsity

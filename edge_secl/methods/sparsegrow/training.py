@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from edge_secl.learning.training import TrainingTask
+from edge_secl.learning.job import TrainingTask
 from edge_secl.methods.batches import Batches
 from edge_secl.methods.checkpoint import resumable_epochs
 from edge_secl.methods.optimizer import AdamW, one_cycle

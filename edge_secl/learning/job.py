@@ -1,0 +1,44 @@
+"""What a method is given. Its process imports this, so nothing here may import onnx or onnxruntime: 30 MiB."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edge_secl.core.progress import Progress, silent
+from edge_secl.features.cache import Rows
+from edge_secl.features.copies import Copies
+from edge_secl.features.frozen import Features
+from edge_secl.model.structure import Model
+from edge_secl.settings import Settings
+from edge_secl.trunks.blueprint import Blueprint
+
+
+@dataclass(frozen=True)
+class TrainingTask:
+    """The `task` of `learn(model, task, settings)`. Images are numbers: rows of `pixels` and entries of `labels`."""
+
+    name: str
+    output: str
+    classes: tuple[str, ...]
+    labels: np.ndarray
+    train: np.ndarray
+    val: np.ndarray
+    pixels: Rows  # "image": uint8 [N, H, W, 3]
+    epochs: int
+    batch: int
+    device: str = "cpu"  # torch's name for it
+    features: Features | None = None  # the frozen part's outputs, when a block is to be trained on them
+    block: Blueprint | None = None  # that block
+    checkpoint: Path | None = None  # where the training of a whole network saves its progress
+    identity: str = ""  # of this command on these files; a checkpoint of another is not resumed
+    progress: Progress = silent
+    varied: Copies | None = None  # under `--vary`, what a whole network trains on
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Model
+    task: TrainingTask
+    settings: Settings
+    device_budget: int  # bytes for the CUDA context and the allocator together
