@@ -74,6 +74,7 @@ def _task(model: Model, task: Task) -> dict[str, Any]:
         "file": model.file,
         "trunk": model.trunk.name,
         "region": task.region and asdict(task.region),
+        "vary": list(task.variation.ways) if task.variation else [],
         "classes": list(task.classes),
         "output": task.output,
         "threshold": task.threshold if task.gaussian else None,

@@ -12,6 +12,7 @@ import numpy as np
 
 from edge_secl.core.framing import Box, Framing, Region
 from edge_secl.core.names import checked_name, nearest, some
+from edge_secl.core.progress import silent
 from edge_secl.data.clips import lesson_images
 from edge_secl.data.pairs import IMAGE_TYPES
 from edge_secl.data.pixels import ImageLike, decode_cost, load_picture, model_pixels
@@ -19,6 +20,7 @@ from edge_secl.data.sources import Source
 from edge_secl.device.memory import Meter, parse_size
 from edge_secl.errors import ImageError, InputError, UnknownTaskError
 from edge_secl.features.cache import Cache
+from edge_secl.features.copies import Copies
 from edge_secl.features.frozen import Features, Frozen
 from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
 from edge_secl.learning import lessons, views
@@ -149,24 +151,22 @@ class Teacher:
         self, files: ExitStack, meter: Meter, model: Model, task: Task, reading: "_Reading", images: Any
     ) -> Features:
         """On disk, because an iterable may be long."""
-        maps, shapes, rows = lesson_maps(task), model.shapes(), np.arange(MOST_IMAGES)
+        folder, rows = self._store.path, np.arange(MOST_IMAGES)
         frozen, decode_bytes = self._frozen(meter, model, task, reading.costliest(images))
-        pooled = Cache(files, self._store.path, rows, np.float16, {POOLED: shapes[POOLED]})
-        channels_last = {name: (*shapes[name][1:], shapes[name][0]) for name in maps}
-        cached_maps = Cache(files, self._store.path, rows, np.float16, channels_last) if maps else None
+        originals = Cache(files, folder, rows, np.uint8, {"image": model.view.framing.shape})
         for row, pixels in enumerate(reading.pixels(images, decode_bytes)):
-            values = frozen(pixels[None])
-            for cache in filter(None, (pooled, cached_maps)):
-                cache.write(rows[row : row + 1], values)
-        for cache in filter(None, (pooled, cached_maps)):
-            cache.rows = rows[: len(reading.paths)]
-        return Features(len(reading.paths), 1, pooled, cached_maps)
+            originals.write(rows[row : row + 1], {"image": pixels[None]})
+        rows, count = rows[: len(reading.paths)], task.variation.copies if task.variation else 1
+        copies = Copies(originals, len(rows), count, variation=task.variation, seamless=task.kind == "defect")
+        features = Features.create(files, folder, model, lesson_maps(task), copies, rows, rows, val=rows[:0])
+        features.fill(copies, frozen, 1, 1, silent)
+        return features
 
     def _frozen(self, meter: Meter, model: Model, task: Task, costliest: tuple[int, str]) -> tuple[Frozen, int]:
         """The pass for a task's lessons, and the bytes that decoding an image may take. Only the last one is kept."""
         maps = lesson_maps(task)
         biases = [np.asarray(layer.bias).tobytes() for layer in model.needed([POOLED, *maps])]
-        key = (str(model.view), model.trunk.fingerprint, maps, biases)
+        key = (model.view, maps, biases)
         if self._loaded is None or self._loaded[0] != key:
             self._loaded = None
             work = Workload(model, MAPS_AT_ONCE, len(task.classes) + 1, *costliest, task.kind, tuple(maps))

@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 
 TrunkOption = Annotated[
     str | None,
-    Option(metavar="NAME|PATH", help="resnet18 (default), resnet50, cnn, cnn-small, or a file from fetch-trunk."),
+    Option(
+        metavar="NAME|PATH",
+        help="resnet18 (default), resnet50, dinov2, cnn, cnn-small, a file from fetch-trunk, or FILE.onnx.",
+    ),
 ]
 
 
@@ -45,6 +48,9 @@ def learn(
     ] = None,
     memory_budget: BudgetOption = None,
     flip: Annotated[bool, Option("--flip", help="Also learn from mirrored and slightly shifted copies.")] = False,
+    vary: Annotated[
+        str | None, Option(metavar="WAYS", help="Allow for any of rotate,light,blur, by learning from changed copies.")
+    ] = None,
     extend: Annotated[bool, Option("--extend", help="Add classes or images to a learned task.")] = False,
     replace: Annotated[bool, Option("--replace", help="Learn a task anew.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what was found and the plan; change nothing.")] = False,
@@ -52,6 +58,13 @@ def learn(
         Path | None, Option(metavar="FILE", help="With --dry-run: draw what the model will see, as PNG or JPEG.")
     ] = None,
     trunk: TrunkOption = None,
+    trunk_outputs: Annotated[
+        str | None, Option(metavar="A,B,...", help="The values to read in an ONNX trunk. [default: see --dry-run]")
+    ] = None,
+    trunk_mean: Annotated[
+        str | None, Option(metavar="R,G,B", help="An ONNX trunk's input mean, from 0 to 1. [default: ImageNet's]")
+    ] = None,
+    trunk_std: Annotated[str | None, Option(metavar="R,G,B", help="And its standard deviation.")] = None,
     size: Annotated[str | None, Option(metavar="N|WxH", help="The input, in pixels. [default: by trunk]")] = None,
     region: RegionOption = None,
     method: Annotated[str | None, Option(help="secl (default), secl-soft or sparsegrow.")] = None,
@@ -163,7 +176,15 @@ def _sees(view: dict[str, Any]) -> str:
     seen = "the whole picture"
     if region := view["region"] and Region(**view["region"]):
         seen = f"the region {region.drawn} of {region.picture_width} × {region.picture_height}"
-    return f"{seen}, through {view['trunk']} at {Size(view['width'], view['height'])} px"
+    varied = f", allowing for {', '.join(view['vary'])}" if view["vary"] else ""
+    return f"{seen}, through {view['trunk']} at {Size(view['width'], view['height'])} px{varied}"
+
+
+def _print_outputs(view: dict[str, Any]) -> None:
+    mean, std = (",".join(f"{value:g}" for value in view[key]) for key in ("mean", "std"))
+    say(f"\n{view['trunk']} takes pixels by --trunk-mean {mean} --trunk-std {std}, and these --trunk-outputs are read:")
+    rows = ((x["name"], " × ".join(map(str, x["shape"])), "yes" if x["block"] else "") for x in view["outputs"])
+    print_table(("Output", "Shape", "By a block too"), rows)
 
 
 def _where(plan: dict[str, Any]) -> str:
@@ -180,6 +201,8 @@ def _print_dry_run(result: "DryRun") -> None:
         say(f"\n{len(result.duplicates)} sets of duplicates or near-duplicates:")
         for group in result.duplicates[:10]:
             say("  " + ", ".join(group[:4]) + (f" and {len(group) - 4} more" if len(group) > 4 else ""))
+    if result.view["outputs"]:
+        _print_outputs(result.view)
     plan = result.plan
     work = {
         "block": f"train a block of {' + '.join(map(str, plan['filters']))} filters",
@@ -197,7 +220,7 @@ def _print_dry_run(result: "DryRun") -> None:
 
 def fetch_trunk(
     file: Annotated[Path, Argument(help="Where to save the weights, such as resnet18.safetensors.")],
-    trunk: Annotated[str, Option(help="resnet18 or resnet50.")] = "resnet18",
+    trunk: Annotated[str, Option(help="resnet18, resnet50 or dinov2.")] = "resnet18",
     as_json: JsonOption = False,
 ) -> None:
     """Save a pretrained trunk, to carry to a device with no network."""

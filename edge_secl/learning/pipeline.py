@@ -63,7 +63,8 @@ def learn(
         decode_bytes, largest = listing.costliest(framing)
         work = Workload(model, len(used), len({listing.samples[row].label for row in used}), decode_bytes, str(largest))
         maps = tuple(lesson_maps(model.task(name))) if settings.extend else KINDS[start.kind].maps(model)
-        plans = make_plans(replace(work, kind=start.kind, maps=maps), settings, store.path)
+        copies = start.variation.copies if start.variation else 1
+        plans = make_plans(replace(work, kind=start.kind, maps=maps, copies=copies), settings, store.path)
         if settings.dry_run:
             if settings.preview and not isinstance(images, Listing):
                 preview.check_target(Path(settings.preview), Path(images))
@@ -83,7 +84,7 @@ def learn(
             warn(warning)
 
         task = Task(name, output_for(name, seen), dataset.classes, kind=start.kind)
-        run = Run(task, dataset, pixels, settings, store, meter, progress)
+        run = Run(task, dataset, pixels, settings, store, meter, progress, start.variation)
         model, plan, fitted = first_that_works(plans, model, run)
 
         meter.begin("commit")
@@ -161,4 +162,4 @@ def _finished(model: Model, start: Start, plan: Plan, measured: dict[str, Any]) 
     if old := next((old for old in start.contents.tasks if old.name == task.name), None):
         mark = carried_over(old, task.classes) if old.kind == task.kind == "classes" else task.pass_mark
         task = replace(task, threshold=old.threshold, pass_mark=mark)
-    return model.with_task(replace(task, record=record, region=start.region))
+    return model.with_task(replace(task, record=record, region=start.region, variation=start.variation))

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from edge_secl.core.framing import Region
+from edge_secl.core.variation import Variation
 from edge_secl.data.listing import Listing
 from edge_secl.data.scan import Dataset
 from edge_secl.learning.good_parts import handful
@@ -14,6 +15,7 @@ from edge_secl.model.contents import Contents
 from edge_secl.model.structure import Model
 from edge_secl.tasks.defect.pass_mark import expected_rejected
 from edge_secl.tasks.defect.scoring import DEFECT
+from edge_secl.trunks.onnx_file.trunk import outputs_read
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Learned:
             skip_reasons=images.skipped,
             warnings=warnings,
             file=model.file,
-            view=_view(model, model.task(name).region),
+            view=_view(model, model.task(name).region, model.task(name).variation),
             kind=run.task.kind,
             lopsided=run.task.kind == "classes" and not run.settings.extend and bool(handful(images.counts)),
             bad=_bad(record.validation["confusion"].get(DEFECT)) if run.task.kind == "defect" else None,
@@ -100,7 +102,7 @@ class DryRun:
     def of(cls, start: Start, listing: Listing, images: Dataset, plan: Plan) -> "DryRun":
         skipped, warnings = images.skipped, [*start.notes, *images.warnings, *plan.notes]
         found = (list(images.classes), images.counts, list(skipped), skipped, images.duplicates)
-        view = _view(start.model, start.region)
+        view = _view(start.model, start.region, start.variation)
         return cls(start.name, listing.layout, *found, warnings, plan.summary(), view, start.kind)
 
 
@@ -108,7 +110,7 @@ def _bad(answers: dict[str, int] | None) -> dict[str, int] | None:
     return {"images": sum(answers.values()), "caught": answers.get(DEFECT, 0)} if answers else None
 
 
-def _view(model: Model, region: Region | None) -> dict[str, Any]:
+def _view(model: Model, region: Region | None, variation: Variation | None) -> dict[str, Any]:
     framing = model.view.framing
     return {
         "trunk": model.trunk.name,
@@ -117,4 +119,8 @@ def _view(model: Model, region: Region | None) -> dict[str, Any]:
         "pixel_min": framing.pixel_min,
         "pixel_max": framing.pixel_max,
         "region": region and asdict(region),
+        "vary": list(variation.ways) if variation else [],
+        "mean": list(model.trunk.mean),
+        "std": list(model.trunk.std),
+        "outputs": outputs_read(model),
     }

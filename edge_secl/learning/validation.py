@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from edge_secl.core.framing import Region, Size
 from edge_secl.core.names import checked_name, output_name
+from edge_secl.core.variation import Variation
 from edge_secl.data.listing import Listing
 from edge_secl.errors import InputError
 from edge_secl.learning import good_parts, views
@@ -23,6 +24,7 @@ class Start:
     before: Model  # of the task's view
     model: Model  # the same after Algorithm 2
     region: Region | None  # of the pictures that are about to be read
+    variation: Variation | None
     notes: list[str]
 
 
@@ -50,6 +52,7 @@ def validate(versions: Sequence[Version], settings: Settings, listing: Listing) 
     kind = good_parts.kind_for(listing, settings, old, contents.method if versions else settings.method or "secl")
     settings = replace(settings, kind=kind)
     region = views.region_for(listing, settings, old if settings.extend else None)
+    variation = views.variation_for(listing, settings, region, old if settings.extend else None)
     if settings.extend:
         model = contents.model_of(name)
         views.require_view(model, settings, f"--extend keeps the view of {name!r},")
@@ -67,8 +70,11 @@ def validate(versions: Sequence[Version], settings: Settings, listing: Listing) 
             notes.append(f"{name!r} moves from {contents.model_of(name).view} to {model.view}.")
         if old.region and not region:
             notes.append(f"{name!r} no longer has a region. To keep it, give --region {old.region.drawn}.")
+        if old.variation and not variation:
+            notes.append(f"{name!r} no longer allows for variation. To keep that, give --vary {old.variation}.")
     grows = _frozen(model) and not settings.extend and kind == "classes"
-    return Start(contents, name, kind, model, capacity.expand(model, settings.tau) if grows else model, region, notes)
+    grown = capacity.expand(model, settings.tau) if grows else model
+    return Start(contents, name, kind, model, grown, region, variation, notes)
 
 
 def output_for(name: str, versions: Sequence[Version]) -> str:

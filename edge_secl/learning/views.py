@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
-from edge_secl.core.files import file_digest
 from edge_secl.core.framing import Box, Framing, Region, Size
+from edge_secl.core.variation import Variation
 from edge_secl.data.listing import Listing
 from edge_secl.data.pixels import picture_size
 from edge_secl.errors import ImageError, InputError
@@ -35,7 +36,7 @@ def model_for(contents: Contents, settings: Settings, part: Size | None = None) 
     if trunk in catalog.NAMES and trunk not in suited:  # before any download
         raise refusal
 
-    donor = _holding(trunk, [usual, *contents.models] if usual else list(contents.models))
+    donor = _holding(trunk, [usual, *contents.models] if usual else list(contents.models), bool(settings.trunk))
     size = Size.parse(settings.size) if settings.size is not None else None
     if size is None and usual and donor is usual:
         size = usual.view.framing.size
@@ -54,14 +55,16 @@ def model_for(contents: Contents, settings: Settings, part: Size | None = None) 
     return next((stored for stored in contents.models if stored.view.is_like(model.view)), model)
 
 
-def _holding(trunk: str, models: list[Model]) -> Model | None:
-    """The first of `models` with that trunk. The store keeps its own copy, so a name needs no second download."""
-    if named := [model for model in models if model.trunk.name == trunk]:
-        return named[0]
-    if trunk in catalog.NAMES or not models:
-        return None
-    digest = file_digest(catalog.weights_file(trunk))
-    return next((model for model in models if model.trunk.fingerprint == digest), None)
+def _holding(trunk: str, models: list[Model], given: bool) -> Model | None:
+    """The first of `models` with that trunk. The store keeps its own copy, so a name needs no file or download.
+
+    A file that the user gives goes by its content, since it may have been exported anew under the same name.
+    """
+    file = Path(trunk).expanduser()
+    if models and given and trunk not in catalog.NAMES and file.is_file():
+        digest = catalog.family_reading(file).fingerprint(file)
+        return next((model for model in models if model.trunk.fingerprint == digest), None)
+    return next((model for model in models if model.trunk.name == trunk), None)
 
 
 def _with_range(framing: Framing, usual: Framing, settings: Settings) -> Framing:
@@ -88,6 +91,24 @@ def region_for(listing: Listing, settings: Settings, extended: Task | None) -> R
     if settings.region is None:
         return extended.region if extended else None
     return Region.of(Box.parse(settings.region), usual_size(listing))
+
+
+def variation_for(
+    listing: Listing, settings: Settings, region: Region | None, extended: Task | None
+) -> Variation | None:
+    asked = Variation.parse(settings.vary) if settings.vary else None
+    if extended:
+        if asked and str(asked) != str(extended.variation):
+            was = f"with --vary {extended.variation}" if extended.variation else "without --vary"
+            raise InputError(
+                f"{extended.name!r} was learned {was}, and --extend keeps to that. Leave --vary out, or learn it anew "
+                "with --replace."
+            )
+        return extended.variation
+    if not asked:
+        return None
+    width, height = region.drawn[2:] if region else usual_size(listing)
+    return replace(asked, proportions=width / height)
 
 
 def usual_size(listing: Listing) -> Size:

@@ -11,6 +11,7 @@ import numpy as np
 
 from edge_secl.core.framing import Framing, Region
 from edge_secl.core.names import task_index
+from edge_secl.core.variation import Variation
 from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.record import Record
 
@@ -127,6 +128,7 @@ class Task:
     record: Record = field(default_factory=Record)
     kind: str = "classes"  # a key of `KINDS`
     region: Region | None = None  # the part of the picture that it looks at
+    variation: Variation | None = None  # that it allows for, in later lessons too
     pass_mark: PassMark | None = None  # without one, its answers have no verdict
     detector: Detector | None = None  # of a defect task, which has no heads
     lessons: "Lessons | None" = None  # None until it is first taught or edited

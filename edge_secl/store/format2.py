@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from edge_secl.core.framing import Framing, Region, Size
+from edge_secl.core.variation import Variation
 from edge_secl.model.contents import Contents
 from edge_secl.model.lessons import Blend, Evidence, Lessons, Lineage, Totals
 from edge_secl.model.network import Network
@@ -47,6 +48,8 @@ def read_network(x: Entry) -> Network:
 def read_task(x: Entry) -> Task:
     task = replace(format1.read_task(x), kind=x["kind"], region=x["region"] and Region(**x["region"]))
     task = replace(task, pass_mark=read_pass_mark(x["pass_mark"])) if "pass_mark" in x else task
+    if variation := x.get("variation"):
+        task = replace(task, variation=Variation(tuple(variation["ways"]), variation["proportions"]))
     task = replace(task, lessons=read_lessons(x["lessons"])) if x.get("lessons") else task
     return replace(task, detector=read_detector(x["detector"])) if "detector" in x else task
 
@@ -200,6 +203,7 @@ def write_task(x: Task) -> Entry:
         "kind": x.kind,
         "classes": x.classes,
         "region": x.region and asdict(x.region),
+        "variation": x.variation and asdict(x.variation),
         "heads": list(map(write_head, x.heads)),
         "block": x.block,
         "reads": x.reads,

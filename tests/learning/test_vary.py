@@ -1,0 +1,95 @@
+"""`--vary`: the copies, and what a task makes of them."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+from support import photos
+
+import edge_secl
+from edge_secl import Predictor, Teacher
+from edge_secl.core.variation import Variation
+from edge_secl.errors import InputError
+from edge_secl.features.copies import Copies
+from edge_secl.store import Store
+
+
+class OneImage:
+    def __init__(self, image):
+        self.image = np.asarray(image)
+
+    def read(self, rows):
+        return {"image": np.stack([self.image] * len(rows))}
+
+
+def changed(photo):
+    picture = Image.open(photo).convert("RGB")
+    picture = picture.rotate(40).filter(ImageFilter.GaussianBlur(0.008 * picture.width))
+    return (np.asarray(picture) * (1.0, 0.9, 0.75)).astype(np.uint8)
+
+
+def test_a_picture_is_turned_as_it_was_before_it_was_squeezed():
+    down, across = np.mgrid[-47.5:48, -95.5:96]
+    disc, bar = np.hypot(down, across) < 40, (abs(down) < 4) & (abs(across) < 36)
+    picture = Image.fromarray((255 * np.dstack([disc, bar, bar])).astype(np.uint8)).resize((64, 64))
+    copies = Copies(OneImage(picture), 1, 6, variation=Variation(("rotate",), proportions=2), seamless=True)
+    original, *turned = copies.read(np.arange(6))["image"].astype(float)
+    assert all(np.abs(copy - original)[..., 0].mean() < 2 for copy in turned)
+    assert sum(np.abs(copy - original)[..., 1].mean() > 3 for copy in turned) >= 3
+
+
+def test_the_task_its_confidence_and_its_threshold_allow_for_the_variation(tasks, learn, tmp_path):
+    store, folder = tmp_path / "store", tasks["fasteners"]
+    plain = learn(folder, store, name="plain", head="gaussian")
+    varied = learn(folder, store, name="varied", vary="Blur, rotate,light")
+    assert varied.view["vary"] == ["rotate", "light", "blur"] and varied.images == plain.images
+    assert [task["vary"] for task in edge_secl.status(store)["tasks"]] == [[], varied.view["vary"]]
+
+    predictor, loss, unknown = Predictor(store), {}, {}
+    for task in ("plain", "varied"):
+        answers = {photo: predictor.predict(changed(photo), task) for photo in photos(folder)}
+        loss[task] = -np.log([answer.probabilities[photo.parent.name] for photo, answer in answers.items()]).mean()
+        unknown[task] = np.mean([answer.unknown for answer in answers.values()])
+    assert unknown["varied"] <= 0.25 and unknown["plain"] >= 0.75
+    assert loss["varied"] < min(loss["plain"], np.log(3))
+
+
+@pytest.mark.parametrize("route", ["teach", "extend"])
+def test_later_lessons_keep_to_it(route, tasks, learn, tmp_path):
+    store = tmp_path / "store"
+    learn(tasks["lamps"], store, vary=["rotate", "light", "blur"], head="gaussian")
+    if route == "extend":
+        learn(tasks["plates"], store, name="lamps", extend=True)
+    else:
+        teacher = Teacher(store)
+        for folder in sorted((tasks["plates"] / "train").iterdir()):
+            teacher.teach(folder, "lamps", folder.name, new=True)
+    task, predictor = Store(store).contents().task("lamps"), Predictor(store)
+    assert np.asarray(task.gaussian.counts) == pytest.approx(24)
+    assert np.mean([predictor.predict(changed(photo)).unknown for photo in photos(tasks["plates"])]) <= 0.25
+
+
+def test_a_whole_network_and_a_defect_task_take_it_too(tasks, learn, tmp_path):
+    options = {"trunk": "cnn-small", "size": 16, "epochs": 1, "method": "sparsegrow"}
+    heads = []
+    for vary in (None, "light"):
+        learn(tasks["lamps"], tmp_path / str(vary), vary=vary, **options)
+        heads.append(np.asarray(Store(tmp_path / str(vary)).load().tasks[0].heads[0].bias))
+    assert not np.array_equal(*heads)
+
+    scores = []
+    for vary in (None, "light"):
+        learn(tasks["fasteners"] / "train" / "nut", tmp_path / "store", name=str(vary), kind="defect", vary=vary)
+        nuts = (np.asarray(Image.open(photo)) for photo in (tasks["fasteners"] / "test" / "nut").iterdir())
+        predictor, tinted = Predictor(tmp_path / "store"), [(x * (1, 0.85, 0.7)).astype(np.uint8) for x in nuts]
+        scores.append(np.mean([predictor.predict(image, str(vary)).score for image in tinted]))
+    assert scores[1] < scores[0]
+
+
+def test_what_cannot_be_done_is_refused_and_what_is_dropped_is_said(tasks, learn, tmp_path):
+    store = tmp_path / "store"
+    with pytest.raises(InputError, match="one or more of rotate,light,blur"):
+        learn(tasks["lamps"], store, vary="rotate,zoom")
+    learn(tasks["lamps"], store, vary="blur", head="gaussian")
+    with pytest.raises(InputError, match="was learned with --vary blur"):
+        learn(tasks["lamps"], store, vary="light", extend=True)
+    assert any("give --vary blur" in x for x in learn(tasks["lamps"], store, replace=True, dry_run=True).warnings)
