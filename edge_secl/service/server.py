@@ -22,9 +22,8 @@ from edge_secl.service.lessons import Lessons, prepare_store
 from edge_secl.service.limits import MIB, Limits
 from edge_secl.service.middleware import is_loopback
 from edge_secl.service.routes import Service, build_app
-from edge_secl.service.workers import Workers
+from edge_secl.service.workers import MOST_WORKERS, Workers
 
-MOST_WORKERS = 4  # each has its own activations and decoded image; the trunk's threads fill further cores
 # For glibc's mallopt. With a heap for each thread, a reload's and a large image's memory would never be reused. Left to
 # itself, it also raises the size from which a block goes back to the system when it is freed.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
@@ -82,7 +81,7 @@ def serve(
         reloader = running.enter_context(Reloader(path, budget, threads=threads, providers=providers))
         first = reloader.current
         batch = batch or choose_batch(first.first, providers)
-        workers = running.enter_context(closing(Workers(min(threads, MOST_WORKERS), batch, limits, budget)))
+        workers = running.enter_context(closing(Workers(threads, batch, limits, budget)))
         if teaching:
             lessons = running.enter_context(closing(Lessons(teaching, reloader, limits)))
         app = build_app(Service(reloader, workers, limits, lessons, camera), token, is_loopback(host))

@@ -17,6 +17,7 @@ from edge_secl.service.budget import Budget
 from edge_secl.service.limits import MIB, Limits
 
 Result = TypeVar("Result")
+MOST_WORKERS = 4  # each has its own activations and decoded image; the trunk's threads fill further cores
 USUAL_DECODING = 8 * MIB  # enough for a camera's frame or a JPEG photo
 
 
@@ -33,7 +34,7 @@ class Workers:
     def __init__(self, threads: int, batch: int, limits: Limits, budget: Budget) -> None:
         self.batch, self.budget, self._limits = batch, budget, limits
         self.pending = 0
-        self._pool = ThreadPoolExecutor(threads, "infer")
+        self._threads, self._pool = threads, ThreadPoolExecutor(min(threads, MOST_WORKERS), "infer")
         self._jobs: deque[Job] = deque()
 
     def close(self) -> None:
@@ -91,13 +92,17 @@ class Workers:
                 groups[job.predictor, job.question.task].append((job, crops))
         for (predictor, task), group in groups.items():
             try:
-                answers = predictor.predict_crops([crops for _, crops in group], task, crowded=self.pending > 1)
+                answers = predictor.predict_crops([crops for _, crops in group], task, crowded=self._crowded())
             except Exception as error:
                 for job, _ in group:
                     job.answer.set_exception(error)
             else:
                 for (job, _), answer in zip(group, answers, strict=True):
                     job.answer.set_result(answer)
+
+    def _crowded(self) -> bool:
+        """Whether each core has a worker, and each worker an image."""
+        return self._threads <= min(self.pending, MOST_WORKERS)
 
     def _waiting(self) -> list[Job]:
         jobs: list[Job] = []
