@@ -81,7 +81,7 @@ class Runner:
     def warm(self, earlier: "Runner | None" = None) -> None:
         """Build the sessions now, or take them from `earlier` where it computes the same."""
         if self.entries:
-            self.sessions.warm(self._parts(), earlier and earlier.sessions)
+            self.sessions.warm(self._parts(), earlier.sessions if earlier else None)
             self.warm_when_asked = False
             self.sessions.try_out(np.zeros((1, *self.framing.shape), np.uint8))
 

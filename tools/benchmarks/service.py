@@ -59,9 +59,9 @@ class Client:
 
 
 @contextmanager
-def service(store: Path, **options: Any) -> Iterator[tuple[psutil.Popen, int]]:
+def service(store: Path, stderr: Any = subprocess.DEVNULL, **options: Any) -> Iterator[tuple[psutil.Popen, int]]:
     command = [*EDGE_SECL, "serve", "--store", str(store), "--port", "0", "--provider", "cpu", "--json"]
-    process = psutil.Popen(command, stdout=subprocess.PIPE, **{"stderr": subprocess.DEVNULL} | options)
+    process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=stderr, **options)
     try:
         yield process, int(json.loads(process.stdout.readline())["url"].rpartition(":")[2])
     finally:
