@@ -11,10 +11,13 @@ LISTED_MISTAKES = 15
 
 
 def render(status: dict[str, Any]) -> str:
-    tasks = [task | {"levels": _levels(task), "mistakes": _mistakes(task)} for task in status["tasks"]]
+    tasks = [
+        task | {"levels": _levels(task), "mistakes": _mistakes(task), "weakest": _weakest(_class_accuracies(task))}
+        for task in status["tasks"]
+    ]
     views = [view | {"layers": _layers(view, tasks)} for view in status["views"] if view["tasks"]]
-    measured = [task["validation"]["accuracy"] for task in tasks if task["kind"] == "classes"]
-    measured = [accuracy for accuracy in measured if accuracy is not None]
+    accuracies = {task["name"]: task["validation"]["accuracy"] for task in tasks if task["kind"] == "classes"}
+    measured = [accuracy for accuracy in accuracies.values() if accuracy is not None]
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -25,8 +28,19 @@ def render(status: dict[str, Any]) -> str:
         tasks=tasks,
         views=views,
         accuracy=mean(measured) if measured else None,
+        weakest=_weakest(accuracies),
         widest_matrix=WIDEST_MATRIX,
     )
+
+
+def _class_accuracies(task: dict[str, Any]) -> dict[str, float | None]:
+    return {name: row["accuracy"] for name, row in task["validation"]["per_class"].items()}
+
+
+def _weakest(accuracies: dict[str, float | None]) -> set[str]:
+    """The names with the least accuracy that was measured. Where all are alike, there are none."""
+    measured = {value for value in accuracies.values() if value is not None}
+    return {name for name, value in accuracies.items() if len(measured) > 1 and value == min(measured)}
 
 
 def _layers(view: dict[str, Any], tasks: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -62,7 +62,7 @@ def work(job: tuple[Setup, Change], progress: Progress, _: Callable[[int], None]
             return asdict(_teacher(setup).teach(images, task, label, new, region=region))
         case GoodParts(images, task, region):
             os.nice(BACKGROUND)
-            options = {"trunk": setup.trunk, "size": setup.size, "memory_budget": setup.memory_budget}
+            options: dict[str, Any] = {"trunk": setup.trunk, "size": setup.size, "memory_budget": setup.memory_budget}
             pairs = ((image, "good") for image in images)
             return asdict(
                 learn(pairs, setup.store, progress=progress, name=task, kind="defect", region=region, **options)

@@ -126,7 +126,7 @@ def test_the_report_shows_the_stores_figures_and_names_as_text(page, oddly_named
 
     def row(section, start):
         rows = (text.split("\t") for text in page.locator(f"{section} tr").all_inner_texts())
-        return [cell.strip() for cell in next(cells for cells in rows if cells[0] == start)[1:]]
+        return [cell.strip() for cell in next(cells for cells in rows if cells[0].removesuffix(" weakest") == start)[1:]]
 
     assert row("section:has-text('Accuracy by task')", TASK)[2] == f"{first['validation']['accuracy']:.1%}"
     assert row("section:has-text('Memory against')", TASK)[1] == f"{first['peak_mib']:,.0f}"
@@ -147,3 +147,19 @@ def test_the_report_lists_the_mistakes_of_many_classes_and_bears_an_empty_store(
     for task in found["tasks"]:
         edge_secl.forget(task["name"], store)
     assert "no task" in render(edge_secl.status(store))
+
+
+def test_the_report_marks_the_weakest_and_shows_long_cjk_headings_whole_and_upright(page, learned):
+    found, long = edge_secl.status(learned), "表面に細かい傷がある不良品の金属部品"
+    first, second = (task["validation"] for task in found["tasks"])
+    first |= {
+        "accuracy": 0.75,
+        "per_class": {"良品": {"images": 4, "accuracy": 1.0}, long: {"images": 4, "accuracy": 0.5}},
+        "confusion": {"良品": {"良品": 4}, long: {"良品": 2, long: 2}},
+    }
+    second |= {"accuracy": 1.0, "per_class": {name: {"images": 4, "accuracy": 1.0} for name in second["per_class"]}}
+    page.set_content(render(found))
+    assert page.locator("td:has(mark)").all_inner_texts() == ["lamps weakest", f"{long} weakest"]
+    heading = page.locator("#task-1 .matrix th span").last
+    expect(heading).to_have_css("rotate", "none")
+    assert heading.evaluate("span => span.scrollHeight <= span.clientHeight && span.scrollWidth <= span.clientWidth")

@@ -22,11 +22,16 @@ import httpx
 import psutil
 
 from edge_secl.device.memory import MIB
-from tools.benchmarks.service import Client, peak_mib
+from tools.benchmarks.service import Client
 from tools.measure import EDGE_SECL, write_results
 
 TASK, FIRST_IMAGES, IDLE_LESSONS, GOOD_PARTS = "taught", 5, 10, 30
 Lesson = tuple[str, bytes]
+
+
+def peak_mib(pid: int) -> float:
+    """The kernel's high-water mark of resident memory, which misses no spike."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 class Served:
