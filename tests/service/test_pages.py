@@ -28,7 +28,7 @@ def test_the_page_unlocks_labels_and_shows_names_as_text(page, oddly_named, task
         page.select_option("#task", TASK)
         page.set_input_files("#file", lamp)
         expect(page.locator("#label")).to_have_text(CLASS)
-        expect(page.locator("#reason")).to_have_text(f"{service.ready().predict(lamp, TASK).confidence:.0%} sure.")
+        expect(page.locator(".tile.best")).to_contain_text(f"{service.ready().predict(lamp, TASK).confidence:.0%}")
         expect(page.locator(".tile strong")).to_have_text([CLASS, "green", "red"])
         assert fits(page) and not page.locator("b, img[src=x], button.tile").count()
         expect(page.locator("#new-task")).to_be_hidden()

@@ -21,15 +21,16 @@ function summary() {
 
 function judgement({ label, confidence, unknown, verdict, boxes, probabilities }) {
   const findsDefects = currentTask()?.kind === "defect";
+  const sure = confidence > 0.99 ? "Over 99% sure." : `${percent(confidence)} sure.`;
   if (unknown) {
     const reason = findsDefects ? "Unlike the good parts that it was shown." : `The nearest is ${quoted(label)}.`;
     return verdict ? ["fail", "Fail: not recognised", reason] : ["unknown", "Not recognised", reason];
   }
   if (findsDefects && verdict === "pass") return ["pass", "Pass", "No defect found."];
   if (findsDefects) return ["fail", "Fail", `${counted(boxes.length, "place")} marked on the picture.`];
-  if (verdict) return [verdict, verdict === "pass" ? "Pass" : "Fail", `${quoted(label)}, ${percent(confidence)} sure.`];
+  if (verdict) return [verdict, verdict === "pass" ? "Pass" : "Fail", `It is ${quoted(label)}. ${sure}`];
   if (Object.keys(probabilities).length === 1) return ["label", label, "This is the only class that it knows."];
-  return ["label", label, `${percent(confidence)} sure.`];
+  return ["label", label, sure];
 }
 
 onChange(() => {

@@ -5,10 +5,11 @@ import { call, Fault } from "./service.js";
 import { currentTask, isDraft, onChange, state, update } from "./state.js";
 
 const RETRY_MS = 2000;
-let last = null; // {picture, about}
+let last = null; // {picture, about, result}
 
 /** All that an answer depends on, but for the picture and the model. */
-export const question = () => JSON.stringify([state.choice, state.region, state.drawing]);
+export const question = () =>
+  JSON.stringify([state.choice?.name, isDraft(), state.choice?.missing, state.region, state.drawing]);
 
 const canAsk = () =>
   state.link === "up" && state.model.tasks.length && state.choice && !isDraft() && !state.choice.missing && !state.drawing;
@@ -32,15 +33,12 @@ onChange(async () => {
   const { picture } = state;
   if (state.camera || !picture || state.reading) return (last = null);
   const about = [question(), state.model?.version, state.link].join();
-  if (last?.picture === picture && last.about === about) return;
+  const cleared = last?.result && (last.result.answer !== state.answer || last.result.fault !== state.fault);
+  if (last?.picture === picture && last.about === about && !cleared) return;
   const mine = (last = { picture, about });
   const result = await ask(picture);
   if (last !== mine) return;
+  mine.result = result;
   update(result);
-  if (result.fault?.passing) setTimeout(() => last === mine && askAgain(), RETRY_MS);
+  if (result.fault?.passing) setTimeout(() => last === mine && update({ fault: null }), RETRY_MS);
 });
-
-function askAgain() {
-  last = null;
-  update({});
-}

@@ -37,7 +37,7 @@ function prompt(task) {
   if (!canTeach()) return "Classes";
   if (collectsGoodParts()) return "Good parts";
   if (!classesOf(task).length) return "Classes";
-  if (tray.length) return `Tap what the ${tray.length > 1 ? `${tray.length} collected pictures show` : "collected picture shows"}`;
+  if (tray.length) return tray.length > 1 ? `Tap what all ${tray.length} show` : "Tap what the collected one shows";
   return state.answer && !state.answer.unknown && task.classes.length > 1 ? "Wrong? Tap the right one" : "Tap what this is";
 }
 

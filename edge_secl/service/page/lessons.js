@@ -4,7 +4,7 @@ import { pictureOnShow } from "./cameras.js";
 import { $, counted, fill, pause, quoted, show, write } from "./dom.js";
 import { inPixels, packed, thumbnail } from "./pictures.js";
 import { regionInUse } from "./region.js";
-import { call, UNANSWERED } from "./service.js";
+import { call, Fault, UNANSWERED } from "./service.js";
 import { collectsGoodParts, isDraft, onChange, state, taskNamed, update } from "./state.js";
 import { choose, refresh } from "./tasks.js";
 
@@ -28,10 +28,11 @@ function change(what, pictures, work) {
   });
 }
 
-function failure({ message, advice, detail, status }, again) {
-  const outcome = status === UNANSWERED ? "This may not have been saved." : "Nothing was changed.";
+/** A fault with no status is the page's own, and has its own advice. */
+function failure({ message, advice = "", detail, status = null }, again) {
+  const outcome = status === UNANSWERED ? "This may not have been saved." : status ? "Nothing was changed." : advice;
   const hopeless = [400, 404, 409, 413].includes(status);
-  return { text: `${message}. ${status ? outcome : advice || outcome}`, detail, problem: true, again: !hopeless && again };
+  return { text: `${message}. ${outcome}`, detail, problem: true, again: !hopeless && again };
 }
 
 /** Waits its turn while the device is busy with another change. */
@@ -86,12 +87,12 @@ function outcome({ images, right, skipped, skip_reasons, warnings }, what) {
     unlike && `It had seen nothing like ${some(unlike)}.`,
   ].filter(Boolean);
   const detail = [...warnings, ...Object.values(skip_reasons)].join("\n");
-  return { text: [`Taught ${what}.`, ...doubts].join(" "), detail, problem: doubts.length > 0 };
+  return { text: [`Taught ${what}.`, ...doubts].join(" "), detail, problem: doubts.length > 0, made: true };
 }
 
 function learnGoodParts() {
   const [before, pictures] = [setting(), state.tray];
-  const what = `${counted(pictures.length, "good part")}`;
+  const what = counted(pictures.length, "good part");
   change(`Learning from ${what}`, pictures, async () => {
     let job = await send("learn", { task: before.choice.name }, pictures, before);
     const { id } = job;
@@ -100,11 +101,11 @@ function learnGoodParts() {
       await refresh();
       job = state.model.learning;
     }
-    if (job?.id !== id) throw new Error("Learning was interrupted");
-    if (job.error) throw Object.assign(new Error("It could not learn from these"), { detail: job.error });
+    if (job?.id !== id) throw new Fault("Learning was interrupted");
+    if (job.error) throw new Fault("It could not learn from these", "", { detail: job.error });
     await settle(pictures, { ...before, version: job.result.version, what });
     const detail = job.result.warnings.join("\n");
-    return { text: `Learned from ${what}. Now show it a bad one, and a new good one.`, detail };
+    return { text: `Learned from ${what}. Now show it a bad one, and a new good one.`, detail, made: true };
   });
 }
 
@@ -124,19 +125,20 @@ function undo() {
       if (lesson.draft && !taskNamed(lesson.choice.name)) choose(lesson.choice, lesson);
       else update({ untaught: [...new Set([...lesson.untaught, ...state.untaught])] });
     }
-    return { text: `Undone: ${lesson.what}.` };
+    return { text: `Undone: ${lesson.what}.`, undone: true };
   });
 }
 
 function drawNote() {
   const { note, pending } = state;
-  const undoable = state.lessons.at(-1)?.version === state.model?.version;
-  show({ note: note && state.link !== "locked", again: note?.again, undo: state.lessons.length && undoable && !note?.again });
+  const undoable = state.lessons.length && (pending || state.lessons.at(-1).version === state.model.version);
+  show({ note: note && state.link !== "locked", again: note?.again, undo: undoable && (pending || note?.undone || note?.made) });
   $("undo").ariaDisabled = String(pending > 0); // `disabled` would drop the keyboard's focus
   if (!note || note === noted) return;
   noted = note;
   $("note").classList.toggle("problem", Boolean(note.problem));
   fill($("note-picture"), note.picture ? [thumbnail(note.picture)] : []);
+  write($("undo-name"), note.undone ? "Undo more" : "Undo");
   write($("note-text"), note.text);
   write($("note-detail"), note.detail ?? "");
   show({ "note-more": note.detail });

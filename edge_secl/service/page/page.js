@@ -30,7 +30,7 @@ onChange(() => {
   show({ stale: open && model.reload_error });
   write($("link"), link === "down" ? "The device does not answer. Check that it is on. This page keeps trying." : "");
   write($("stale-detail"), model?.reload_error ?? "");
-  write($("state"), link === "up" ? about(model) : "Not connected");
+  write($("state"), link === "up" ? about(model) : link === "locked" ? "Locked" : "Not connected");
   if (link === "locked") greeted = false;
   if (working && !greeted) {
     greeted = true;

@@ -2,7 +2,7 @@
 
 import { element } from "./dom.js";
 import { call, Fault } from "./service.js";
-import { state } from "./state.js";
+import { state, taskNamed } from "./state.js";
 
 const QUALITY = 0.95;
 const THUMBNAIL = 96;
@@ -29,7 +29,7 @@ export async function pictureOf(blob) {
     const [width, height] = response.headers.get("Picture-Size").split("x").map(Number);
     return { blob, image: await decoded(await response.blob()), width, height };
   };
-  const task = state.choice?.missing ? "" : state.choice?.output && state.choice.name;
+  const task = taskNamed(state.choice?.name)?.name;
   return call("preview", { query: { task }, body: blob, read }).catch((fault) => {
     throw fault.status === 400 ? new Fault("This is not a readable picture", "Try a JPEG or PNG photo.", fault) : fault;
   });

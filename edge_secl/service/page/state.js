@@ -3,7 +3,7 @@
 export const state = {
   link: "connecting", // then "up", "down" or "locked"
   model: null, // what GET /tasks last gave, and GET /teach
-  choice: null, // {name, output, missing}, or {name, kind} for a task that is not taught yet; "" lets the model pick
+  choice: null, // {name, output, model, missing}, or {name, kind} for a task that is not taught yet; "" is any
   moved: "", // what became of the chosen task
   untaught: [], // classes that were named here, and have no picture yet
   region: null, // drawn here, in fractions of the picture
@@ -15,7 +15,7 @@ export const state = {
   tray: [], // pictures that will be taught together
   answer: null, // for `picture`
   fault: null, // why there is no answer
-  note: null, // about the last change: {text, picture, detail, problem, again}
+  note: null, // about the last change: {text, picture, detail, problem, again, made, undone}
   lessons: [], // those that can be undone, oldest first
   pending: 0, // changes under way
 };

@@ -34,29 +34,32 @@ export function choose(choice, { untaught = [], region = null } = {}) {
   update({ choice, untaught, region, moved: "", answer: null, fault: null, drawing: false });
 }
 
-/** A task's output keeps its name when the task is renamed. The page never changes to another task by itself. */
+const choiceOf = ({ name, output, model }) => ({ name, output, model });
+
+/** The page never changes to another task by itself. A renamed one is known by its output and its model's hash. */
 function follow() {
   const { choice, model } = state;
   if (!choice || (isDraft() && !canTeach())) return chooseFirst();
   if (!choice.name) return;
   const named = taskNamed(choice.name);
-  const sharing = model.tasks.filter((task) => task.output === choice.output);
-  const task = sharing.length === 1 ? sharing[0] : named;
+  const alike = model.tasks.filter((task) => task.output === choice.output && task.model === choice.model);
+  const task = alike.length === 1 ? alike[0] : named;
   if (!task) {
     const moved = `The task ${quoted(choice.name)} is no longer on the device. Choose another.`;
     if (!isDraft()) update({ choice: { ...choice, missing: true }, moved, answer: null, fault: null });
   } else if (task !== named) {
     const moved = `The task ${quoted(choice.name)} is now called ${quoted(task.name)}.`;
-    update({ choice: { name: task.name, output: task.output }, moved, answer: null });
-  } else if (choice.output !== task.output || choice.missing) {
-    update({ choice: { name: task.name, output: task.output }, moved: "", region: isDraft() ? null : state.region });
+    update({ choice: choiceOf(task), moved, answer: null });
+  } else {
+    // A new task has taken over the region that was drawn for it.
+    update({ choice: choiceOf(task), moved: choice.missing ? "" : state.moved, region: isDraft() ? null : state.region });
   }
 }
 
 function chooseFirst() {
   const [first] = state.model.tasks;
   const picked = modelPicks() && !canTeach() && state.model.tasks.length > 1;
-  if (first) choose(picked ? { name: "" } : { name: first.name, output: first.output });
+  if (first) choose(picked ? { name: "" } : choiceOf(first));
   else update({ choice: null });
 }
 
@@ -97,7 +100,8 @@ function listTasks() {
 
 onChange(() => {
   if (!state.model) return;
-  const listing = JSON.stringify([state.choice, state.model.tasks.map((task) => [task.name, task.classes])]);
+  const names = state.model.tasks.map((task) => [task.name, task.classes]);
+  const listing = JSON.stringify([state.choice?.name, isDraft(), names]);
   if (listing !== listed) listTasks();
   listed = listing;
   show({ "new-task": canTeach(), overview: state.model.tasks.length, moved: state.moved && state.link === "up" });
@@ -105,7 +109,10 @@ onChange(() => {
   remember();
 });
 
-$("task").onchange = ({ target }) => choose({ name: target.value, output: taskNamed(target.value)?.output });
+$("task").onchange = ({ target }) => {
+  const task = taskNamed(target.value);
+  choose(task ? choiceOf(task) : { name: target.value });
+};
 $("begin").onclick = $("new-task").onclick = () => {
   $("start").reset();
   $("starting").showModal();
