@@ -37,6 +37,7 @@ from edge_secl.tasks.lesson import lesson_maps
 from edge_secl.trunks import capacity
 
 ROUGH_BELOW = 30  # validation images
+LOCK_SECONDS = 10.0  # the wait for another writer, which outlasts a lesson
 
 
 def learn(
@@ -48,6 +49,8 @@ def learn(
 ) -> Learned | DryRun:
     started = time.monotonic()
     with ExitStack() as files, Meter() as meter, EnergyMeter() as energy:
+        if locked := store.exists() and not settings.dry_run:  # now, or a lesson could come between plan and commit
+            files.enter_context(store.writing(wait=LOCK_SECONDS))
         seen = store.versions()
         if isinstance(images, Listing):
             listing = images
@@ -73,7 +76,8 @@ def learn(
                 preview.write_preview(Path(settings.preview), listing, dataset, framing)
             return DryRun.of(start, listing, dataset, plans[0])
 
-        files.enter_context(store.writing(after=seen))
+        if not locked:
+            files.enter_context(store.writing(after=seen))
         meter.budget, progress = plans[0].budget, Thermostat().pausing(progress)
         meter.begin("read")
         shapes = {"image": framing.shape}

@@ -9,7 +9,7 @@ from typing import Any
 
 from edge_secl.core.progress import Progress
 
-BACKGROUND = 10  # the niceness of a long learn, so that answers come first
+BACKGROUND = 4  # the niceness of a long learn, so that answers come first
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,7 @@ class Lessons:
         try:
             learning.result = await self._in_turn(parts, learning.note, self._limits.learning_seconds)
         except (EdgeSeclError, OSError) as error:
+            log.warning("%r was not learned: %s", parts.task, error)
             learning.error = str(error)
         except Exception as error:  # no request is left to fail with it
             log.exception("Learning %r failed.", parts.task)
@@ -141,6 +142,8 @@ class Lessons:
                         raise
         except OutOfMemory as error:
             raise BudgetError("Teaching was stopped for lack of memory. Free some, or give fewer images.") from error
+        except BudgetError as error:
+            raise BudgetError(str(error).replace("--memory-budget", "--teach-memory")) from error
         except Crashed as error:
             raise Crashed("Teaching stopped unexpectedly. The service's log has the details.") from error
         finally:

@@ -126,7 +126,9 @@ def test_the_report_shows_the_stores_figures_and_names_as_text(page, oddly_named
 
     def row(section, start):
         rows = (text.split("\t") for text in page.locator(f"{section} tr").all_inner_texts())
-        return [cell.strip() for cell in next(cells for cells in rows if cells[0].removesuffix(" weakest") == start)[1:]]
+        return [
+            cell.strip() for cell in next(cells for cells in rows if cells[0].removesuffix(" weakest") == start)[1:]
+        ]
 
     assert row("section:has-text('Accuracy by task')", TASK)[2] == f"{first['validation']['accuracy']:.1%}"
     assert row("section:has-text('Memory against')", TASK)[1] == f"{first['peak_mib']:,.0f}"

@@ -23,15 +23,10 @@ import psutil
 
 from edge_secl.device.memory import MIB
 from tools.benchmarks.service import Client
-from tools.measure import EDGE_SECL, write_results
+from tools.measure import EDGE_SECL, high_water_mib, write_results
 
 TASK, FIRST_IMAGES, IDLE_LESSONS, GOOD_PARTS = "taught", 5, 10, 30
 Lesson = tuple[str, bytes]
-
-
-def peak_mib(pid: int) -> float:
-    """The kernel's high-water mark of resident memory, which misses no spike."""
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 class Served:
@@ -54,7 +49,7 @@ class Served:
     def note_child(self) -> None:
         for child in self.process.children():
             with suppress(OSError, IndexError):  # it has just ended
-                self.child_mib = max(self.child_mib, peak_mib(child.pid))
+                self.child_mib = max(self.child_mib, high_water_mib(child.pid))
 
 
 @contextmanager
@@ -139,7 +134,7 @@ def learn_defects(service: Served, parts: list[bytes], image: bytes) -> dict[str
     service.post("/teach", parts[:1], task="defects", label="good")
     service.post("/predict", parts[:1], task="defects")
     service.note_child()
-    memory = {"service_peak_mib": peak_mib(service.process.pid), "teaching_peak_mib": service.child_mib}
+    memory = {"service_peak_mib": high_water_mib(service.process.pid), "teaching_peak_mib": service.child_mib}
     return {"good_parts": len(parts), "upload_mib": sum(map(len, parts)) / MIB, **counts, **memory}
 
 
@@ -159,7 +154,7 @@ def benchmark(classes: dict[str, list[bytes]], other: Path, parts: list[bytes], 
             results = {"idle": while_idle(service, lessons[:IDLE_LESSONS])}
             results["loaded"] = under_load(service, lessons[IDLE_LESSONS:], store, other)
             results["loaded"] |= {
-                "service_peak_mib": peak_mib(service.process.pid),
+                "service_peak_mib": high_water_mib(service.process.pid),
                 "teaching_peak_mib": service.child_mib,
             }
             results["defects"] = learn_defects(service, parts, lessons[0][1])

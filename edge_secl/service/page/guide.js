@@ -16,20 +16,22 @@ function nextStep() {
   }
   if (state.choice?.missing) return "Choose another task above.";
   if (collectsGoodParts()) return goodPartsStep();
-  if (task?.kind === "classes" && classesOf(task).length < 2) return "Add a class for each thing to tell apart: two at least.";
+  if (task?.kind === "classes" && classesOf(task).length < 2) {
+    return "Add a class for each thing to tell apart: two at least.";
+  }
   if (!some) return GET_A_PICTURE;
   if (state.recording) return "Turn and move the thing slowly. Then tap its class.";
   if (state.tray.length) return "Tap a class, to teach it all that you collected.";
   if (task?.kind !== "classes") return "When it is wrong, tap the right answer.";
   const images = (name) => imagesOf(task, name) ?? ENOUGH;
   const [fewest] = classesOf(task).sort((a, b) => images(a) - images(b));
-  if (images(fewest) < ENOUGH) return `Show it ${quoted(fewest)} and tap that class. About ${ENOUGH} pictures each is a start.`;
-  return "When it is wrong, tap the right class.";
+  if (images(fewest) >= ENOUGH) return "When it is wrong, tap the right class.";
+  return `Show it ${quoted(fewest)} and tap that class. About ${ENOUGH} pictures each is a start.`;
 }
 
 function goodPartsStep() {
   if (state.model.learning?.running) return "Wait while it learns. Other tasks go on answering.";
-  if (state.tray.length >= FEWEST_GOOD_PARTS) return "Collect more good parts if you have them. Then tap Learn.";
+  if (state.tray.length >= FEWEST_GOOD_PARTS) return "Collect more if you can: 40 is a good number. Then tap Learn.";
   if (state.camera) return "Put a good part in view and tap “Collect one”. Repeat with others.";
   return "Start a camera, or choose photos or a clip, of good parts only.";
 }

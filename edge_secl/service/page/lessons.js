@@ -12,6 +12,11 @@ export const FEWEST_GOOD_PARTS = 10;
 const PATIENCE_SECONDS = 180;
 const BUSY_PAUSE_MS = 2000;
 const PROGRESS_MS = 400;
+const STAGES = {
+  "Reading images": "Step 1 of 3, reading the pictures",
+  "Running the trunk": "Step 2 of 3, studying them",
+  "Cross-validating": "Step 3 of 3, setting the limit",
+};
 const underWay = new Set(); // pictures, so that a double tap teaches once
 let queue = Promise.resolve();
 let noted = null;
@@ -132,7 +137,8 @@ function undo() {
 function drawNote() {
   const { note, pending } = state;
   const undoable = state.lessons.length && (pending || state.lessons.at(-1).version === state.model.version);
-  show({ note: note && state.link !== "locked", again: note?.again, undo: undoable && (pending || note?.undone || note?.made) });
+  show({ note: note && state.link !== "locked", again: note?.again });
+  show({ undo: undoable && (pending || note?.undone || note?.made) });
   $("undo").ariaDisabled = String(pending > 0); // `disabled` would drop the keyboard's focus
   if (!note || note === noted) return;
   noted = note;
@@ -152,7 +158,8 @@ function drawLearning() {
   $("learn").disabled = missing > 0 || state.pending > 0 || Boolean(state.reading);
   write($("learn"), missing > 0 ? `Collect ${missing} more to learn` : `Learn from ${state.tray.length} good parts`);
   if (!running) return;
-  write($("doing"), job.total > 1 ? `${job.doing}: ${job.done} of ${job.total}` : `${job.doing}…`);
+  const doing = STAGES[job.doing] ?? job.doing;
+  write($("doing"), job.total > 1 ? `${doing}: ${job.done} of ${job.total}` : `${doing}…`);
   if (job.total > 1) $("progress").value = job.done / job.total;
   else $("progress").removeAttribute("value");
 }
