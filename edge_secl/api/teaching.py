@@ -14,6 +14,7 @@ from edge_secl.core.framing import Box, Framing, Region
 from edge_secl.core.names import checked_name, nearest, some
 from edge_secl.core.progress import silent
 from edge_secl.data.clips import lesson_images
+from edge_secl.data.deep import Seen, range_advice
 from edge_secl.data.pairs import IMAGE_TYPES
 from edge_secl.data.pixels import ImageLike, decode_cost, load_picture, model_pixels
 from edge_secl.data.sources import Source
@@ -183,9 +184,13 @@ class _Reading:
     def __init__(self, framing: Framing, videos: bool) -> None:
         self._framing, self._videos = framing, videos
         self.paths: list[str] = []
+        self._deep: list[Seen] = []
         self.skipped: dict[str, str] = {}
         self.region: Region | None = None
         self._listed: dict[str, list[Source]] = {}  # since choosing a video's frames means decoding it
+
+    def warnings(self) -> list[str]:
+        return list(range_advice(self._deep, self._framing))
 
     def costliest(self, images: Any) -> tuple[int, str]:
         """The most bytes that decoding one of the files takes, and its name. An iterator cannot be looked through."""
@@ -209,6 +214,8 @@ class _Reading:
             if isinstance(self._framing.region, Box):
                 self.region = self.region or Region.of(self._framing.region, picture.size)
             self.paths.append(path)
+            if picture.deep:
+                self._deep.append(picture.deep)
             yield model_pixels(picture.image, self._framing.size)
         if not self.paths:
             raise first_fault or InputError("The lesson has no image. Give one at least.")
@@ -235,7 +242,7 @@ def _result(before: Task, outcome: Outcome, label: str, reading: _Reading, versi
             reading.paths, answers, outcome.novelty.tolist(), unlike.tolist(), strict=True
         )
     ]
-    warnings = list(outcome.notes)
+    warnings = [*outcome.notes, *reading.warnings()]
     if odd_ones := [image.path for image in images if image.unlike]:
         warnings.append(lessons.unlike_warning(task.name, odd_ones))
     return Taught(

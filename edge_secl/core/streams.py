@@ -39,5 +39,5 @@ def guard_streams(output_is_vital: bool) -> None:
 def _guarded(stream: TextIO | None, vital: bool) -> TextIO:
     raw = _Stream(stream.fileno(), "w", closefd=False) if stream else _Stream(os.devnull, "w")
     raw.vital = vital
-    # A name may have letters that the locale lacks.
-    return io.TextIOWrapper(io.BufferedWriter(raw), stream and stream.encoding, "backslashreplace", line_buffering=True)
+    encoding = stream.encoding if stream else None  # it may lack the letters of a name
+    return io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True)

@@ -57,7 +57,10 @@ def scan(
     """
     samples = listing.samples
     if not given:
-        _classes(samples, {}, fewest_classes)  # what the names alone show need not wait for the decoding
+        try:
+            _classes(samples, {}, fewest_classes)  # what the names alone show need not wait for the decoding
+        except InputError as error:  # a table that was passed over may be the cause
+            raise InputError(" ".join([str(error), *listing.warnings[:3]])) from error
     training, validating, testing = (np.array([s.split == split for s in samples]) for split in SPLITS)
     read = ~testing
     read[np.flatnonzero(testing)[:: 1 + int(testing.sum()) // (TESTS_COMPARED + 1) if keep else 1]] = True

@@ -12,7 +12,7 @@ from folders import encoded, picture, write
 from PIL import Image, ImageDraw
 from support import ROOT
 
-from edge_secl import Predictor
+from edge_secl import Predictor, Teacher
 from edge_secl.core.framing import Framing, Size
 from edge_secl.data.listing import list_task
 from edge_secl.data.pairs import list_pairs
@@ -126,6 +126,11 @@ def test_the_advice_quotes_the_range_seen_and_ends_when_it_is_followed(tmp_path,
     assert re.search(words, warning), warning
     advised = {f"pixel_{end}": int(value) for end, value in re.findall(r"--pixel-(\w+) (-?\d+)", warning)}
     assert not advice(tmp_path, ranged(**given | advised))
+
+
+def test_a_lesson_gives_the_advice_too(tmp_path, trunk):
+    taught = Teacher(tmp_path, trunk=trunk, size=32).teach((29350 + GREY).astype(np.uint16), "heat", "warm", new=True)
+    assert any("--pixel-min" in warning for warning in taught.warnings)
 
 
 def test_a_12_bit_pgm_needs_no_advice(tmp_path):

@@ -76,6 +76,8 @@ def test_too_few_classes_or_images_are_named(tmp_path):
     with pytest.raises(InputError, match=r"only 'a'.*--extend"):
         scanned(write(tmp_path / "2", classes(a=3)))
     assert scanned(tmp_path / "2", fewest_classes=1).classes == ("a",)
+    with pytest.raises(InputError, match=r"only 'a'.*t\.jsonl, line 2 is not an object"):
+        scanned(write(tmp_path / "2", {"t.jsonl": '{"file": "0.png", "label": "x"}\n{"file": "1.png",}'}))
     with pytest.raises(InputError, match="only validation or test"):
         scanned(write(tmp_path / "3", classes("test/", a=3, b=3)))
 

@@ -10,7 +10,8 @@ WORDS = [
     *(b"../", b"/", b"-1", b"256", b"1e999", b"0.5", b"NaN", b"null", b"true", b"\xef\xbb\xbf", b"\\ud800", b"\\u0000"),
     *(b"9" * 5000, b"[" * 3000, b'{"a":' * 3000, "²".encode(), "e\u0301".encode(), b'"data":[1]', b"\xed\xa0\x80"),
 ]
-VALUES = [None, True, 0, -1, 1.5, 2**70, float("nan"), float("inf"), "", "x", "../x", "/", "\0", "\ud800", [], [[]], {}]
+VALUES: list[Any] = [None, True, 0, -1, 1.5, 2**70, float("nan"), float("inf"), [], [[]], {}]
+VALUES += ["", "x", "../x", "/", "\0", "\ud800"]
 
 
 def changed_bytes(data: bytes, rng: random.Random) -> bytes:
