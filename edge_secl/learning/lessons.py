@@ -1,9 +1,9 @@
 """The route that `teach` and `learn --extend` share: from labelled features to a changed task."""
 
 import hashlib
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -68,8 +68,11 @@ def _near_warnings(task: Task, added: Sequence[str]) -> Iterator[str]:
 def place_of(store: Store) -> str:
     """Differs between the copies of a store, which is how one notices that it has parted from the others.
 
-    A copied folder has a new inode and a new change time, and a cloned disk sits behind another network address.
+    A cloned disk sits in a board with other network addresses; a container shows none, so there each boot counts as a
+    board. A copied folder may get the inode of a deleted one, so the age of its files follows, once it has any.
     """
-    lock = (store.path / "lock").stat()
-    oldest = min((path.stat().st_ctime_ns for path in store.path.glob("tensors/*")), default=0)
-    return hashlib.sha256(repr((uuid.getnode(), str(store.path), lock.st_ino, oldest)).encode()).hexdigest()[:16]
+    addresses = sorted((port.parent / "address").read_text() for port in Path("/sys/class/net").glob("*/device"))
+    board = addresses or Path("/proc/sys/kernel/random/boot_id").read_text()
+    folder = hashlib.sha256(repr((board, str(store.path), store.path.stat().st_ino)).encode()).hexdigest()[:16]
+    ages = [path.stat().st_ctime_ns for path in store.path.glob("tensors/*")]
+    return f"{folder}:{min(ages) if ages else ''}"

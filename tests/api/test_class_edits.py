@@ -4,11 +4,17 @@ import shutil
 
 import numpy as np
 import pytest
-from support import answers, cli, photos, snapshot
+from support import answers, photos, snapshot
+from typer.testing import CliRunner
 
 import edge_secl
 from edge_secl import InputError, Predictor, Teacher
+from edge_secl.cli import app
 from edge_secl.store import Store
+
+
+def cli(*words):
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
 
 
 def counts(store, name="lamps"):
@@ -78,7 +84,8 @@ def test_copies_merge_with_no_lesson_lost_or_counted_twice(store, tasks, tmp_pat
     untouched = snapshot(other)
     assert "images gained: 13" in cli("merge", other, "--task", "lamps", "--store", store).stdout
     assert counts(store) == {"amber": 24, "green": 25, "red": 32, "plate": 14, "bolt": 1}
-    found = [Predictor(store).predict(x, "lamps").label for x in (odd, plates[-1], photos(tasks["fasteners"])[0])]
+    predictor = Predictor(store)
+    found = [predictor.predict(x, "lamps").label for x in (odd, plates[-1], photos(tasks["fasteners"])[0])]
     assert found == ["green", "plate", "bolt"] and snapshot(other) == untouched
 
     merged = snapshot(store)

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import ROOT, answers, cli, photos, snapshot
+from typer.testing import CliRunner
 
 import edge_secl
 from edge_secl import BudgetError, ImageError, InputError, Predictor, Teacher, UnknownTaskError
+from edge_secl.cli import app
 from edge_secl.report import render
 from edge_secl.store import Store
 from edge_secl.store.store import KEPT_VERSIONS
@@ -104,7 +106,8 @@ def test_an_empty_store_is_taught_one_image_at_a_time(trunk, learn, tasks, tmp_p
     assert edge_secl.evaluate(lamps, store)["accuracy"] >= edge_secl.evaluate(lamps, tmp_path / "learned")["accuracy"]
     assert edge_secl.evaluate(tasks["plates"], store, route=True)["unknown_rate"] > 0.7
     assert entry(store, "lamps")["validation"]["accuracy"] is None and "no images" in render(edge_secl.status(store))
-    assert "not measured" in cli("status", "--store", store).stdout
+    assert "not measured" in CliRunner().invoke(app, ["status", "--store", str(store)]).stdout
+    assert not Store(store).contents().task("lamps").lessons.lineage.bases, "one would hold the first image's features"
 
 
 def test_a_new_task_keeps_its_region(store, tasks):
@@ -160,8 +163,9 @@ def test_extend_takes_one_image_and_warns_of_a_near_name(store, tasks, tmp_path)
     (tmp_path / "more" / "Red").mkdir(parents=True)
     shutil.copy(shots(tasks["lamps"], "red")[0], tmp_path / "more" / "Red")
     before = entry(store, "lamps")
-    said = cli("learn", "--task-dir", tmp_path / "more", "--name", "lamps", "--extend", "--store", store)
-    assert "beside 'red'" in said.stderr and "1 of 1" in said.stdout
+    words = ["learn", "--task-dir", str(tmp_path / "more"), "--name", "lamps", "--extend", "--store", str(store)]
+    said = CliRunner().invoke(app, words).output
+    assert "beside 'red'" in said and "1 of 1" in said
     after = entry(store, "lamps")
     assert after["classes"] == [*before["classes"], "Red"] and after["taught"] == 1
     assert all(after[key] == before[key] for key in ("head", "kept", "seconds", "gaussian_accuracy"))

@@ -101,10 +101,17 @@ def test_added_classes_keep_the_order_of_the_old_ones_and_cost_the_same_each():
 
 def test_confidence_and_unknown_find_their_way_back_from_a_wrong_start():
     task, (values, labels) = teach(EMPTY, *draw(150, 0)), draw(1500, 9000)
-    task = replace(task, record=replace(task.record, gaussian_scale=0.1))
-    for seed in range(1, 300):
-        task = teach(task, *draw(1, seed))
-    scores = log_softmax(logits(task, values))
-    assert calibration_error(np.exp(scores.max(1)), scores.argmax(1) == labels) < 0.06
-    unknown = gaussian.NoveltyScorer(task.gaussian).distance(values) > task.gaussian.novelty_scale
-    assert 0.02 < unknown.mean() < 0.12
+
+    def errors(task):
+        """The calibration error, and the share of the task's own images that it calls unknown."""
+        scores = log_softmax(logits(task, values))
+        unknown = gaussian.NoveltyScorer(task.gaussian).distance(values) > task.gaussian.novelty_scale
+        return calibration_error(np.exp(scores.max(1)), scores.argmax(1) == labels), unknown.mean()
+
+    wrong = replace(task.gaussian, novelty_scale=0.5 * task.gaussian.novelty_scale)
+    task = replace(task, gaussian=wrong, lessons=None, record=replace(task.record, gaussian_scale=0.2))
+    task = teach(task, *draw(1, 500))
+    assert errors(task)[0] > 0.12 and errors(task)[1] > 0.25
+    for seed in range(1, 100):
+        task = teach(task, *draw(4, seed))
+    assert errors(task)[0] < 0.06 and 0.02 < errors(task)[1] < 0.12

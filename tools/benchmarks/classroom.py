@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
 import edge_secl
 from edge_secl.data.listing import Sample, list_task
 from edge_secl.data.pixels import load_pixels
+from edge_secl.features.cache import Cache
 from edge_secl.features.frozen import Features
 from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
 from edge_secl.learning.lessons import give_lesson
@@ -52,7 +54,8 @@ class Classroom:
             model = self.store.load(self.name)
             frozen = frozen_in_onnxruntime(model, [*lesson_maps(self.whole), *lesson_maps(self.half)])
             rows = [frozen(load_pixels(sample.source, model.view.framing)[None]) for sample in self.samples]
-            np.savez(cached, **{key: np.concatenate([row[key] for row in rows], dtype=np.float16) for key in rows[0]})
+            arrays: dict[str, Any] = {x: np.concatenate([row[x] for row in rows], dtype=np.float16) for x in rows[0]}
+            np.savez(cached, **arrays)
         self.values = dict(np.load(cached))
 
     def validate(self) -> None:
@@ -63,7 +66,9 @@ class Classroom:
     @property
     def features(self) -> Features:
         maps = {name: array for name, array in self.values.items() if name != POOLED}
-        return Features(len(self.labels), 1, Arrays({POOLED: self.values[POOLED]}), Arrays(maps))
+        return Features(
+            len(self.labels), 1, cast(Cache, Arrays({POOLED: self.values[POOLED]})), cast(Cache, Arrays(maps))
+        )
 
     def learned(self, name: str, images: np.ndarray, store: Store | None = None) -> Task:
         """By `learn` with its defaults, unless an earlier run has."""
@@ -109,5 +114,6 @@ class Classroom:
 
     def unknown(self, task: Task, images: np.ndarray) -> np.ndarray:
         """`task` may be another classroom's."""
+        assert task.gaussian is not None
         distances = NoveltyScorer(task.gaussian).distance(self.values[POOLED][images].astype(np.float32))
         return distances / task.gaussian.novelty_scale > task.threshold

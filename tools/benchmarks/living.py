@@ -1,7 +1,6 @@
-"""Figures for life with a model: routing, unknown images, calibration, added classes and few images.
+"""Figures for life with a model: routing, unknown images, calibration and few images.
 
 python -m tools.benchmarks.living routing STREAM     # no task given; each task left out in turn
-python -m tools.benchmarks.living extend STREAM      # the last two classes added later, from their images alone
 python -m tools.benchmarks.living few STREAM         # accuracy against images a class
 """
 
@@ -17,7 +16,6 @@ import torch  # noqa: F401  once it is loaded, `learn` trains in this process
 
 import edge_secl
 from edge_secl.cli.output import print_table
-from edge_secl.core.names import natural_order
 from edge_secl.data.listing import Sample, list_task
 from edge_secl.inference.predictor import Predictor
 from edge_secl.tasks.metrics import calibration_error
@@ -83,22 +81,6 @@ def routing(folders: list[Path], scratch: Path) -> tuple[Rows, dict[str, float]]
     return rows, {"calibration_error": calibration_error(np.concatenate(confidences), np.concatenate(rights))}
 
 
-def extend(folders: list[Path], scratch: Path) -> tuple[Rows, dict[str, float]]:
-    """A task of three classes is given only its last one later, since it must start with two."""
-    rows = {}
-    for folder in folders:
-        train, here = samples_of(folder, "train"), scratch / folder.name
-        classes = sorted({sample.label for sample in train}, key=natural_order)
-        later, store = classes[max(2, len(classes) - 2) :], here / "store"
-        edge_secl.learn(linked((s for s in train if s.label not in later), here / "first"), store, name="extended")
-        added = linked((s for s in train if s.label in later), here / "later")
-        edge_secl.learn(added, store, name="extended", extend=True)
-        edge_secl.learn(folder, store, name="Gaussian at once", head="gaussian")
-        edge_secl.learn(folder, store, name="default at once")
-        rows[folder.name] = accuracies(store, folder)
-    return rows, {}
-
-
 def few(folders: list[Path], scratch: Path) -> tuple[Rows, dict[str, float]]:
     rows, rng = {}, np.random.default_rng(0)
     for folder in folders:
@@ -115,7 +97,7 @@ def few(folders: list[Path], scratch: Path) -> tuple[Rows, dict[str, float]]:
 
 
 def main() -> None:
-    experiments = {"routing": routing, "extend": extend, "few": few}
+    experiments = {"routing": routing, "few": few}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("experiment", choices=experiments)
     parser.add_argument("stream", type=Path)

@@ -13,7 +13,6 @@ from pathlib import Path
 from statistics import mean, median
 
 import numpy as np
-import torch  # noqa: F401  once it is loaded, `learn` trains in this process
 
 import edge_secl
 from edge_secl.cli.output import print_table
@@ -72,8 +71,7 @@ def few(room: Classroom, others: list[Classroom]) -> Row:
     task = room.teach_singly(empty, np.random.default_rng(0).permutation(images))
     return {
         "learn": learned,
-        "taught in any order": room.right(task, room.test).mean(),
-        "taught class by class": room.right(room.teach_singly(empty, images), room.test).mean(),
+        "taught singly": room.right(task, room.test).mean(),
         "calibration": room.calibration_error(task, room.test),
         "unknown": room.unknown(task, room.test).mean(),
         "strangers": np.concatenate([x.unknown(task, x.test) for x in others]).mean(),
@@ -106,6 +104,7 @@ def merging(room: Classroom, _: list[Classroom]) -> Row:
             copies[0] = merge(copies[0], other, ())
         copies = [merge(copy, copies[0], ()) for copy in copies]
     merged = copies[-1]
+    assert merged.gaussian is not None and one.gaussian is not None
     assert np.array_equal(merged.gaussian.counts, one.gaussian.counts), "a lesson was lost, or counted twice"
     return {
         "before": room.right(room.half, room.test).mean(),
@@ -162,11 +161,11 @@ def _cpu_seconds(who: int) -> float:
 
 
 def main() -> None:
-    experiments = {x.__name__: x for x in (corrections, lessons, few, classes, merging, cost)}
+    experiments = {x.__name__: x for x in (corrections, lessons, few, classes, merging)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("streams", type=Path, nargs="+")
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--only", choices=experiments, action="append")
+    parser.add_argument("--only", choices=[*experiments, "cost"], action="append")
     parser.add_argument("--validate", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     args = parser.parse_args()
@@ -176,7 +175,7 @@ def main() -> None:
             room.validate()
 
     results = json.loads(args.out.read_text()) if args.only and args.out.exists() else {}
-    for name in args.only or experiments:
+    for name in args.only or [*experiments, "cost"]:
         if name == "cost":
             results[name] = cost(rooms[0], rooms[1:])
             print(json.dumps(results[name]))

@@ -63,7 +63,7 @@ def with_distances(evidence: Evidence, gaussian: Gaussian, distances: np.ndarray
     histograms, counts = np.array(evidence.distances), np.asarray(gaussian.counts)
     logs = np.clip(np.log(np.maximum(distances / _unit(gaussian), 1e-30)), LOG_DISTANCES[0], LOG_DISTANCES[-1])
     for row in np.unique(rows):
-        histograms[row] *= _fading(np.count_nonzero(rows == row), counts[row])
+        histograms[row] *= _fading(int(np.count_nonzero(rows == row)), counts[row])
         histograms[row] += np.histogram(logs[rows == row], LOG_DISTANCES)[0]
     return replace(evidence, distances=histograms)
 

@@ -37,7 +37,8 @@ def with_lesson(task: Task, before: Task, place: str) -> Task:
     lineage, ids = lessons.lineage, np.asarray(lessons.lineage.ids)
     number = (int(ids[-1]) >> RANDOM_BITS) + 1 if len(ids) else 1
     lesson = number << RANDOM_BITS | secrets.randbits(RANDOM_BITS)
-    parted = place != lineage.place and before.gaussian is not None
+    stayed = bool(lineage.place) and place.startswith(lineage.place)  # a new store's place gains an ending
+    parted = not stayed and before.gaussian is not None
     lineage = replace(
         lineage,
         ids=np.append(ids, np.uint64(lesson))[-KEPT_IDS:],

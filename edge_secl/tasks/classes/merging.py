@@ -22,19 +22,20 @@ def merge(ours: Task, theirs: Task, earlier: Sequence[Task]) -> Task:
     `earlier` are other versions of either, any of which may be the one that they parted from. Names, the threshold,
     and the classes that were joined or forgotten are ours.
     """
-    here, there = lessons_of(ours), lessons_of(theirs)
     if not is_copy(theirs, ours):
         raise InputError(
             f"This store already has a task {ours.name!r}, and the two were learned separately, not taught from one "
             "copy. Give --name to keep both, or `forget` one first."
         )
-    found = lineage.differences(here.lineage, there.lineage)
+    found = lineage.differences(lessons_of(ours).lineage, lessons_of(theirs).lineage)
     if found is None:
         raise InputError(f"The two copies of {ours.name!r} parted more than {lineage.KEPT_IDS:,} lessons ago. {REMEDY}")
     only_ours, only_theirs = found
     if not only_theirs:
         return ours
 
+    ours = ready(ours)
+    here, there = lessons_of(ours), lessons_of(theirs)
     versions = [task for task in (*earlier, theirs, ours) if is_copy(task, ours)]
     known = [base for task in versions for base in (*lessons_of(task).lineage.bases, lineage.totals_of(task))]
     common = lineage.shared((here.lineage.checksum - sum(only_ours)) % lineage.MODULUS, known)
@@ -47,7 +48,7 @@ def merge(ours: Task, theirs: Task, earlier: Sequence[Task]) -> Task:
     others = [(1, lineage.totals_of(theirs)), *((-sign, totals) for sign, totals in common)]
     others = [(sign, lineage.without(totals, forgotten)) for sign, totals in others]
 
-    task = _with_their_classes(ready(ours), theirs, others[0][1].keys)
+    task = _with_their_classes(ours, theirs, others[0][1].keys)
     lessons = lessons_of(task)
     united = lineage.united(ours, theirs, only_theirs)
     bases = (lineage.without(base, here.lineage.forgotten) for base in united.bases)

@@ -169,7 +169,7 @@ def _shrunk(head: Discriminant, gaussian: Gaussian, lessons: Lessons) -> Gaussia
 
 def _weight(head: Head) -> np.ndarray:
     """On the pooled features; 0 for a head that does not read them."""
-    return np.sum([np.asarray(tap.weight) for tap in head.taps if tap.source == POOLED], axis=0, dtype=np.float32)
+    return np.asarray(sum(np.asarray(tap.weight) for tap in head.taps if tap.source == POOLED), np.float32)
 
 
 def _linear(weight: np.ndarray, bias: np.ndarray, scale: float = 1.0) -> Head:

@@ -36,7 +36,10 @@ def teach(task: Task, lesson: Lesson) -> Outcome:
         task, novelty[step] = take_in(task, lesson, lesson.images[step], rows[step])
         task = replace(task, heads=refitted(task, earlier))
     task, answers = _held(task, lesson, rows, earlier)
-    return Outcome(lineage.with_lesson(task, before, lesson.place), answers, novelty)
+    notes: tuple[str, ...] = ()
+    if len(task.classes) == 1:
+        notes = (f"{task.name!r} has one class so far, so every image gets that label or is unknown.",)
+    return Outcome(lineage.with_lesson(task, before, lesson.place), answers, novelty, notes)
 
 
 def _rows(task: Task, lesson: Lesson) -> np.ndarray:
