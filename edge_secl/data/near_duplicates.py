@@ -50,7 +50,7 @@ class Fingerprints:
     def alike(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The sets of `rows` that look alike. `labels` has one entry for each of `rows`."""
         scales, sketches, small = self._sketch(rows)
-        details = _standing_out(self.details[rows].astype(np.float32), self.details[rows].mean(0, np.float32))
+        usual = self.details[rows].mean(0, np.float32)
         roots = np.arange(len(rows))
         for left, right, within_class in _neighbours(sketches):
             limits = np.where(labels[left] == labels[right], within_class, OTHER_CLASS)
@@ -61,7 +61,8 @@ class Fingerprints:
                 # A sketch is a projection, so it never overstates a difference.
                 maybe = np.flatnonzero((roots[a] != roots[b]) & (_length(sketches[a] - sketches[b]) < limit))
                 a, b, limit = a[maybe], b[maybe], limit[maybe]
-                same_part = _length(details[a] - details[b]) < SAME_DETAIL * _length(details[a])
+                one, other = (_standing_out(self.details[rows[x]].astype(np.float32), usual) for x in (a, b))
+                same_part = _length(one - other) < SAME_DETAIL * _length(one)
                 same_look = _length(self._vectors(rows[a]) - self._vectors(rows[b])) < limit
                 close[part.start + maybe] = same_look & (same_part | ~(small[a] | small[b]))
             roots = joined(roots, left[close], right[close])

@@ -19,6 +19,7 @@ from edge_secl.data.samples import GOOD_PARTS_HELP, LAYOUT_HELP, SPLITS, Sample
 from edge_secl.errors import ImageError, InputError
 
 TESTS_COMPARED = 200  # with the training images while learning; a dry run compares them all
+RANGES_SEEN = 2000  # deep images, whose values stand for those of all
 TINY_CLASS = 20  # images; below it, validation has three or fewer
 SMALL_DECODE_BYTES = 1_750_000  # below it, an image's time goes to Python, where a second thread only waits
 
@@ -76,7 +77,7 @@ def scan(
                 faults[i] = str(error)
                 continue
             prints.add(i, picture)
-            if seen and not testing[i]:
+            if seen and not testing[i] and i % (1 + len(samples) // RANGES_SEEN) == 0:
                 deep[i] = seen
             if keep and not testing[i]:
                 keep(i, model_pixels(picture, framing.size))

@@ -31,7 +31,7 @@ PATCHES_FIT = 60 * MIB
 READING = 8 * MIB  # decoders' libraries, and the search for duplicates
 PIXEL_BYTES = 60  # an input pixel on its way into a trunk: copied, varied, widened, normalised and reordered
 HISTORY_COPIES = 30  # a commit parses store.json, and writes it again
-IMAGE_BYTES = 700  # of bookkeeping an image
+IMAGE_BYTES = 800  # of bookkeeping an image
 CORE_MACS, TRAINING_MACS, GPU_MACS = 40e9, 25e9, 1e12  # multiply-adds a second; a Jetson's core does a third of this
 DECODE_SECONDS, DECODE_BYTES_A_SECOND, TORCH_SECONDS = 3e-4, 4e8, 2.0
 
