@@ -13,8 +13,8 @@ from support import ROOT
 from edge_secl.camera.live import Camera
 from edge_secl.inference.reloader import Reloader
 from edge_secl.service.budget import Budget
+from edge_secl.service.changes import Setup
 from edge_secl.service.connections import Server
-from edge_secl.service.lesson_worker import Setup
 from edge_secl.service.lessons import Lessons, prepare_store
 from edge_secl.service.limits import TEACHING_MEMORY, Limits
 from edge_secl.service.routes import Service, build_app

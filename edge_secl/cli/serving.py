@@ -61,7 +61,7 @@ def serve(
     """Answer over HTTP, and take up each new version as it is learned."""
     from edge_secl.device.memory import parse_size
     from edge_secl.service import server
-    from edge_secl.service.lesson_worker import Setup
+    from edge_secl.service.changes import Setup
 
     if teach and model:
         raise InputError("--teach changes a store, and --model is a lone file. Give --store.")

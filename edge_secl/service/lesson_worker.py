@@ -2,60 +2,26 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cache
-from pathlib import Path
 from typing import Any
 
+from edge_secl.api.editing import rollback
+from edge_secl.api.learning import learn
+from edge_secl.api.teaching import Teacher
 from edge_secl.core.progress import Progress
+from edge_secl.service.changes import Change, GoodParts, Lesson, Setup, Undo
 
 BACKGROUND = 4  # the niceness of a long learn, so that answers come first
 
 
-@dataclass(frozen=True)
-class Setup:
-    store: Path
-    trunk: str | None  # of new tasks
-    size: str | None
-    memory_budget: int
-
-
-@dataclass(frozen=True)
-class Lesson:
-    images: list[bytes]
-    task: str
-    label: str
-    new: bool
-    region: str | None
-
-
-@dataclass(frozen=True)
-class GoodParts:
-    images: list[bytes]
-    task: str
-    region: str | None
-
-
-@dataclass(frozen=True)
-class Undo:
-    version: int
-
-
-Change = Lesson | GoodParts | Undo
-
-
 @cache
-def _teacher(setup: Setup) -> Any:
-    from edge_secl.api.teaching import Teacher
-
+def _teacher(setup: Setup) -> Teacher:
     return Teacher(setup.store, trunk=setup.trunk, size=setup.size, memory_budget=setup.memory_budget)
 
 
 def work(job: tuple[Setup, Change], progress: Progress, _: Callable[[int], None]) -> dict[str, Any]:
     """What the command for this change prints with `--json`."""
-    from edge_secl.api.editing import rollback
-    from edge_secl.api.learning import learn
-
     setup, change = job
     match change:
         case Lesson(images, task, label, new, region):

@@ -17,8 +17,7 @@ from edge_secl.errors import BudgetError, EdgeSeclError, StoreBusyError
 from edge_secl.inference.reloader import Reloader
 from edge_secl.inference.sessions import BusyError
 from edge_secl.model.contents import Contents
-from edge_secl.service import lesson_worker
-from edge_secl.service.lesson_worker import Change, GoodParts, Setup
+from edge_secl.service.changes import Change, GoodParts, Setup
 from edge_secl.service.limits import Limits
 from edge_secl.settings import Settings
 from edge_secl.store import Store
@@ -158,7 +157,7 @@ class Lessons:
         """It loads while nothing waits for it, and keeps to its budget by itself."""
         meter = Meter()
         meter.begin("teach")
-        child = Child(lesson_worker.__name__, meter)
+        child = Child("edge_secl.service.lesson_worker", meter)
         child.start(())
         return child
 

@@ -16,8 +16,8 @@ from edge_secl.errors import InputError
 from edge_secl.inference.providers import choose_batch, choose_providers
 from edge_secl.inference.reloader import Reloader
 from edge_secl.service.budget import Budget
+from edge_secl.service.changes import Setup
 from edge_secl.service.connections import Server
-from edge_secl.service.lesson_worker import Setup
 from edge_secl.service.lessons import Lessons, prepare_store
 from edge_secl.service.limits import MIB, Limits
 from edge_secl.service.middleware import is_loopback

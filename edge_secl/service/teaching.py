@@ -15,7 +15,7 @@ from edge_secl.errors import EdgeSeclError, InputError, OutdatedError
 from edge_secl.inference.reloader import Reloader
 from edge_secl.inference.sessions import BusyError
 from edge_secl.model.structure import Task
-from edge_secl.service.lesson_worker import GoodParts, Lesson, Undo
+from edge_secl.service.changes import GoodParts, Lesson, Undo
 from edge_secl.service.lessons import Lessons
 from edge_secl.service.uploads import read_uploads, uploads_schema
 from edge_secl.service.workers import Workers

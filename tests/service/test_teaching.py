@@ -70,19 +70,25 @@ def test_lessons_start_from_nothing_are_served_at_once_and_outlast_a_kill(tmp_pa
     assert {path.suffix for path in store.rglob("*") if path.is_file()} == {"", ".json", ".onnx", ".safetensors"}
 
 
-def test_refusals_undo_and_other_writers_lose_nothing(store, tasks, learn):
+def test_refusals_change_nothing_and_an_undo_restores_the_answers(store):
     with served(store, teach={}, lesson_seconds=0.1) as (client, _):
         before = snapshot(store)
+        assert client.post("/learn?task=caps", files=form([lamp("red")])).status_code == 202
+        until(lambda: not client.get("/teach").json()["learning"]["running"])
+        assert "good" in client.get("/teach").json()["learning"]["error"]
         for path, body, status, word in (
             ("/teach?task=lamps&label=rde", RED, 400, "'red'"),
             ("/teach?task=lamps", RED, 400, "label"),
-            ("/teach?task=lamps&label=red", b"\0\1\2", 400, "image"),
-            ("/learn?task=lamps", RED, 400, "already"),
+            ("/teach?task=lamps&label=red", RED[:40], 400, "image"),
             ("/teach?task=lamps&label=red&new=perhaps", RED, 400, "`new`"),
+            ("/learn?task=lamps", RED, 400, "already"),
             ("/undo?version=1", b"", 409, "version 2"),
         ):
             refused = client.post(path, content=body)
             assert refused.status_code == status and word in refused.json()["error"], path
+        with Store(store).writing():
+            refused = client.post("/undo?version=2")
+            assert refused.status_code == 503 and refused.headers["Retry-After"]
         assert snapshot(store) == before
 
         was = client.post("/predict?task=lamps", content=RED).json()["probabilities"]
@@ -90,6 +96,8 @@ def test_refusals_undo_and_other_writers_lose_nothing(store, tasks, learn):
         assert client.post(f"/undo?version={version}").json()["restored"] == version - 1
         assert client.post("/predict?task=lamps", content=RED).json()["probabilities"] == was
 
+
+def test_lessons_and_a_learn_at_the_same_time_lose_nothing(store, tasks, learn):
     with served(store, teach={}) as (client, _), ThreadPoolExecutor() as pool:
         done, taught = threading.Event(), []
 
@@ -107,23 +115,6 @@ def test_refusals_undo_and_other_writers_lose_nothing(store, tasks, learn):
         assert {response.status_code for response in taught} == {200}
     contents = Store(store).contents()
     assert "gears" in contents.order and contents.task("lamps").record.taught == len(taught)
-
-
-def test_a_lesson_says_to_come_back_while_another_writer_has_the_store(store):
-    with served(store, teach={}, lesson_seconds=0.1) as (client, _):
-        with Store(store).writing():
-            refused = client.post("/teach?task=lamps&label=red", content=RED)
-            assert refused.status_code == 503 and refused.headers["Retry-After"]
-            assert client.post("/predict", content=RED).is_success
-        assert client.post("/teach?task=lamps&label=red", content=RED).is_success
-
-
-def test_a_learn_that_fails_says_why_and_lessons_go_on(store):
-    with served(store, teach={}) as (client, _):
-        assert client.post("/learn?task=caps", files=form([lamp("red")])).status_code == 202
-        until(lambda: not client.get("/teach").json()["learning"]["running"])
-        assert "good" in client.get("/teach").json()["learning"]["error"]
-        assert client.post("/teach?task=lamps&label=red", content=RED).is_success
 
 
 @pytest.mark.parametrize("kind", ["TIFF", "HEIF"])

@@ -71,6 +71,7 @@ def test_a_newcomer_teaches_from_photos_a_clip_and_the_camera_then_corrects_and_
     page.evaluate("scrollTo(0, 0)")
     expect(tile(page, "green")).to_be_in_viewport(ratio=1)
     drop(page, {"amber.jpg": encoded(lamp("amber"))})
+    expect(page.locator("#answer")).not_to_have_attribute("data-tone", "waiting")
     tile(page, "screen").click()
     expect(page.locator("#label")).to_have_text("screen")
     for left in ("1 picture", "0 pictures"):

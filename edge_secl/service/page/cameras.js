@@ -10,6 +10,7 @@ const FRAME_PAUSE_MS = 150;
 const FAULT_PAUSE_MS = 1000;
 const STALE_MS = 3000; // no answer stays on a live picture for longer
 const LATE = new Fault("Waiting for the device", "It has not answered for a few seconds.");
+const DARK = new Fault("Waiting for the camera", "It has given no picture yet.");
 const UNPLUGGED = new Fault("The camera has stopped", "Check that it is plugged in, and start it again.");
 const REFUSALS = {
   NotAllowedError: ["The camera is blocked", "Allow it for this page in the browser’s settings, or choose photos."],
@@ -87,7 +88,7 @@ function expectAnswer(camera) {
   clearTimeout(watchdog);
   watchdog = setTimeout(() => {
     camera.fresh = false;
-    update({ answer: null, fault: LATE });
+    update({ answer: null, fault: state.picture ? LATE : DARK });
   }, STALE_MS);
 }
 

@@ -71,6 +71,7 @@ async function settle(pictures, lesson) {
 }
 
 export async function teach(task, label) {
+  if (state.reading) return update({ note: { text: "The pictures are still being read. Tap again when that is done." } });
   const before = setting();
   const pictures = state.tray.length ? state.tray : [await pictureOnShow()];
   if (!pictures[0]) return update({ note: { text: "There is no picture to teach. Start a camera, or choose photos." } });

@@ -29,7 +29,8 @@ function drawFindings(answer) {
 
 function badge() {
   if (!state.camera) return "Still picture";
-  if (isFrozen()) return state.picture ? "Not live" : "Starting…";
+  if (!state.picture) return "Starting…";
+  if (isFrozen()) return "Not live";
   return state.recording ? "● Collecting" : "● Live";
 }
 
