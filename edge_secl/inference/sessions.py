@@ -31,6 +31,7 @@ class Slot:
 
     size: int = 0  # the bytes that the session holds, about
     essential: bool = False  # any other may be emptied, and is built again when it is next asked for
+    routes: bool = False  # routing runs all such sessions for each image
     pixels: int = 0  # of a trunk's input
     session: Session | None = None
     used: float = 0.0
@@ -99,8 +100,9 @@ class Sessions:
         known, pixels = earlier._by_content if earlier else {}, prod(self._graph.types["image"][1][:2])
         for outputs in (self.cuts, *((name,) for name in self.scores), *parts):
             content = b"".join(contents.digests[name] for name in (*self._inputs(outputs), *outputs))
-            size = contents.size(self._inputs(outputs), outputs, compact=outputs[0] in self.scores)
-            new = Slot(size, essential=True, pixels=pixels) if outputs == self.cuts else Slot(size)
+            routes = outputs[0] in self.scores
+            size = contents.size(self._inputs(outputs), outputs, compact=routes)
+            new = Slot(size, essential=True, pixels=pixels) if outputs == self.cuts else Slot(size, routes=routes)
             self._slots[outputs] = self._by_content[content] = known.get(content) or self._slots.get(outputs) or new
         trunk = self._slots[self.cuts]
         if earlier and earlier._slots.get(self.cuts) is trunk:

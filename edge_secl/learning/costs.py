@@ -142,8 +142,8 @@ def _most_classes(model: Model) -> int:
 
 def _fitting(plan: Plan, work: Workload, width: int, maps: int) -> int:
     """A chunk of features and the Gaussian, each several times over; and logits for validation, or a lesson's maps."""
-    rows = 4 * (gaussian.CHUNK + gaussian.RANK) + (14 if work.lesson else 9) * _classes(work)
-    logits = 40 * _classes(work) * (gaussian.CHUNK if work.lesson else work.images * plan.copies // 2)
+    rows = 4 * (gaussian.CHUNK + gaussian.RANK) + (14 if work.lesson else 6) * _classes(work)
+    logits = 32 * _classes(work) * (gaussian.CHUNK if work.lesson else work.images * plan.copies // 2)
     return 24 * MIB + 4 * width * rows + logits + (8 * min(work.images, MAPS_AT_ONCE) * maps if work.lesson else 0)
 
 

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import ceil
+from math import ceil, inf
 from weakref import WeakSet
 
 from edge_secl.device.memory import MIB, release, resident, trim
@@ -23,7 +23,8 @@ BUILDING = 4  # times its weights: what a session takes while it is built
 CONNECTIONS = 20 * MIB  # their buffers, and all else that is too small to ask for
 ACTIVATION_BYTES = 256  # for each pixel of each image that a trunk is working on
 SMALL_IMAGE = 128 * 128  # pixels whose activations are within CONNECTIONS
-KEPT_SHARE = 1 / 3  # of the budget: the most that tasks' sessions keep
+KEPT_SHARE = 0.32  # of the budget: the most that tasks' sessions keep
+ROUTING_SECONDS = 60  # for so long, routing keeps its sessions beyond that share, or each image would build them all
 LEAST_WORK = 24 * MIB  # a budget that leaves less for requests is refused at the start
 PATIENCE = 2.0  # seconds in which no other work ends, after which tasks are dropped to make room
 JOINING = 2  # times its size: what a body takes while its pieces are joined
@@ -96,7 +97,8 @@ class Budget:
             if slot.essential:
                 self._allow_for_trunks(slot)
             else:
-                self._drop(sum(other.size for other in self._droppable()) + slot.size - KEPT_SHARE * self.total)
+                over = sum(other.size for other in self._droppable()) + slot.size - KEPT_SHARE * self.total
+                self._drop(over, routed_since=time.monotonic() - ROUTING_SECONDS)
         with self.taking(BUILDING * slot.size, "Loading the model", BudgetError):
             yield
             trim()
@@ -147,10 +149,10 @@ class Budget:
     def _droppable(self) -> list[Slot]:
         return [slot for slot in self._slots if slot.session and not slot.essential]
 
-    def _drop(self, size: float) -> None:
-        """Empty the slots that were used longest ago, until so many bytes are free."""
+    def _drop(self, size: float, routed_since: float = inf) -> None:
+        """Empty the slots that were used longest ago, until so many bytes are free. Spare those that routed lately."""
         if size > 0:
             for slot in sorted(self._droppable(), key=lambda slot: slot.used):
-                if size > 0:
+                if size > 0 and not (slot.routes and slot.used > routed_since):
                     slot.session, size = None, size - slot.size
             trim()

@@ -120,7 +120,7 @@ def test_tasks_that_were_dropped_from_memory_answer_the_same(store, lamp, tmp_pa
     (store / "model.onnx").replace(tmp_path / "model.onnx")
     for task in (*expected, *expected):
         assert predictor.predict(lamp, task) == expected[task]
-        assert len(budget._droppable()) == 1
+        assert sum(not slot.routes for slot in budget._droppable()) == 1
 
 
 def test_images_side_by_side_get_the_answer_that_one_alone_gets(learned, lamp):

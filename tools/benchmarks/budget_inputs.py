@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 import edge_secl
-from edge_secl.core.framing import Size
 from edge_secl.model.nodes import layer_graph
 from edge_secl.trunks.catalog import new_model
 from tools.measure import EDGE_SECL, measure
@@ -73,7 +72,8 @@ class Inputs:
         return self._made("trunk.onnx", write)
 
     def _large(self, name: str) -> Path:
-        return self._made(name, lambda path: picture(0, 999, Size.parse(Path(name).stem)).save(path))
+        width, height = map(int, Path(name).stem.split("x"))
+        return self._made(name, lambda path: picture(0, 999, (width, height)).save(path))
 
     def _made(self, name: str, write: Callable[[Path], None]) -> Path:
         path, unfinished = self._root / name, self._root / f"unfinished-{name}"

@@ -127,6 +127,8 @@ def compare(
     return {
         "speed": speed,
         "throughput_share": speed["service, 4 clients"]["images_a_second"] / fastest,
+        # Holds better than the share above on a busy machine, but leaves out the clients' work.
+        "cpu_share": min(speed[name]["cpu_ms"] for name in bare) / speed["service, 4 clients"]["cpu_ms"],
         "added_latency_ms": speed["service, 1 client"]["median_ms"] - quickest,
         "requests": sum(client.sent for client in clients),
         "failed": sum(client.failed for client in clients),
@@ -190,7 +192,7 @@ def show(results: dict[str, Any]) -> None:
     )
     mib, reloads = results["mib_by_round"], results["reloads"]
     print(f"""
-Throughput  {results["throughput_share"]:.0%} of the best bare loop
+Throughput  {results["throughput_share"]:.0%} of the best bare loop; by CPU time, {results["cpu_share"]:.0%}
 Latency     {results["added_latency_ms"]:+.1f} ms on the best bare loop
 Memory      {mib[0]:.1f} MiB after the first round, {mib[-1]:.1f} after {results["requests"]} requests \
 ({results["failed"]} failed), {results["mib_after_reloads"]:.1f} after the reloads, peak {results["peak_mib"]:.1f}
