@@ -96,7 +96,7 @@ def agreement(video: Path, store: Path, scratch: Path) -> dict[str, Any]:
     return {"equal_in_every_key": equal, "of": len(watched)}
 
 
-def speed(video: Path, store: Path, scratch: Path, rounds: int = 3) -> dict[str, Any]:
+def speed(video: Path, store: Path, scratch: Path, rounds: int = 2) -> dict[str, Any]:
     """Whole processes, start-up included, in turns. One thread each, so that CPU time holds no spinning."""
 
     def seconds(command: Sequence[object]) -> tuple[float, float]:
