@@ -47,7 +47,8 @@ def _ends_early(file: IO[bytes]) -> bool:
     file.seek(0)
     data = file.read()
     end = found.start() if (found := _MARKER.search(data, start)) else len(data)
-    return _eighth(data[:end]) != _eighth(data[:end] + bytes(range(1, 255)))
+    data = data[:end].rstrip(b"\xff")  # padding, as erased flash memory has
+    return _eighth(data) != _eighth(data + bytes(range(1, 255)))
 
 
 def _eighth(data: bytes) -> bytes:

@@ -23,7 +23,12 @@ def with_thumbnail(side):
 
 @pytest.mark.parametrize("whole", [*(jpeg(mode, **options) for mode, options in KINDS), with_thumbnail(16)], ids=len)
 def test_a_frame_that_ends_early_is_an_error(whole):
-    for share, rest, size in [(0.6, END, 32), (0.9, END, 32), (0.6, END + bytes(50), 16), (0.7, jpeg(side=40), 32)]:
+    for share, rest, size in [
+        (0.6, END, 32),
+        (0.9, b"\xff" * 99 + END, 32),
+        (0.6, END + bytes(50), 16),
+        (0.7, jpeg(side=40), 32),
+    ]:
         with pytest.raises(ImageError, match=r"ends before its picture does|Copy it again"):
             load_pixels(whole[: int(share * len(whole))] + rest, size)
 
