@@ -193,7 +193,7 @@ def test_the_keep_limit_removes_the_oldest_and_nothing_that_was_sorted(answer, t
     odd, limit = replace(answer, task="../up", label="a/b", unknown=True), 200_000
 
     def kept():
-        return sorted(tmp_path.glob("*/unknown/2*"))
+        return sorted(tmp_path.glob("*/unknown/2*.png"))
 
     for start in (0, 10):  # the second run counts what the first left
         keeper = Keeper(tmp_path, limit, 0)
@@ -203,7 +203,9 @@ def test_the_keep_limit_removes_the_oldest_and_nothing_that_was_sorted(answer, t
             if frame == 1:
                 (folder := kept()[0].parent.parent / "red").mkdir()
                 mine = [shutil.move(kept()[0], folder), shutil.copy(kept()[0], kept()[0].with_name("mine.png"))]
-    assert len(kept()) > 1
+                if not start:
+                    (notes := kept()[0].with_suffix(".json")).write_text("{}")
+    assert len(kept()) > 1 and notes.exists()
     assert "frame19" in kept()[-1].name
     assert len(list(tmp_path.rglob("*.png"))) == len(kept()) + len(mine)
 

@@ -17,12 +17,16 @@ from urllib.parse import quote
 from PIL import Image
 
 from edge_secl.camera.answers import Answer
-from edge_secl.core.files import write_whole
+from edge_secl.core.files import PARTIAL, write_whole
+from edge_secl.data.headers import SUFFIXES
 from edge_secl.errors import InputError
 
 REASONS = ("unknown", "failed", "doubtful")
 DOUBTFUL = 0.8  # a confidence below this
-_KEPT = re.compile(r"\d{8}-\d{6}-\d{6}_.*")
+# Pictures only: a labelling tool saves its notes beside them, under the same name.
+_KEPT = re.compile(
+    rf"\d{{8}}-\d{{6}}-\d{{6}}_frame\d+_.*\.({'|'.join(SUFFIXES)})({re.escape(PARTIAL)})?", re.IGNORECASE
+)
 log = logging.getLogger(__name__)
 
 
