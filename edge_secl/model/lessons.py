@@ -45,6 +45,7 @@ class Blend:
 
     share: float
     offset: Head
+    least: float = 0.0  # that inverse temperature at first. Were it to fall, the block would win corrections back
 
 
 @dataclass(frozen=True, eq=False)

@@ -76,7 +76,7 @@ def read_lessons(x: Entry) -> Lessons:
         x["learned_rows"],
         Lineage(x["origin"], x["ids"], int(x["checksum"]), x["place"], bases, tuple(x["forgotten"])),
         Evidence(x["distances"], x["losses"], x["sharpness"]),
-        x["blend"] and Blend(x["blend"]["share"], format1.read_head(x["blend"]["offset"])),
+        x["blend"] and Blend(x["blend"]["share"], format1.read_head(x["blend"]["offset"]), x["blend"]["least"]),
     )
 
 
@@ -192,7 +192,7 @@ def write_lessons(x: Lessons) -> Entry:
         "distances": x.evidence.distances,
         "losses": x.evidence.losses,
         "sharpness": x.evidence.sharpness,
-        "blend": x.blend and {"share": x.blend.share, "offset": write_head(x.blend.offset)},
+        "blend": x.blend and {"share": x.blend.share, "offset": write_head(x.blend.offset), "least": x.blend.least},
     }
 
 

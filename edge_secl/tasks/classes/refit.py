@@ -79,10 +79,10 @@ def _blend_of(task: Task, gaussian: Gaussian, usual: float, sharpness: float) ->
     weight = usual * _weight(own)
     if len(block_taps(first)) == len(first.taps):  # the block answers alone, so only the Gaussian's changes get a say
         share = sharpness / 2 / first.scale
-        return Blend(share, _linear(-share * weight, bias - share * usual * np.asarray(own.bias)))
+        return Blend(share, _linear(-share * weight, bias - share * usual * np.asarray(own.bias)), usual)
     blended = _weight(first)
     share = float((blended * weight).sum() / (np.square(weight).sum() or 1))
-    return Blend(share, Head((), bias + 0.5 * (blended * (means + means.mean(0))).sum(1)))
+    return Blend(share, Head((), bias + 0.5 * (blended * (means + means.mean(0))).sum(1)), usual)
 
 
 def _usual_scale(head: Discriminant, gaussian: Gaussian) -> float:
@@ -103,9 +103,10 @@ def _usual_scale(head: Discriminant, gaussian: Gaussian) -> float:
 def slope(task: Task, head: Discriminant) -> float:
     """The task's logits for one of its Gaussian head's."""
     assert task.gaussian is not None and task.lessons is not None
-    blend, last = task.lessons.blend, task.heads[-1]
-    share = last.scale * blend.share if blend and len(task.heads) == 1 else task.lessons.evidence.sharpness
-    return share * _usual_scale(head, task.gaussian)
+    blend, usual = task.lessons.blend, _usual_scale(head, task.gaussian)
+    if blend and len(task.heads) == 1:
+        return task.heads[0].scale * blend.share * max(usual, blend.least)
+    return task.lessons.evidence.sharpness * usual
 
 
 def recalibrated(task: Task) -> Task:
@@ -129,7 +130,7 @@ def refitted(task: Task, kept: Sequence[Head] = ()) -> tuple[Head, ...]:
         return (kept[0], own)
     if blend is None:
         return (own,)
-    first, share = task.heads[0], np.float32(blend.share * usual)
+    first, share = task.heads[0], np.float32(blend.share * max(usual, blend.least))
     rows = first.bias.shape[0]
     tap = Tap(POOLED, "flat", share * _weight(own)[:rows] + _weight(blend.offset))
     bias = share * np.asarray(own.bias)[:rows] + np.asarray(blend.offset.bias)
