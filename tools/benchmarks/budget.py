@@ -111,14 +111,16 @@ def run(case: Case, inputs: Inputs, store: Path) -> dict[str, Any]:
     if HISTORIES[case.history]:
         shutil.copytree(inputs.history(case.history), store)
     words = command(case, inputs, store)
-    refused = measure([*words, "--memory-budget", "1MiB"], check=False)
+    refused = measure([*words, "--memory-budget", "1MiB"], 0.1, check=False)
     if refused.code != 3 or not (named := re.search(r"--memory-budget (\d+)MiB", refused.errors)):
         return {"code": refused.code, "error": refused.errors[-500:], "kept": False}
     if case.block:
-        shown = measure([*words, "--memory-budget", f"{named[1]}MiB", "--dry-run"], check=False)
+        shown = measure([*words, "--memory-budget", f"{named[1]}MiB", "--dry-run"], 0.1, check=False)
         named = re.search(r"a block needs (\d+) MiB", shown.output) or named
     budget = int(named[1])
-    done = measure([*words, "--memory-budget", f"{budget}MiB"], check=False)
+    # The kernel keeps the peak of one process. Only the sum with a child, which trains, must be sampled often.
+    interval = 0.01 if case.block or "--epochs" in case.options else 0.05
+    done = measure([*words, "--memory-budget", f"{budget}MiB"], interval, check=False)
     found = {"code": done.code, "budget_mib": budget, "peak_mib": done.peak_mib}
     if done.code:
         return found | {"error": done.errors[-500:], "kept": False}
