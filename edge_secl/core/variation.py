@@ -13,7 +13,8 @@ COPIES = {"rotate": 5, "light": 2, "blur": 2}
 @dataclass(frozen=True)
 class Variation:
     ways: tuple[str, ...]  # keys of `COPIES`, in its order
-    proportions: float = 1.0  # width over height of what the task looks at, before it is squeezed to the view's size
+    # Width over height of what the task looks at, before it is squeezed to the view's size: a low, the median, a high.
+    proportions: tuple[float, ...] = (1.0, 1.0, 1.0)
 
     def __str__(self) -> str:
         return ",".join(self.ways)

@@ -11,7 +11,7 @@ from edge_secl.features.cache import Rows
 
 SHIFT = 8  # a mirrored copy moves by up to one part in this of the image's side
 LIGHT = 0.3  # the most by which the exposure changes, and again each colour
-BLUR = 0.012  # the widest blur's standard deviation, as a share of the side
+BLUR = 0.012  # the widest blur's standard deviation, as a share of the picture's longer side
 UNCHANGED = 0.25  # where several ways are given, the share of copies that are left as they are in each
 
 
@@ -49,11 +49,11 @@ class Copies:
         ways = [x for x in variation.ways if len(variation.ways) == 1 or random.random() > UNCHANGED]
         if "rotate" in ways:
             angle = 2 * np.pi * (copy - random.random()) / (self.count - 1)
-            image = _turned(image, angle, variation.proportions, self._corners(image, random))
+            image = _turned(image, angle, variation.proportions[1], self._corners(image, random))
         if "blur" in ways:
             share = random.random() if "rotate" in ways else (copy - random.random()) / (self.count - 1)
-            radius = BLUR * share * np.sqrt(image.shape[0] * image.shape[1])
-            image = np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(float(radius))))
+            proportions = np.exp(random.uniform(*np.log(variation.proportions[::2])))
+            image = _blurred(image, BLUR * share, float(proportions))
         if "light" in ways:
             gains = random.uniform(1 - LIGHT, 1 + LIGHT) * random.uniform(1 - LIGHT, 1 + LIGHT, 3)
             image = (image * gains.astype(np.float32) + 0.5).clip(0, 255).astype(np.uint8)
@@ -76,6 +76,13 @@ def _shifted(image: np.ndarray, random: "np.random.Generator") -> np.ndarray:
     top, left = random.integers(0, 2 * margin + 1, 2)
     padded = np.pad(image, ((margin, margin), (margin, margin), (0, 0)), "reflect")
     return padded[top : top + height, left : left + width]
+
+
+def _blurred(image: np.ndarray, share: float, proportions: float) -> np.ndarray:
+    """Squeezing a picture to the image's size stretches its blur along the shorter side."""
+    height, width = image.shape[:2]
+    radii = share * width * max(1, 1 / proportions), share * height * max(1, proportions)
+    return np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(radii)))
 
 
 def _turned(image: np.ndarray, angle: float, proportions: float, corners: tuple[int, ...] | None) -> np.ndarray:

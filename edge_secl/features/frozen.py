@@ -9,6 +9,7 @@ import numpy as np
 
 from edge_secl.core.progress import Progress
 from edge_secl.core.threads import in_parallel
+from edge_secl.core.variation import Variation
 from edge_secl.features.cache import Cache, Rows
 from edge_secl.features.copies import Copies, all_copies
 from edge_secl.model.structure import POOLED, Model
@@ -24,7 +25,7 @@ class Features:
     copies: int
     pooled: Cache
     maps: Cache | None  # what a block reads
-    varied: bool = False  # by `--vary`; only then do validation images have copies
+    variation: Variation | None = None  # only with one do validation images have copies
 
     @classmethod
     def create(
@@ -47,22 +48,27 @@ class Features:
         shapes = model.shapes()
         channels_last = {name: (*shapes[name][1:], shapes[name][0]) for name in maps}
         caches = cache(train, {POOLED: shapes[POOLED]}), cache(sample, channels_last) if maps else None
-        return cls(copies.images, copies.count, *caches, varied=copies.variation is not None)
+        return cls(copies.images, copies.count, *caches, copies.variation)
 
     @property
     def map_names(self) -> tuple[str, ...]:
         return (self.maps.record.names or ()) if self.maps else ()
 
-    def all_copies(self, images: np.ndarray) -> np.ndarray:
-        return all_copies(images, self.copies, self.images)
+    def learned(self, images: np.ndarray) -> np.ndarray:
+        """The rows that a Gaussian takes in, equally many for each image.
+
+        Among many varied copies the image itself comes again, or accuracy on unchanged pictures would fall.
+        """
+        again = max(0, (self.copies - 3) // 2) if self.variation else 0
+        return np.concatenate([all_copies(images, self.copies, self.images), *[images] * again])
 
     def checked(self, images: np.ndarray) -> np.ndarray:
         """As `Copies.checked`."""
-        return self.all_copies(images) if self.varied else images
+        return all_copies(images, self.copies, self.images) if self.variation else images
 
     def as_met(self, images: np.ndarray, turn: int) -> np.ndarray:
         """A row for each image, as it may come before the camera: under `--vary`, each copy in turn."""
-        return images + self.images * ((turn + np.arange(len(images))) % self.copies if self.varied else 0)
+        return images + self.images * ((turn + np.arange(len(images))) % self.copies if self.variation else 0)
 
     def fill(self, pixels: Rows, frozen: Frozen, batch: int, threads: int, progress: Progress) -> None:
         """`pixels` has the copies too."""

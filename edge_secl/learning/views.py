@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.core.variation import Variation
 from edge_secl.data.listing import Listing
@@ -107,12 +109,17 @@ def variation_for(
         return extended.variation
     if not asked:
         return None
-    width, height = region.drawn[2:] if region else usual_size(listing)
-    return replace(asked, proportions=width / height)
+    sizes = [region.drawn[2:]] if region else _sizes(listing).elements()
+    proportions = np.quantile([width / height for width, height in sizes], (0.1, 0.5, 0.9))
+    return replace(asked, proportions=tuple(proportions.tolist()))
 
 
 def usual_size(listing: Listing) -> Size:
-    """The commonest among a spread of the pictures."""
+    return _sizes(listing).most_common(1)[0][0]
+
+
+def _sizes(listing: Listing) -> Counter[Size]:
+    """Of a spread of the pictures."""
     sizes: Counter[Size] = Counter()
     for sample in listing.samples[:: 1 + len(listing.samples) // MEASURED]:
         try:
@@ -121,4 +128,4 @@ def usual_size(listing: Listing) -> Size:
             fault = f"{sample.source}: {error}"
     if not sizes:
         raise InputError(f"None of the pictures that were tried could be read. The last, {fault}")
-    return sizes.most_common(1)[0][0]
+    return sizes

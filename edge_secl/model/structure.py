@@ -96,6 +96,7 @@ class Gaussian:
     variance: Tensor  # [D], within classes
     factor: Tensor  # [rank, D], fp16; factor.T @ factor approximates the correlation matrix
     novelty_scale: float = 1.0  # the distance within which most validation images lay
+    shrinkage: float = 0.5  # of the correlations, toward zero
 
 
 @dataclass(frozen=True, eq=False)

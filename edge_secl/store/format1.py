@@ -42,7 +42,7 @@ def read_head(x: Entry) -> Head:
 
 
 def read_gaussian(x: Entry) -> Gaussian:
-    return Gaussian(x["counts"], x["means"], x["variance"], x["factor"], x["reach"])
+    return Gaussian(x["counts"], x["means"], x["variance"], x["factor"], x["reach"], x.get("shrinkage", 0.5))
 
 
 def read_task(x: Entry) -> Task:

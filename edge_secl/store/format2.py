@@ -49,7 +49,7 @@ def read_task(x: Entry) -> Task:
     task = replace(format1.read_task(x), kind=x["kind"], region=x["region"] and Region(**x["region"]))
     task = replace(task, pass_mark=read_pass_mark(x["pass_mark"])) if "pass_mark" in x else task
     if variation := x.get("variation"):
-        task = replace(task, variation=Variation(tuple(variation["ways"]), variation["proportions"]))
+        task = replace(task, variation=Variation(tuple(variation["ways"]), tuple(variation["proportions"])))
     task = replace(task, lessons=read_lessons(x["lessons"])) if x.get("lessons") else task
     return replace(task, detector=read_detector(x["detector"])) if "detector" in x else task
 
@@ -156,7 +156,8 @@ def write_head(x: Head) -> Entry:
 
 
 def write_gaussian(x: Gaussian) -> Entry:
-    return {"counts": x.counts, "means": x.means, "variance": x.variance, "factor": x.factor, "reach": x.novelty_scale}
+    tensors = {"counts": x.counts, "means": x.means, "variance": x.variance, "factor": x.factor}
+    return {**tensors, "reach": x.novelty_scale, "shrinkage": x.shrinkage}
 
 
 def write_detector(x: Detector) -> Entry:

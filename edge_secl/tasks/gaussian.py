@@ -5,7 +5,7 @@ diagonal. That bounds its size, and lets it take in new images with the old ones
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -13,7 +13,6 @@ import numpy as np
 from edge_secl.model.structure import POOLED, Gaussian, Head, Tap
 
 RANK = 192
-SHRINKAGE = 0.5  # of the correlations, toward zero
 VARIANCE_FLOOR = 0.1  # of the mean variance: a filter that never fired in training may fire later
 LEAST_VARIANCE = 1e-5  # of the features' mean square: identical pictures have none, and rounding is no novelty
 LEAST_CHANGE = 0.01  # of an image's features: what differs from a known image by less is never unknown
@@ -57,9 +56,8 @@ def _take_in(old: Gaussian | None, features: np.ndarray, labels: np.ndarray, cla
     stacked /= _spread(variance) * np.sqrt(counts.sum())
     directions = np.linalg.eigh(stacked @ stacked.T)[1][:, -min(RANK, width) :]
     factor = np.ascontiguousarray(directions.T) @ stacked
-    return Gaussian(
-        counts, means, variance.astype(np.float32), factor.astype(np.float16), old.novelty_scale if old else 1.0
-    )
+    fitted = Gaussian(counts, means, variance.astype(np.float32), factor.astype(np.float16))
+    return replace(fitted, novelty_scale=old.novelty_scale, shrinkage=old.shrinkage) if old else fitted
 
 
 def combined(parts: Sequence[tuple[int, Gaussian, np.ndarray]], classes: int) -> Gaussian:
@@ -86,7 +84,8 @@ def combined(parts: Sequence[tuple[int, Gaussian, np.ndarray]], classes: int) ->
     basis, triangle = np.linalg.qr(stacked.T)
     strengths, directions = np.linalg.eigh((triangle * signs) @ triangle.T)
     strongest = directions[:, -RANK:] * np.sqrt(np.maximum(strengths[-RANK:], 0))
-    return Gaussian(counts.astype(np.float32), means, variance, (strongest.T @ basis.T).astype(np.float16, order="C"))
+    factor = (strongest.T @ basis.T).astype(np.float16, order="C")
+    return Gaussian(counts.astype(np.float32), means, variance, factor, shrinkage=parts[0][1].shrinkage)
 
 
 def nominal_distance(gaussian: Gaussian) -> float:
@@ -141,8 +140,8 @@ class Discriminant:
             for tensor in (gaussian.means, gaussian.variance, gaussian.factor)
         )
         factor = stored.astype(np.float32)
-        noise = np.sqrt(1 - (1 - SHRINKAGE) * np.minimum(np.square(factor).sum(0), 1))
-        regain = np.float32(np.sqrt(1 - SHRINKAGE)) / noise
+        noise = np.sqrt(1 - (1 - gaussian.shrinkage) * np.minimum(np.square(factor).sum(0), 1))
+        regain = np.float32(np.sqrt(1 - gaussian.shrinkage)) / noise
         gain = 1 / (_spread(variance) * noise)
         factor *= regain
         lower = np.linalg.cholesky(np.eye(len(factor)) + factor @ factor.T)

@@ -31,7 +31,7 @@ def test_a_picture_is_turned_as_it_was_before_it_was_squeezed():
     down, across = np.mgrid[-47.5:48, -95.5:96]
     disc, bar = np.hypot(down, across) < 40, (abs(down) < 4) & (abs(across) < 36)
     picture = Image.fromarray((255 * np.dstack([disc, bar, bar])).astype(np.uint8)).resize((64, 64))
-    copies = Copies(OneImage(picture), 1, 6, variation=Variation(("rotate",), proportions=2), seamless=True)
+    copies = Copies(OneImage(picture), 1, 6, variation=Variation(("rotate",), proportions=(2, 2, 2)), seamless=True)
     original, *turned = copies.read(np.arange(6))["image"].astype(float)
     assert all(np.abs(copy - original)[..., 0].mean() < 2 for copy in turned)
     assert sum(np.abs(copy - original)[..., 1].mean() > 3 for copy in turned) >= 3
@@ -64,7 +64,7 @@ def test_later_lessons_keep_to_it(route, tasks, learn, tmp_path):
         for folder in sorted((tasks["plates"] / "train").iterdir()):
             teacher.teach(folder, "lamps", folder.name, new=True)
     task, predictor = Store(store).contents().task("lamps"), Predictor(store)
-    assert np.asarray(task.gaussian.counts) == pytest.approx(24)
+    assert np.asarray(task.gaussian.counts) == pytest.approx(24) and task.gaussian.shrinkage < 0.5
     assert np.mean([predictor.predict(changed(photo)).unknown for photo in photos(tasks["plates"])]) <= 0.25
 
 

@@ -109,7 +109,7 @@ def test_the_discriminant_agrees_with_the_dense_shrunk_covariance():
     features, labels = correlated(200)
     fitted = gaussian.fit([(features, labels)], 3)
     factor = fitted.factor.astype(float)
-    correlation = (1 - gaussian.SHRINKAGE) * factor.T @ factor
+    correlation = (1 - fitted.shrinkage) * factor.T @ factor
     np.fill_diagonal(correlation, 1)
     spread = np.sqrt(fitted.variance + gaussian.VARIANCE_FLOOR * fitted.variance.mean())
     covariance = correlation * np.outer(spread, spread)

@@ -13,6 +13,8 @@ from edge_secl.tasks.calibration import clearly_worse, fit_scale, spread
 from edge_secl.tasks.gaussian import Discriminant, NoveltyScorer
 from edge_secl.tasks.metrics import score
 
+TURNED_SHRINKAGE = 0.1  # turning moves the features far along a few directions, which have to be discounted more fully
+
 
 def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Features, data: Dataset) -> Task:
     """Give a new task its Gaussian, and the head that validation favours.
@@ -22,6 +24,8 @@ def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Feature
     checked, originals = features.checked(data.val), slice(len(data.val))
     truth, classes = data.labels[checked % features.images], len(task.classes)
     fitted = fit_copies(features, data.train, data.labels, classes)
+    if features.variation and "rotate" in features.variation.ways:
+        fitted = replace(fitted, shrinkage=TURNED_SHRINKAGE)
     logits, distances = scored(fitted, features, checked)
     alone, gaussian_scale = logits.argmax(1) == truth, fit_scale(logits, truth)
     share, block_share = 1 / spread(logits), 0.0
@@ -37,7 +41,7 @@ def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Feature
         logits = share * logits
 
     if data.split_here:  # a validation folder of the user's stays unlearned, so that `eval` on it means something
-        fitted = (fit_copies if features.varied else fit)(features, data.val, data.labels, classes, fitted)
+        fitted = (fit_copies if features.variation else fit)(features, data.val, data.labels, classes, fitted)
     parts = [(task.heads[0], block_share)] if block_share else []
     parts += [(Discriminant.of(fitted).head(), share)] if share else []
     record = replace(
@@ -75,9 +79,11 @@ def fit_copies(
     features: Features, images: np.ndarray, labels: np.ndarray, classes: int, start: Gaussian | None = None
 ) -> Gaussian:
     """`fit` on all copies of `images`. An image's copies together count as one image."""
-    start = start and replace(start, counts=np.asarray(start.counts) * features.copies)
-    fitted = fit(features, features.all_copies(images), labels, classes, start)
-    return replace(fitted, counts=np.asarray(fitted.counts) / features.copies)
+    rows = features.learned(images)
+    each = len(rows) // len(images)
+    start = start and replace(start, counts=np.asarray(start.counts) * each)
+    fitted = fit(features, rows, labels, classes, start)
+    return replace(fitted, counts=np.asarray(fitted.counts) / each)
 
 
 def fit(

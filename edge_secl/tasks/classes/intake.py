@@ -99,15 +99,17 @@ def take_in(task: Task, lesson: Lesson, images: np.ndarray, rows: np.ndarray) ->
         scorer = NoveltyScorer(old)
         distances = scorer.distance(pooled(lesson, images))
         novelty = distances / old.novelty_scale
-        if lesson.features.varied:
+        if lesson.features.variation:
             distances = scorer.distance(pooled(lesson, lesson.features.as_met(images, sum(lessons.taught))))
         seen = evidence.with_distances(seen, old, distances[settled], rows[settled])
 
     features, count = lesson.features, len(lessons.keys)
-    copies, labels = features.all_copies(images), np.tile(rows, features.copies)
+    copies = features.learned(images)
+    each = len(copies) // len(images)
+    labels = np.tile(rows, each)
     chunks = ((pooled(lesson, copies[i]), labels[i]) for i in batches(np.arange(len(copies)), gaussian.CHUNK))
-    fitted = gaussian.fit(chunks, count, old and replace(old, counts=np.asarray(old.counts) * features.copies))
-    fitted = replace(fitted, counts=np.asarray(fitted.counts) / features.copies)
+    fitted = gaussian.fit(chunks, count, old and replace(old, counts=np.asarray(old.counts) * each))
+    fitted = replace(fitted, counts=np.asarray(fitted.counts) / each)
 
     if not (lessons.learned_rows or can_judge(old)):
         guessed = replace(fitted, novelty_scale=evidence.usual_scale(fitted))
