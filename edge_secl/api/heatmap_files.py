@@ -1,12 +1,11 @@
 """`predict --heatmaps`: each picture with its map and boxes, as a file in one folder."""
 
-import io
 import os
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from edge_secl.core.files import write_whole
 from edge_secl.core.names import normal_name
+from edge_secl.data.drawings import write_drawing
 from edge_secl.data.sources import Source
 from edge_secl.errors import InputError
 from edge_secl.inference.answers import DefectPrediction
@@ -34,13 +33,8 @@ class HeatMapFiles:
 
     def write(self, source: Source, answer: DefectPrediction) -> Path:
         (view,) = self._predictor.views_for(answer.task)
-        draw(source, answer, view.framing).save(file := io.BytesIO(), "PNG", compress_level=3)
         path = self._folder / f"{self._name(source)}.heatmap.png"
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            write_whole(path, [file.getvalue()])
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}. Give --heatmaps a writable folder.") from error
+        write_drawing(path, draw(source, answer, view.framing), "--heatmaps")
         return path
 
     def _name(self, source: Source) -> str:

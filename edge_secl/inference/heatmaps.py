@@ -12,7 +12,7 @@ from edge_secl.data.pixels import ImageLike, load_picture
 from edge_secl.inference.answers import DefectPrediction, HeatMap
 
 # A score, and the red, green, blue and opacity that it is drawn in: clear, amber at the pass mark, then red.
-SCALE = np.array([[0.85, 255, 220, 0, 0], [1.0, 255, 190, 0, 90], [1.25, 255, 60, 0, 130], [1.8, 200, 0, 60, 160]])
+SCALE = np.array([[0.9, 255, 220, 0, 0], [1.0, 255, 170, 0, 110], [1.15, 255, 40, 0, 140], [1.6, 200, 0, 60, 170]])
 BOX_COLOUR = (255, 0, 0)
 LONGEST_SIDE = 1024  # of a drawn picture
 CELL = 8  # pixels a cell, in an overlay that a page stretches

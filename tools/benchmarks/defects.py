@@ -83,12 +83,15 @@ class Bench:
             "stored_mb": stored / 1e6,
         }
 
-    def first(self, folder: Path, count: int) -> Path:
-        """A folder of the set's first good images."""
-        subset = self.work / f"first-{count}" / folder.name
+    def subset(self, folder: Path, count: int, spread: bool = False) -> Path:
+        """A folder of the set's first good images, or of some from all through it."""
+        subset, samples = (
+            self.work / f"{'spread' if spread else 'first'}-{count}" / folder.name,
+            samples_of(folder, "train"),
+        )
         if not subset.exists():
             subset.mkdir(parents=True)
-            for sample in samples_of(folder, "train")[:count]:
+            for sample in samples[:: len(samples) // count if spread else 1][:count]:
                 shutil.copy(str(sample.source), subset)
         return subset
 
@@ -118,10 +121,12 @@ class Bench:
                 parts[name].add(sample, answer)
         return {name: part.result() for name, part in parts.items()}
 
-    def from_first(self, folder: Path, count: int) -> Result:
-        store = self.work / f"store-{count}"
-        learned = self.once(f"{folder.name}-learn-{count}", self.learn, self.first(folder, count), store, folder.name)
-        return learned | self.once(f"{folder.name}-figures-{count}", self.figures, store, folder)
+    def from_subset(self, folder: Path, count: int, spread: bool = False) -> Result:
+        images = self.subset(folder, count, spread)
+        which = images.parent.name
+        store = self.work / f"store-{which}"
+        learned = self.once(f"{folder.name}-learn-{which}", self.learn, images, store, folder.name)
+        return learned | self.once(f"{folder.name}-figures-{which}", self.figures, store, folder)
 
     def graph(self, folder: Path) -> Result:
         """What scoring adds to the trunk's time, and the score in bare onnxruntime against the product's."""
@@ -166,7 +171,7 @@ class Bench:
     def peer(self, python: Path, folder: Path) -> Result:
         script = Path(__file__).with_name("patchcore.py")
         found, spent = costs(
-            ["prlimit", f"--data={PEER_MEMORY}", python, script, self.first(folder, PEER_IMAGES), folder]
+            ["prlimit", f"--data={PEER_MEMORY}", python, script, self.subset(folder, PEER_IMAGES), folder]
         )
         return found | {"whole_run": spent}
 
@@ -211,22 +216,24 @@ def main() -> None:
         sets[folder.name] = learned | bench.once(f"{folder.name}-figures", bench.figures, bench.store, folder)
     for folder in folders:
         name, row = folder.name, sets[folder.name]
-        row["from_ten"] = bench.from_first(folder, FEW)
+        row["first_ten"], row["spread_ten"] = (bench.from_subset(folder, FEW, spread) for spread in (False, True))
         row["graph"] = bench.once(f"{name}-graph", bench.graph, folder)
         row["taught"] = bench.once(f"{name}-taught", bench.taught, folder)
         row["strangers"] = bench.once(f"{name}-strangers", bench.strangers, folder, folders)
-        row["routing"] = bench.once(f"{name}-routing", bench.routing, folder, args.route_every)
+    for folder in folders:
+        sets[folder.name]["routing"] = bench.once(f"{folder.name}-routing", bench.routing, folder, args.route_every)
     rows = list(sets.values())
-    results = {"mean": means(rows), "mean_from_ten": means([row["from_ten"] for row in rows]), "sets": sets}
+    results = {"mean": means(rows), "sets": sets}
+    results |= {f"mean_{which}": means([row[which] for row in rows]) for which in ("first_ten", "spread_ten")}
     if args.beside:
         others = task_folders(args.beside[1])
         results["old_answers"] = bench.once("old-answers", unmoved, args.beside[0], bench.store, others)
-        every = 10 * args.route_every
+        every = 5 * args.route_every
         results["old_routing"] = {x.name: bench.once(f"{x.name}-routing", bench.routing, x, every) for x in others}
     for name in args.peer[1:] if args.peer else ():
         peer = bench.once(f"{name}-patchcore", bench.peer, Path(args.peer[0]), args.stream / name)
-        sets[name]["beside_patchcore"] = {"ours": bench.from_first(args.stream / name, PEER_IMAGES), "peer": peer}
-    print(json.dumps({key: results[key] for key in ("mean", "mean_from_ten")}, indent=1))
+        sets[name]["beside_patchcore"] = {"ours": bench.from_subset(args.stream / name, PEER_IMAGES), "peer": peer}
+    print(json.dumps({key: results[key] for key in results if key.startswith("mean")}, indent=1))
     write_results(args.out, results)
 
 

@@ -9,7 +9,7 @@ from edge_secl.model.graph import Graph
 from edge_secl.model.structure import Detector, Task
 from edge_secl.tasks.defect import pass_mark
 from edge_secl.tasks.defect.patches import add_patches
-from edge_secl.tasks.defect.scoring import BLUR, blurred_sums, detector_of
+from edge_secl.tasks.defect.scoring import BLUR, DISCOUNT, blurred_sums, detector_of
 
 TYPICAL_ODDS = 49  # that a part is good, at a typical good part's score
 LEAST_GAP = 0.05  # between that score and 1, for those odds
@@ -36,8 +36,10 @@ def add_outputs(graph: Graph, task: Task) -> list[str]:
     grid = graph.types[detector.sources[-1]][1][1:]
     cells = _add_distances(graph, detector)
     sums = graph.add("Conv", cells, graph.constant(BLUR[None, None]), kernel_shape=[3, 3], pads=[1] * 4)
-    scale = blurred_sums(np.ones(grid, np.float32)) * np.float32(detector.pass_mark)
-    heat = graph.add("Div", sums, graph.constant(scale[None, None]))
+    blurred = graph.add("Div", sums, graph.constant(blurred_sums(np.ones(grid, np.float32))[None, None]))
+    usual = graph.add("Mul", graph.add("GlobalAveragePool", cells), graph.constant(np.float32(DISCOUNT)))
+    heat = graph.add("Relu", graph.add("Sub", blurred, usual))
+    heat = graph.add("Div", heat, graph.constant(np.float32(detector.pass_mark)))
     graph.add("Reshape", heat, graph.constant(np.array([-1, *grid], np.int64)), name=names["map"])
     worst = graph.add("Flatten", graph.add("GlobalMaxPool", heat), name=worst_cell(task))
     graph.add("Squeeze", worst, graph.constant(np.array([1], np.int64)), name=names["score"])

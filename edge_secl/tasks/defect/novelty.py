@@ -10,7 +10,7 @@ from edge_secl.tasks import gaussian
 from edge_secl.tasks.gaussian import NoveltyScorer
 
 FACTOR_BYTES = 700_000  # the covariance keeps as many directions as fit in this
-LENIENCE = 2.5  # times the distance within which nearly all good parts lie
+LENIENCE = 1.5  # times the distance within which nearly all good parts lie
 FLAW_ENERGY = 0.025  # of the pooled features' energy: a large flaw moves them by less, another product by more
 FAMILIAR = 0.7  # the novelty above which a part that is taught as good counts as a new variant
 MOST_MEANS = 8  # the product's own, and its newest variants'

@@ -1,6 +1,6 @@
 """The point between pass and fail, from the distances of good parts that the centres had not seen."""
 
-from math import ceil
+from math import sqrt
 
 import numpy as np
 
@@ -10,18 +10,17 @@ REJECTED = 0.05  # of good parts, at the default pass mark
 MOST_REJECTED = 0.2  # what bad parts in the folder may raise that to
 UNSEEN_FLAWS = 10  # a folder's bad parts are weighed as if this many more were caught, so that a few cannot decide
 MARGIN = 1.02  # a bad part that sets the pass mark scores this much
-FENCE = 3.0  # a suspect lies this many interquartile ranges above the upper quartile, on a log scale
-LEAST_RANGE = 0.1  # of that range: among near copies of one picture, any other would be a suspect
+FENCE = 2.0  # a suspect lies this many interquartile ranges above the upper quartile, on a log scale
+LEAST_RANGE = 0.04  # of that range: among near copies of one picture, any other would be a suspect
 MOST_SUSPECTS = 0.1  # of the images
-FIRM = 40  # good parts; with fewer, the pass mark is simply the worst of them
+FIRM = 40  # good parts; with fewer, one or two of them decide the pass mark
 LEAST_DISTANCE = 1e-3
 LEVELS = np.linspace(0, 1, 201)  # at which good parts' distances are kept
 
 
 def from_good(good: np.ndarray) -> float:
-    """The conformal quantile: a new good part lies above it with a chance of at most `REJECTED`, given enough."""
-    rank = min(ceil((1 - REJECTED) * (len(good) + 1)), len(good))
-    return max(float(np.sort(good)[rank - 1]), LEAST_DISTANCE)
+    """A new good part lies above it with a chance of `REJECTED`. Of under 20 parts, it is the worst."""
+    return max(float(summary(good)[round((1 - REJECTED) * (len(LEVELS) - 1))]), LEAST_DISTANCE)
 
 
 def with_bad(mark: float, good: np.ndarray, bad: np.ndarray) -> float:
@@ -59,9 +58,11 @@ def doubts(good: int) -> tuple[str, ...]:
     """What the user should know of a pass mark from this many good parts."""
     if good >= FIRM:
         return ()
+    share = max(REJECTED, 1 / (good + 1))
+    most = share + 1.3 * sqrt(share * (1 - share) / (good + 2))  # nine times in ten, it is less
     return (
         f"With {good} good parts, there are too few to know how many the pass mark will reject: it may be as many as "
-        f"{1 - 0.1 ** (1 / good):.0%}. Learn again with --replace once you have {FIRM} or more.",
+        f"{most:.0%}. Learn again with --replace once you have {FIRM} or more.",
     )
 
 

@@ -6,7 +6,8 @@ from edge_secl.model.structure import Detector, Task
 from edge_secl.tasks.defect import mixture
 
 CLASSES = GOOD, DEFECT = ("good", "defect")
-BLUR = np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32)  # one odd cell is often noise; a flaw moves its neighbours too
+BLUR = np.outer([1, 8, 1], [1, 8, 1]).astype(np.float32)  # a flaw moves its neighbours too; noise does not
+DISCOUNT = 0.5  # of a picture's mean distance: other light or another batch moves every cell, and a flaw only a few
 
 
 def detector_of(task: Task) -> Detector:
@@ -22,7 +23,12 @@ def whitened(patches: np.ndarray, mean: np.ndarray, projection: np.ndarray) -> n
 def distance(patches: np.ndarray, centres: np.ndarray, slack: np.ndarray | float = 0.0) -> float:
     """Of one image, from its whitened patches [rows, columns, width]: its score times the pass mark."""
     cells = mixture.nearest_distances(patches.reshape(-1, patches.shape[-1]), centres, slack)
-    return float(blurred(cells.reshape(patches.shape[:2])).max())
+    return float(heat(cells.reshape(patches.shape[:2])).max())
+
+
+def heat(cells: np.ndarray) -> np.ndarray:
+    """The map times the pass mark, from each cell's distance, over the last two axes."""
+    return blurred(cells) - DISCOUNT * cells.mean((-2, -1), keepdims=True)
 
 
 def blurred(cells: np.ndarray) -> np.ndarray:

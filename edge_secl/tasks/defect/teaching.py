@@ -93,7 +93,8 @@ def _covering(detector: Detector, images: np.ndarray) -> Detector:
     centres, slack = list(np.asarray(detector.centres)), list(np.asarray(detector.slack))
     gaps = mixture.nearest_distances(cells, np.array(centres, np.float32), np.array(slack))
     for _ in range(MOST_ADDED):
-        heat = scoring.blurred(gaps.reshape(at_risk.shape[:3]))
+        grids = gaps.reshape(at_risk.shape[:3])
+        heat = scoring.heat(grids)
         if heat.max() <= level:
             break
         near_hot = scoring.blurred((heat > level).astype(np.float32)).ravel() > 0
@@ -101,7 +102,8 @@ def _covering(detector: Detector, images: np.ndarray) -> Detector:
         centre = mixture.local_means(cells[worst : worst + 1], pool).astype(np.float16)
         squared = mixture.squared_distances(cells, centre.astype(np.float32))[:, 0]
         centres.append(centre[0])
-        slack.append(np.float32(max(0.0, squared[worst] - (0.99 * level) ** 2)))
+        allowed = level + scoring.DISCOUNT * grids[worst // grids[0].size].mean()
+        slack.append(np.float32(max(0.0, squared[worst] - (0.95 * allowed) ** 2)))
         gaps = np.minimum(gaps, np.sqrt(np.maximum(squared - slack[-1], 0)))
     return replace(detector, centres=np.array(centres), slack=np.array(slack, np.float32))
 
