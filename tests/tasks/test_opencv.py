@@ -14,12 +14,12 @@ OPENCV = ROOT / ".venv-opencv" / "bin" / "python"  # it needs numpy 1, so it has
 
 # Operators, with their attributes, that OpenCV 4.8 has been seen to compute rightly. Loading is no proof: it ignores
 # Gemm's alpha and beta, and a reduction with keepdims=0 mixes up the images of a batch.
-PLAIN = "Add Div Equal Flatten GlobalAveragePool GlobalMaxPool Greater Identity Mul Relu Slice Sqrt Squeeze Sub"
+PLAIN = "Add Div Equal Flatten GlobalAveragePool GlobalMaxPool Greater Identity Mul Relu Reshape Slice Sqrt Squeeze Sub"
 KNOWN_GOOD = {
     **dict.fromkeys(PLAIN.split(), ()),
     **dict.fromkeys(("ArgMax", "Concat", "LogSoftmax"), ("axis",)),
     **dict.fromkeys(("ReduceLogSumExp", "ReduceMax", "ReduceSumSquare"), ("axes",)),
-    **dict.fromkeys(("Conv", "MaxPool"), ("kernel_shape", "pads", "strides")),
+    **dict.fromkeys(("AveragePool", "Conv", "MaxPool"), ("kernel_shape", "pads", "strides")),
     "Cast": ("to",),
     "Gemm": ("transB",),
     "Transpose": ("perm",),
@@ -47,7 +47,8 @@ def graphs(tmp_path_factory, tasks, learn):
     learn(tasks["plates"], resnet, name="extended", extend=True)
     learn(tasks["lamps"], cnn, name="cnn", trunk="cnn-small", size=32, epochs=2)
     files = {"all": resnet / "model.onnx"}
-    for store, task in ((resnet, "block"), (resnet, "gaussian"), (resnet, "extended"), (cnn, "cnn")):
+    learn(tasks["plates"] / "test", resnet, name="defect", good="good")
+    for store, task in [(resnet, x) for x in ("block", "gaussian", "extended", "defect")] + [(cnn, "cnn")]:
         files[task] = root / f"{task}.onnx"
         cli("export", "--store", store, "--task", task, "-o", files[task])
     return files
@@ -60,7 +61,7 @@ def test_graphs_use_only_what_opencv_computes_rightly(graphs):
 
 
 @pytest.mark.skipif(not OPENCV.exists(), reason="needs OpenCV 4.8: `make opencv`")
-@pytest.mark.parametrize("name", ["block", "gaussian", "extended", "cnn", "all"])
+@pytest.mark.parametrize("name", ["block", "gaussian", "extended", "defect", "cnn", "all"])
 def test_opencv_gives_the_outputs_of_onnxruntime(name, graphs, tasks, tmp_path):
     session = onnxruntime.InferenceSession(graphs[name])
     images = np.concatenate([pixels(folder, session.get_inputs()[0].shape[1])[::4] for folder in tasks.values()])
