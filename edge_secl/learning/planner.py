@@ -65,8 +65,10 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     epochs = settings.epochs or (family.epochs if method.frozen else None) or method.epochs
     copies = max(work.copies, family.copies if settings.flip else 1) if method.frozen else 0
     best = Plan(strategy, budget, settings.batch, epochs, cores(), copies, maps=work.maps, notes=notes)
+    # A defect task's pictures are large, so one at a time keeps a core as busy, in far less memory.
+    frozen_batch = FROZEN_BATCH | ({Runtime.CPU: 1} if work.kind == "defect" else {})
     routes = [
-        replace(best, frozen_on=runtime, device=device, frozen_batch=FROZEN_BATCH[runtime])
+        replace(best, frozen_on=runtime, device=device, frozen_batch=frozen_batch[runtime])
         for runtime, device in _routes(settings.device, strategy, in_torch=model.trunk.network is None)
     ]
 
