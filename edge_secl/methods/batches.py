@@ -59,10 +59,10 @@ class Batches:
                 name: value.to(self.dtype).contiguous().permute(0, 3, 1, 2) for name, value in tensors.items()
             }, labels
         if augment and task.varied:
-            read = task.varied.read(_any_copy(images, task.varied.count, task.varied.images))
+            read = task.varied.read(_any_copy(images, task.varied.count, task.varied.images))["image"]
         else:
-            read = task.pixels.read(images)
-        pixels = torch.from_numpy(read["image"]).to(task.device)
+            read = task.pixels.read(images)["image"]
+        pixels = torch.from_numpy(read).to(task.device)
         pixels = flipped_and_shifted(pixels) if augment and self._flip else pixels
         return {INPUT: normalised(pixels).to(self.dtype)}, labels
 

@@ -9,6 +9,7 @@ in the folder WORK, so a run that is cut short goes on where it stopped. Each pa
 import argparse
 import json
 import resource
+import shutil
 import sys
 import warnings
 import zlib
@@ -106,7 +107,8 @@ class Trial:
             for sample in samples:
                 image = change(opened(sample), random) if change else sample.source
                 rows.append(session.run(None, {"image": load_pixels(image, framing)[None]}))
-            found = {x.name: np.concatenate([row[i] for row in rows]) for i, x in enumerate(session.get_outputs())}
+            names = [value.name for value in session.get_outputs()]
+            found: dict[str, Any] = dict(zip(names, map(np.concatenate, zip(*rows, strict=True)), strict=True))
             right = np.array(entry["classes"])[found[entry["output"]].argmax(1)] == [x.label for x in samples]
             np.savez(cached, right=right, place=place, **found)
         with np.load(cached) as saved:
@@ -147,11 +149,11 @@ def dinov2(size: int, folders: list[Path], work: Path) -> Figures:
 
 
 def three_views(folders: list[Path], work: Path) -> Figures:
-    run, first, unchanged = trial(work, "three-views"), {}, True
+    shutil.rmtree(work / "three-views", ignore_errors=True)  # answers are compared after each task, so it starts anew
+    run, unchanged = trial(work, "three-views"), True
+    first: dict[str, Any] = {}
     tasks = [_thinned(folder, work / "thinned") for folder in folders]
     photos = {task.name: [sample.source for sample in samples_of(task, "test")] for task in tasks}
-    if run.store.exists():
-        raise SystemExit(f"This part compares answers after each task, so it cannot go on. Remove {run.folder}.")
     for count, task in enumerate(tasks):
         run.learn(task, *THREE_VIEWS[count % 3])
         predictor = edge_secl.Predictor(run.store, threads=1)
