@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 MIB = 2**20
-TEACHING_MEMORY = 600 * MIB  # of the process that takes in lessons
+TEACHING_MEMORY = 800 * MIB  # of the process that takes in lessons
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,14 @@
 // The answer in a word, with a sign beside it so that colour is never the only signal.
 
 import { $, counted, percent, quoted, show, write } from "./dom.js";
-import { currentTask, isDraft, onChange, state } from "./state.js";
+import { currentTask, isDraft, learning, onChange, state } from "./state.js";
 
 const LONG = 16; // letters of a headline that fit at its full size
+const STAGES = {
+  "Reading images": "Step 1 of 3, reading the pictures",
+  "Running the trunk": "Step 2 of 3, studying them",
+  "Cross-validating": "Step 3 of 3, setting the limit",
+};
 
 /** Each of these gives [tone, headline, reason]. */
 function summary() {
@@ -11,6 +16,10 @@ function summary() {
   if (fault) return ["problem", fault.message, fault.advice ?? ""];
   if (state.link !== "up") return ["problem", "No answer", "The device cannot be reached."];
   if (state.reading) return ["waiting", state.reading, ""];
+  if (learning()) {
+    const { doing, done, total } = learning();
+    return ["waiting", "Learning…", `${STAGES[doing] ?? doing}${total > 1 ? `: ${done} of ${total}` : ""}`];
+  }
   if (isDraft()) return ["waiting", "Nothing taught yet", "Answers will show here."];
   if (state.choice?.missing || !state.model.tasks.length) return ["waiting", "No task", "Choose one above."];
   if (state.drawing) return ["waiting", "Drawing a region", "Drag across the picture, then tap Done."];
@@ -27,7 +36,7 @@ function judgement({ label, confidence, unknown, verdict, boxes, probabilities }
     return verdict ? ["fail", "Fail: not recognised", reason] : ["unknown", "Not recognised", reason];
   }
   if (findsDefects && verdict === "pass") return ["pass", "Pass", "No defect found."];
-  if (findsDefects) return ["fail", "Fail", `${counted(boxes.length, "place")} marked on the picture.`];
+  if (findsDefects) return ["fail", "Fail", boxes.length ? `${counted(boxes.length, "place")} marked on the picture.` : ""];
   if (verdict) return [verdict, verdict === "pass" ? "Pass" : "Fail", `It is ${quoted(label)}. ${sure}`];
   if (Object.keys(probabilities).length === 1) return ["label", label, "This is the only class that it knows."];
   return ["label", label, sure];
@@ -45,4 +54,8 @@ onChange(() => {
   write($("detail-text"), state.fault?.detail ?? "");
   show({ detail: state.fault?.detail, gauge: typeof score === "number" });
   $("gauge").firstElementChild.style.width = percent(Math.min(1, score / 2)); // the pass mark is at a score of 1
+  const job = tone === "waiting" && learning();
+  show({ progress: job });
+  if (job?.total > 1) $("progress").value = job.done / job.total;
+  else $("progress").removeAttribute("value");
 });

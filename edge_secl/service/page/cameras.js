@@ -39,7 +39,7 @@ export async function startBrowserCamera() {
 export function startDeviceCamera() {
   const grab = () =>
     call("camera", { seconds: 5, read: (response) => response.blob() }).then(pictureOf, (fault) => {
-      const advice = "Check its cable and power. It is tried again and again.";
+      const advice = "Check its cable and power. This page keeps trying.";
       throw fault.status === 503 ? new Fault("The line camera gives no picture", advice, fault) : fault;
     });
   run({ video: false, grab, close: () => {} });

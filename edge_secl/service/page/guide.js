@@ -37,6 +37,6 @@ function goodPartsStep() {
 }
 
 onChange(() => {
-  show({ guide: canTeach() });
+  show({ guide: canTeach() && state.link === "up" });
   if (canTeach()) write($("step"), nextStep());
 });

@@ -12,11 +12,6 @@ export const FEWEST_GOOD_PARTS = 10;
 const PATIENCE_SECONDS = 180;
 const BUSY_PAUSE_MS = 2000;
 const PROGRESS_MS = 400;
-const STAGES = {
-  "Reading images": "Step 1 of 3, reading the pictures",
-  "Running the trunk": "Step 2 of 3, studying them",
-  "Cross-validating": "Step 3 of 3, setting the limit",
-};
 const underWay = new Set(); // pictures, so that a double tap teaches once
 let queue = Promise.resolve();
 let noted = null;
@@ -91,6 +86,7 @@ function outcome({ images, right, skipped, skip_reasons, warnings }, what) {
     skipped.length && `It could not read ${some(skipped.length)}.`,
     right < images.length && `It still gets ${some(images.length - right)} wrong.`,
     unlike && `It had seen nothing like ${some(unlike)}.`,
+    warnings.length > Math.min(unlike, 1) && "Please read Details.",
   ].filter(Boolean);
   const detail = [...warnings, ...Object.values(skip_reasons)].join("\n");
   return { text: [`Taught ${what}.`, ...doubts].join(" "), detail, problem: doubts.length > 0, made: true };
@@ -111,7 +107,7 @@ function learnGoodParts() {
     if (job.error) throw new Fault("It could not learn from these", "", { detail: job.error });
     await settle(pictures, { ...before, version: job.result.version, what });
     const detail = job.result.warnings.join("\n");
-    return { text: `Learned from ${what}. Now show it a bad one, and a new good one.`, detail, made: true };
+    return { text: `Learned from ${what}. Try it out.`, detail, made: true };
   });
 }
 
@@ -151,22 +147,15 @@ function drawNote() {
   show({ "note-more": note.detail });
 }
 
-function drawLearning() {
-  const job = state.model?.learning;
-  const running = job?.running && job.task === state.choice?.name;
+function drawLearnButton() {
   const missing = FEWEST_GOOD_PARTS - state.tray.length;
-  show({ learn: collectsGoodParts() && !running, learning: running });
-  $("learn").disabled = missing > 0 || state.pending > 0 || Boolean(state.reading);
+  show({ learn: collectsGoodParts() });
+  $("learn").disabled = Boolean(missing > 0 || state.pending || state.reading || state.model?.learning?.running);
   write($("learn"), missing > 0 ? `Collect ${missing} more to learn` : `Learn from ${state.tray.length} good parts`);
-  if (!running) return;
-  const doing = STAGES[job.doing] ?? job.doing;
-  write($("doing"), job.total > 1 ? `${doing}: ${job.done} of ${job.total}` : `${doing}…`);
-  if (job.total > 1) $("progress").value = job.done / job.total;
-  else $("progress").removeAttribute("value");
 }
 
 onChange(drawNote);
-onChange(drawLearning);
+onChange(drawLearnButton);
 $("learn").onclick = learnGoodParts;
 $("undo").onclick = () => state.pending || undo();
 $("again").onclick = () => state.note.again();

@@ -42,6 +42,12 @@ export const isDraft = () => Boolean(state.choice?.kind);
 export const canTeach = () => Boolean(state.model?.teach);
 export const collectsGoodParts = () => state.choice?.kind === "defect";
 
+/** The chosen task's progress, while it is being learned from good parts. */
+export function learning() {
+  const job = state.model?.learning;
+  return job?.running && job.task === state.choice?.name ? job : null;
+}
+
 /** The chosen task, or the one that the model picked for this picture. */
 export function currentTask() {
   if (isDraft()) return { ...state.choice, classes: [], region: null };
