@@ -1,5 +1,6 @@
 """The changes that `serve --teach` makes. They run in a child process, which holds its own trunk and memory budget."""
 
+import gc
 import os
 from collections.abc import Callable
 from dataclasses import asdict
@@ -17,6 +18,7 @@ BACKGROUND = 4  # the niceness of a long learn, so that answers come first
 
 @cache
 def _teacher(setup: Setup) -> Teacher:
+    gc.freeze()  # or each lesson's collections would walk every import
     return Teacher(setup.store, trunk=setup.trunk, size=setup.size, memory_budget=setup.memory_budget)
 
 
