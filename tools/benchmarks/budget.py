@@ -2,7 +2,7 @@
 
 Each case is first run with no memory to spare, which makes it name the smallest budget that works, and then with that
 budget. Some cases take the budget that is named for a block instead. The peak is measured from outside. A sweep that
-was stopped goes on where it was, as long as --work is the same.
+was stopped goes on where it was, as long as --work is the same, and several may share the cases.
 """
 
 import argparse
@@ -11,9 +11,13 @@ import random
 import re
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from tools.benchmarks.budget_inputs import HISTORIES, Inputs
 from tools.measure import EDGE_SECL, measure, write_results
@@ -141,15 +145,16 @@ def main() -> None:
     parser.add_argument("--only", type=int, nargs="+", help="run these cases alone, and show their phases")
     parser.add_argument("--out", type=Path, help="write the results here, as JSON")
     options = parser.parse_args()
-    inputs, store, rows = Inputs(options.work), options.work / f"store-{options.seed}", []
-    for number in options.only or range(options.runs):
-        case, saved = drawn(number, options.seed), options.work / f"run-{options.seed}-{number}.json"
-        if options.only or not saved.exists():
-            shutil.rmtree(store, ignore_errors=True)
-            row = {"number": number, **asdict(case), **run(case, inputs, store)}
-            saved.write_text(json.dumps(row))
-            print(json.dumps(row), flush=True)
-        rows.append(json.loads(saved.read_text()))
+    inputs, numbers = Inputs(options.work), options.only or range(options.runs)
+    saved = {number: options.work / f"run-{options.seed}-{number}.json" for number in numbers}
+    for number, path in saved.items():
+        with suppress(Timeout), FileLock(f"{path}.lock", timeout=0), TemporaryDirectory(dir=options.work) as scratch:
+            if options.only or not path.exists():
+                case = drawn(number, options.seed)
+                row = {"number": number, **asdict(case), **run(case, inputs, Path(scratch, "store"))}
+                path.write_text(json.dumps(row))
+                print(json.dumps(row), flush=True)
+    rows = [json.loads(path.read_text()) for path in saved.values() if path.exists()]
     shares = sorted(row["peak_mib"] / row["budget_mib"] for row in rows if row["code"] == 0)
     summary = {
         "runs": len(rows),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 from PIL import Image
 
 import edge_secl
@@ -77,8 +78,9 @@ class Inputs:
 
     def _made(self, name: str, write: Callable[[Path], None]) -> Path:
         path, unfinished = self._root / name, self._root / f"unfinished-{name}"
-        if not path.exists():
-            shutil.rmtree(unfinished, ignore_errors=True)
-            write(unfinished)
-            unfinished.rename(path)
+        with FileLock(self._root / f"{name}.lock"):
+            if not path.exists():
+                shutil.rmtree(unfinished, ignore_errors=True)
+                write(unfinished)
+                unfinished.rename(path)
         return path
