@@ -18,7 +18,7 @@ from edge_secl.data.deep import Seen, range_advice
 from edge_secl.data.pairs import IMAGE_TYPES
 from edge_secl.data.pixels import ImageLike, decode_cost, load_picture, model_pixels
 from edge_secl.data.sources import Source
-from edge_secl.device.memory import Meter, parse_size
+from edge_secl.device.memory import Meter, parse_size, trim
 from edge_secl.errors import ImageError, InputError, UnknownTaskError
 from edge_secl.features.cache import Cache
 from edge_secl.features.copies import Copies
@@ -105,7 +105,7 @@ class Teacher:
         photos in a folder too.
         """
         name, label, box = checked_name(task), checked_name(label), None if region is None else Box.parse(region)
-        with self._lock, self._store.writing(wait=LOCK_SECONDS), ExitStack() as files, Meter() as meter:
+        with self._lock, self._store.writing(wait=LOCK_SECONDS), ExitStack() as files, Meter(trim) as meter:
             versions = self._store.versions()
             contents = versions[-1].contents if versions else Contents()
             model, before = self._start(contents, versions, name, label, new)

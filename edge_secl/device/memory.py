@@ -7,7 +7,7 @@ import re
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from math import ceil
@@ -98,7 +98,9 @@ class Meter:
     MARGIN = 12 * MIB  # about what a child can touch between two samples
     LEAST_MARGIN = 2 * MIB
 
-    def __init__(self) -> None:
+    def __init__(self, tidy: Callable[[], None] = release) -> None:
+        """`tidy` runs between phases. A full collection is too slow for one lesson of many."""
+        self._tidy = tidy
         self.budget: int | None = None
         self.margin = self.LEAST_MARGIN  # for this process: more is worth it only while there is a smaller plan
         self.strict = True  # or else a peak above the budget counts as one near it
@@ -136,7 +138,7 @@ class Meter:
         if self.phases:
             self._sample()
             self._check_peak()
-            release()
+            self._tidy()
         self._near = False
         self.phases.append({"name": name, "start": time.time(), "seconds": 0.0, "peak_mib": 0.0})
         self._sample()
