@@ -12,6 +12,7 @@ from dataclasses import fields, is_dataclass
 import onnxruntime
 import pytest
 from filming import film, lamp
+from parts import write_mvtec
 from served import served
 from support import ROOT, photos, snapshot
 from typer.main import get_command
@@ -69,7 +70,7 @@ def mislabelled(folder, scratch):
 
 
 def json_keys(store, other, tasks, scratch):
-    lamps = tasks["lamps"]
+    lamps, plates = tasks["lamps"], write_mvtec(scratch / "plates", good=6)
     for words in (
         ("learn", "--task-dir", tasks["gears"], "--dry-run"),
         ("learn", "--task-dir", tasks["gears"], "--head", "gaussian"),
@@ -87,6 +88,9 @@ def json_keys(store, other, tasks, scratch):
         ("rollback",),
         ("forget", "lamps"),
         ("merge", other, "--task", "lamps"),
+        ("learn", "--task-dir", plates, "--trunk", "resnet18", "--size", 48),
+        ("predict", plates / "test" / "left", "--task", "plates", "--heatmaps", scratch / "maps"),
+        ("eval", "--task-dir", plates),
     ):
         said = CliRunner().invoke(app, [*map(str, words), "--store", str(store), "--json"], catch_exceptions=False)
         printed = json.loads(said.stdout.splitlines()[-1])
