@@ -50,6 +50,6 @@ def blend(*parts: tuple[Head, float]) -> Head:
 
 
 def clearly_worse(right: np.ndarray, rival_right: np.ndarray) -> bool:
-    """McNemar's test on the images that two heads disagree about, one-sided, at about 2.5%."""
+    """McNemar's test on the images that two heads disagree about, one-sided, at about 10%."""
     lost, won = int((rival_right & ~right).sum()), int((right & ~rival_right).sum())
-    return lost - won > 2 * math.sqrt(lost + won)
+    return lost - won > 1.3 * math.sqrt(lost + won)

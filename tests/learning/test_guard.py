@@ -14,7 +14,7 @@ from edge_secl import BudgetError
 from edge_secl.data import scan
 from edge_secl.device import memory
 from edge_secl.device.memory import MIB
-from edge_secl.features import frozen
+from edge_secl.features import in_onnxruntime
 from edge_secl.learning import lessons
 from edge_secl.store import manifest
 from edge_secl.tasks.classes import heads
@@ -43,7 +43,7 @@ def use(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(scan, "load_picture"), (frozen, "Session"), (heads, "scored"), (manifest, "dumps")]
+    ("owner", "name"), [(scan, "load_picture"), (in_onnxruntime, "Session"), (heads, "scored"), (manifest, "dumps")]
 )
 def test_a_peak_above_the_budget_in_any_phase_changes_nothing(store, tasks, learn, use, owner, name):
     before = snapshot(store)
@@ -62,7 +62,7 @@ def test_a_lesson_is_held_to_the_budget_too(store, tasks, use):
 
 
 def test_near_the_budget_the_frozen_pass_steps_down(store, tasks, learn, use):
-    use(frozen, "layer_graph", 1995, once=True)
+    use(in_onnxruntime, "layer_graph", 1995, once=True)
     result = learn(tasks["gears"], store, head="gaussian", memory_budget="2000MiB")
     assert any("ran short in the phase `extract`" in warning for warning in result.warnings)
     assert result.peak_mib == 1995

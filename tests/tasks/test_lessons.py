@@ -110,8 +110,9 @@ def test_confidence_and_unknown_find_their_way_back_from_a_wrong_start():
 
     wrong = replace(task.gaussian, novelty_scale=0.5 * task.gaussian.novelty_scale)
     task = replace(task, gaussian=wrong, lessons=None, record=replace(task.record, gaussian_scale=0.2))
-    task = teach(task, *draw(1, 500))
-    assert errors(task)[0] > 0.12 and errors(task)[1] > 0.25
+    assert errors(task)[1] > 0.25
+    task = teach(task, *draw(1, 500))  # the first lesson builds the head from the record
+    assert errors(task)[0] > 0.12
     for seed in range(1, 100):
         task = teach(task, *draw(4, seed))
     assert errors(task)[0] < 0.06 and 0.02 < errors(task)[1] < 0.12

@@ -15,6 +15,7 @@ from edge_secl.tasks.gaussian import NoveltyScorer
 from edge_secl.tasks.lesson import Lesson
 
 MOST_VALIDATED = 100  # the images that `learn`'s novelty scale counts as, at most
+LEAST_VALIDATED = 3  # and in each row at least, so that two strays cannot be its median
 MOST_DOUBT = 0.5  # of a temperature's logarithm, where no image was validated
 FIRMNESS = 0.15  # what a validation image adds to the inverse square of that
 FEWEST_IN_ROW = 2  # images, before a new one's distance from that row says anything
@@ -29,7 +30,7 @@ def lessons_of(task: Task, sharpness: float = 1.0) -> Lessons:
     counts, validated = np.asarray(task.gaussian.counts), task.record.validation.get("images", 0)
     rows = range(len(counts))
     origin = hashlib.sha256(np.asarray(task.gaussian.means).tobytes()).hexdigest()[:32]
-    images = np.clip(validated, 1, MOST_VALIDATED) * counts / counts.sum()
+    images = np.maximum(min(validated, MOST_VALIDATED) * counts / counts.sum(), LEAST_VALIDATED)
     doubt = (MOST_DOUBT**-2 + FIRMNESS * min(validated, MOST_VALIDATED)) ** -0.5
     seen = evidence.assumed(task.gaussian, images, sharpness, doubt)
     return Lessons(tuple(map(str, rows)), tuple(rows), (0,) * len(rows), len(rows), _lineage(origin), seen)
