@@ -123,7 +123,8 @@ def _read(
     cache: Cache | None,
     progress: Progress,
 ) -> Dataset:
-    model, given = start.model, CLASSES if start.kind == "defect" else ()
+    model = start.model
+    given: tuple[str, ...] = CLASSES if start.kind == "defect" else ()
     if settings.extend and not given:  # a lesson holds nothing out
         given = tuple(
             sorted({sample.label for sample in listing.samples if sample.split == "train"}, key=natural_order)

@@ -73,8 +73,10 @@ def corner_window(maps: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     To a block that is a cropped picture, with no further pass of the trunk, and for about half the work.
     """
     for axis in (1, 2):
-        coarsest, from_start = min(value.shape[axis] for value in maps.values()), bool(torch.randint(2, ()))
-        windows = {}
+        coarsest = min(value.shape[axis] for value in maps.values())
+        if coarsest < 4:
+            continue
+        from_start, windows = bool(torch.randint(2, ())), {}
         for name, value in maps.items():
             side = value.shape[axis]
             cut = coarsest // 4 * 2 ** round(math.log2(side / coarsest))
