@@ -26,6 +26,7 @@ class Features:
     pooled: Cache
     maps: Cache | None  # what a block reads
     variation: Variation | None = None  # only with one do validation images have copies
+    pretrained: bool = True  # else the trunk has seen only the store's first task
 
     @classmethod
     def create(
@@ -48,7 +49,7 @@ class Features:
         shapes = model.shapes()
         channels_last = {name: (*shapes[name][1:], shapes[name][0]) for name in maps}
         caches = cache(train, {POOLED: shapes[POOLED]}), cache(sample, channels_last) if maps else None
-        return cls(copies.images, copies.count, *caches, copies.variation)
+        return cls(copies.images, copies.count, *caches, copies.variation, bool(model.trunk.fingerprint))
 
     @property
     def map_names(self) -> tuple[str, ...]:

@@ -14,12 +14,14 @@ from edge_secl.tasks.gaussian import Discriminant, NoveltyScorer
 from edge_secl.tasks.metrics import score
 
 TURNED_SHRINKAGE = 0.1  # turning moves the features far along a few directions, which have to be discounted more fully
+SCRATCH_SAY = 0.2  # a trunk's pooled features serve other tasks poorly if it has seen only one
 
 
 def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Features, data: Dataset) -> Task:
     """Give a new task its Gaussian, and the head that validation favours.
 
-    That is the block and the Gaussian head with an equal say, unless one of them alone is clearly better.
+    That is the block and the Gaussian head together, unless one of them alone is clearly better. On a pretrained
+    trunk they have an equal say.
     """
     checked, originals = features.checked(data.val), slice(len(data.val))
     truth, classes = data.labels[checked % features.images], len(task.classes)
@@ -30,7 +32,7 @@ def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Feature
     alone, gaussian_scale = logits.argmax(1) == truth, fit_scale(logits, truth)
     share, block_share = 1 / spread(logits), 0.0
     if block_logits is not None:
-        block_share = 1 / spread(block_logits)
+        share, block_share = share * (1 if features.pretrained else SCRATCH_SAY), 1 / spread(block_logits)
         blended = (share * logits + block_share * block_logits).argmax(1) == truth
         if clearly_worse(blended, block_logits.argmax(1) == truth):
             share = 0.0
