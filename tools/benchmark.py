@@ -10,6 +10,7 @@ import shlex
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,12 +29,19 @@ else:  # run as a script, which sees its own folder and not the checkout
     from measure import EDGE_SECL, average_accuracy, forgetting, measure, task_folders, write_results
 
 
-def run_stream(folders: list[Path], options: list[str], store: Store, full_matrix: bool) -> dict[str, Any]:
+NO_BF16 = ("env", "ATEN_CPU_CAPABILITY=avx2")  # torch then trains in fp32
+PLAIN, FAIR = "fine-tuning", "fair fine-tuning"
+
+
+def run_stream(
+    folders: list[Path], options: list[str], store: Store, full_matrix: bool, prefix: Sequence[str] = ()
+) -> dict[str, Any]:
     """Without `full_matrix`, tasks are tested only at the end, which leaves forgetting unmeasured."""
     tasks, matrix, unchanged, size = [], [], True, 0
     first_answers: dict[Path, list[dict[str, float]]] = {}
     for count, folder in enumerate(folders, 1):
-        run = measure([*EDGE_SECL, "learn", "--task-dir", folder, "--store", store.path, "--json", *options], 0.02)
+        places = ("--task-dir", folder.absolute(), "--store", store.path.absolute())
+        run = measure([*prefix, *EDGE_SECL, "learn", *places, "--json", *options], 0.02)
         learned = json.loads(run.output)
         kept = ("task", "head", "filters", "expanded", "validation_accuracy")
         tasks.append(
@@ -65,10 +73,10 @@ def test(store: Store, folder: Path) -> tuple[float, list[dict[str, float]]]:
     return sum(s.label == answer.label for s, answer in pairs) / len(samples), [a.probabilities for _, a in pairs]
 
 
-def run_baseline(folders: list[Path], options: list[str]) -> dict[str, Any]:
+def run_baseline(folders: list[Path], options: list[str], prefix: Sequence[str] = ()) -> dict[str, Any]:
     tasks, accuracies = [], []
     for folder in folders:
-        run = measure([sys.executable, Path(__file__).with_name("finetune.py"), folder, *options], 0.1)
+        run = measure([*prefix, sys.executable, Path(__file__).with_name("finetune.py"), folder, *options], 0.1)
         found = json.loads(run.output)
         tasks.append({"task": folder.name, "seconds": run.seconds - found["test_seconds"], "peak_mib": run.peak_mib})
         accuracies.append(found["accuracy"])
@@ -105,9 +113,25 @@ def report(runs: dict[str, dict[str, Any]], names: list[str]) -> None:
     rows = zip(names[::-1], first["accuracy_matrix"][::-1], strict=False)
     print_table(("After", *names), [(name, *(f"{100 * a:.1f}" for a in row)) for name, row in rows][::-1])
     print(f"\nEarlier tasks' probabilities unchanged: {first.get('probabilities_unchanged')}\n")
-    baseline = runs.get("fine-tuning")
+
+    def speed_up(name: str, rival: str) -> str:
+        other = runs.get(f"{rival}, no bf16") if name.endswith("no bf16") else None
+        other = other or runs.get(rival)
+        return f"{other['seconds'] / runs[name]['seconds']:.1f}" if other else "-"
+
     print_table(
-        ("Run", "Accuracy", "Forgetting", "Seconds", "× floor", "Speed-up", "Peak MiB", "Blocks", "Expansions"),
+        (
+            "Run",
+            "Accuracy",
+            "Forgetting",
+            "Seconds",
+            "× floor",
+            "Speed-up",
+            "… on fair",
+            "Peak MiB",
+            "Blocks",
+            "Expansions",
+        ),
         (
             (
                 name,
@@ -115,7 +139,8 @@ def report(runs: dict[str, dict[str, Any]], names: list[str]) -> None:
                 "-" if run["forgetting"] is None else f"{run['forgetting']:.3f}",
                 f"{run['seconds']:.1f}",
                 f"{run['seconds'] / run['floor_seconds']:.2f}" if "floor_seconds" in run else "-",
-                f"{baseline['seconds'] / run['seconds']:.1f}" if baseline else "-",
+                speed_up(name, PLAIN),
+                speed_up(name, FAIR),
                 f"{run['peak_mib']:.0f}",
                 sum(task.get("head") == "block" for task in run["tasks"]),
                 sum(task.get("expanded", False) for task in run["tasks"]),
@@ -125,31 +150,50 @@ def report(runs: dict[str, dict[str, Any]], names: list[str]) -> None:
     )
 
 
+def shared_options(options: list[str]) -> list[str]:
+    """Those of `learn`'s that fine-tuning can follow."""
+    shared = argparse.ArgumentParser(allow_abbrev=False)
+    for flag in ("--trunk", "--size", "--device"):
+        shared.add_argument(flag)
+    unfit = (None, "auto", "cnn", "cnn-small", "resnet50", "dinov2")
+    return [
+        f"--{key}={value}" for key, value in vars(shared.parse_known_args(options)[0]).items() if value not in unfit
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("stream", type=Path, help="a folder of task folders, each with a test split")
     parser.add_argument("--also", action="append", default=[], metavar="OPTIONS", help="a further run: --also='--flip'")
+    parser.add_argument("--release", type=Path, metavar="CHECKOUT", help="also run the edge-secl in this checkout")
+    parser.add_argument("--fair", metavar="OPTIONS", help="also run finetune.py --fair: --fair='--rate 3e-4'")
+    parser.add_argument("--no-bf16", action="store_true", help="also run edge-secl and --fair in fp32")
     parser.add_argument("--no-baseline", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     args, options = parser.parse_known_args()
     folders, runs = task_folders(args.stream), {}
-    for extra in ("", *args.also):
-        name = extra or "edge-secl"
+    ways: dict[str, tuple[Sequence[str], str]] = {"edge-secl": ((), "")} | {extra: ((), extra) for extra in args.also}
+    if args.release:
+        ways["release"] = ("env", f"--chdir={args.release}", f"PYTHONPATH={args.release.absolute()}"), ""
+    if args.no_bf16:
+        ways["edge-secl, no bf16"] = NO_BF16, ""
+    for name, (prefix, extra) in ways.items():
         print(name, file=sys.stderr)
         with tempfile.TemporaryDirectory(dir=".", prefix=".benchmark-") as scratch:  # /tmp may be RAM on a board
             store = Store(scratch)
-            runs[name] = run_stream(folders, [*options, *shlex.split(extra)], store, full_matrix=not extra)
+            runs[name] = run_stream(folders, [*options, *shlex.split(extra)], store, name == "edge-secl", prefix)
             runs[name]["floor_seconds"] = floor_seconds(folders, store.load())
-    if not args.no_baseline:
-        shared = argparse.ArgumentParser(allow_abbrev=False)
-        for flag in ("--trunk", "--size", "--device"):
-            shared.add_argument(flag)
-        given = vars(shared.parse_known_args(options)[0])
-        print("fine-tuning", file=sys.stderr)
-        unfit = (None, "auto", "cnn", "cnn-small", "resnet50")
-        runs["fine-tuning"] = run_baseline(folders, [f"--{k}={v}" for k, v in given.items() if v not in unfit])
+
+    rivals: dict[str, tuple[Sequence[str], str]] = {} if args.no_baseline else {PLAIN: ((), "")}
+    if args.fair is not None:
+        rivals[FAIR] = (), f"--fair {args.fair}"
+        if args.no_bf16:
+            rivals[f"{FAIR}, no bf16"] = NO_BF16, f"--fair {args.fair}"
+    for name, (prefix, extra) in rivals.items():
+        print(name, file=sys.stderr)
+        runs[name] = run_baseline(folders, [*shared_options(options), *shlex.split(extra)], prefix)
     report(runs, [folder.name for folder in folders])
-    write_results(args.out, {"stream": args.stream.name, "runs": runs})
+    write_results(args.out, {"stream": args.stream.name, "fair_options": args.fair, "runs": runs})
 
 
 if __name__ == "__main__":

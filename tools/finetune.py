@@ -1,12 +1,14 @@
 """The baseline: one whole pretrained ResNet-18 fine-tuned for a task, as a PyTorch tutorial would do it.
 
 AdamW at 1e-3 on one cycle, 8 epochs, batches of 32, flips, all training images. Prints its test accuracy, and the
-seconds that testing took, as JSON. The modules are named as torchvision names them, so its weights load.
+seconds that testing took, as JSON. `--fair` gives it what edge-secl has: classes that weigh alike, bf16 where the
+processor has it, and the channels last in memory. The modules are named as torchvision names them, so its weights load.
 """
 
 import argparse
 import json
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ from torch import nn
 
 from edge_secl.data.listing import list_task
 from edge_secl.data.pixels import load_pixels
+from edge_secl.device.cuda import training_precision
 from edge_secl.methods.interpreter import normalised
 from edge_secl.trunks.catalog import weights_file
 
@@ -63,11 +66,17 @@ def main() -> None:
     parser.add_argument("--trunk", default="resnet18")
     parser.add_argument("--size", type=int, default=128)
     parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--rate", type=float, default=1e-3)
+    parser.add_argument("--fair", action="store_true")
+    parser.add_argument("--validate", action="store_true", help="hold out a fifth of each class, and score on that")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     torch.manual_seed(0)
     samples = list_task(args.task_dir).samples
     classes = sorted({sample.label for sample in samples})
+    if args.validate:
+        train = sorted((sample for sample in samples if sample.split == "train"), key=lambda sample: sample.label)
+        samples = [replace(sample, split="train" if i % 5 else "test") for i, sample in enumerate(train)]
 
     def load(split: str) -> tuple[torch.Tensor, torch.Tensor]:
         chosen = [sample for sample in samples if sample.split == split]
@@ -76,14 +85,21 @@ def main() -> None:
 
     images, labels = load("train")
     network = ResNet18(load_file(weights_file(args.trunk)), len(classes)).to(args.device)
+    counts, bf16 = labels.bincount(minlength=len(classes)).float(), False
+    weights = counts.mean() / counts.clamp_min(1) if args.fair else torch.ones_like(counts)
+    if args.fair:
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        bf16 = training_precision(args.device) == torch.bfloat16
     steps = -(-len(images) // BATCH)
-    optimizer = torch.optim.AdamW(network.parameters(), 1e-3)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=steps * args.epochs)
+    optimizer = torch.optim.AdamW(network.parameters(), args.rate)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, args.rate, total_steps=steps * args.epochs)
     for _ in range(args.epochs):
         for chosen in torch.randperm(len(images)).tensor_split(steps):
             batch = images[chosen]
             batch = torch.where(torch.rand(len(batch), 1, 1, 1, device=args.device) < 0.5, batch.flip(2), batch)
-            loss = F.cross_entropy(network(normalised(batch)), labels[chosen])
+            with torch.autocast(args.device, torch.bfloat16, bf16):
+                logits = network(normalised(batch))
+            loss = (F.cross_entropy(logits.float(), labels[chosen], reduction="none") * weights[labels[chosen]]).mean()
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()

@@ -5,19 +5,21 @@ import shutil
 import sys
 import time
 from importlib import import_module
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import edge_secl
+from edge_secl.model.structure import weights
 from edge_secl.store import Store
 from edge_secl.tasks.classes.nodes import task_logits
 from edge_secl.trunks import capacity
 from tools.experiments.task_arrays import Images, load_task
 
 
-def run_stream(folders: list[Path], options: dict[str, Any], test: bool, work: Path) -> dict[str, Any]:
+def run_stream(folders: list[Path], options: dict[str, Any], work: Path) -> dict[str, Any]:
     """The store and the tasks done so far are kept in `work`, so that a stopped run goes on from there."""
     import_module("torch")  # `learn` then trains in this process, and no task pays for the import
     store, journal = Store(work / "store"), work / "tasks.json"
@@ -34,14 +36,16 @@ def run_stream(folders: list[Path], options: dict[str, Any], test: bool, work: P
         row = []
         for earlier, task in zip(folders, model.tasks, strict=False):
             if earlier not in scored:
-                scored[earlier] = load_task(earlier, model.view.framing.size.width, options.get("seed", 0), test)[1]
+                scored[earlier] = load_task(earlier, model.view.framing.size.width, options.get("seed", 0))[1]
             images = scored[earlier]
             logits = task_logits(model, task, images, np.arange(len(images.labels)))
             row.append(float((logits.argmax(1) == images.labels).mean()))
         record = model.tasks[-1].record
         filters = {key: getattr(record, key) for key in ("trained", "kept", "added")}
         totals = {"important": capacity.important(model), "capacity": capacity.capacity(model)}
-        tasks.append({"task": folder.name, "cpu_seconds": seconds, "accuracies": row, **filters, **totals})
+        taps = (tap.weight for each in model.tasks for head in each.heads for tap in head.taps)
+        size = {"parameters": sum(prod(tensor.shape) for tensor in (*weights(model.layers), *taps))}
+        tasks.append({"task": folder.name, "cpu_seconds": seconds, "accuracies": row, **filters, **totals, **size})
         journal.write_text(json.dumps(tasks))
         print(f"  {folder.name}: {seconds:.0f} s, {np.round(row, 3)}, kept {record.kept}", file=sys.stderr)
     return {

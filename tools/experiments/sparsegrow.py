@@ -1,16 +1,14 @@
-"""SparseGrow, its ablations and its rivals on a stream of data sets, with no task given at inference.
+"""SparseGrow, its ablations and its rivals on a stream of data sets, with no task given at inference, on one thread.
 
-Prints average accuracy, backward and forward transfer, and parameter growth. Each method is added to --out as it
-ends, and one that is there already is not run again. `ewc`, `lwf` and `adam-still` need the `peers` extra.
+Prints average accuracy, backward and forward transfer, and parameter growth. The methods that begin with `ewc` or
+`lwf` need the `peers` extra.
 """
 
 import argparse
-import json
-import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import mean
@@ -29,11 +27,14 @@ from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.tasks.classes.nodes import task_logits
 from edge_secl.trunks.catalog import new_model
+from edge_secl.trunks.cnn import CNNS
+from tools.experiments import comparison
 from tools.experiments import sparsegrow_baselines as plain
+from tools.experiments.comparison import Method, Result
+from tools.experiments.recipe import Recipe, accuracy
+from tools.experiments.sparsegrow_rivals import packnet, pre_dfkd
 from tools.experiments.task_arrays import Images, load_task
-from tools.measure import average_accuracy, task_folders, write_results
-
-Result = dict[str, Any]
+from tools.measure import average_accuracy, task_folders
 
 
 @dataclass
@@ -44,23 +45,31 @@ class Stream:
     epochs: int
     seed: int
     test: bool
+    images: int | None = None  # for training, of each class
+    growth: float = Settings.growth
+
+    @cached_property
+    def own_classes(self) -> list[tuple[Images, Images]]:
+        """Each data set's training images, and those that it is scored on."""
+        pairs = (load_task(folder, self.size, self.seed, self.test) for folder in self.folders)
+        return [(train.first(self.images) if self.images else train, scored) for train, scored in pairs]
 
     @cached_property
     def data(self) -> list[tuple[Images, Images]]:
-        """Each data set's training images, and those that it is scored on."""
-        return [load_task(folder, self.size, self.seed, self.test) for folder in self.folders]
+        """The same, with labels that count through the classes of all data sets."""
+        classes = tuple(dict.fromkeys(name for images, _ in self.own_classes for name in images.classes))
+        return [(train.among(classes), scored.among(classes)) for train, scored in self.own_classes]
 
     @property
-    def classes(self) -> list[str]:
-        return list(dict.fromkeys(name for images, _ in self.data for name in images.classes))
+    def classes(self) -> tuple[str, ...]:
+        return self.data[0][0].classes
 
-    def scores(self, name_each: Callable[[np.ndarray], Sequence[str]]) -> list[float]:
-        """Accuracy on every data set, learned or not. `name_each` gets pixels, and nothing else."""
-        row = []
-        for _, images in self.data:
-            named = [name for chunk in batches(images.pixels, 64) for name in name_each(chunk)]
-            row.append(mean(name == images.classes[i] for name, i in zip(named, images.labels, strict=True)))
-        return row
+    def network(self) -> plain.Plain:
+        return plain.Plain(plain.stages(self.trunk, self.size, self.seed), len(self.classes))
+
+    def recipe(self) -> Recipe:
+        """SparseGrow's schedule, and BatchNorm's statistics held after the first data set, as SparseGrow's are."""
+        return Recipe(plain.adam, self.epochs, self.size, one_cycle=True, still_statistics=True, seed=self.seed)
 
 
 def tensors(model: Model) -> Iterator[np.ndarray]:
@@ -77,85 +86,94 @@ def moved(before: Model, after: Model) -> int:
     return count
 
 
-def run_sparsegrow(stream: Stream, growth: float = Settings.growth, tune: bool = True) -> Result:
+def run_sparsegrow(stream: Stream, grows: bool = True, tune: bool = True) -> Result:
     """The product's method on decoded images, scored through its ONNX graph."""
     model = new_model(stream.trunk, stream.size, "sparsegrow", False, Settings(seed=stream.seed))
-    settings, matrix, changed = Settings(growth=growth, seed=stream.seed), [], 0
+    settings, matrix, changed = Settings(growth=stream.growth if grows else 0, seed=stream.seed), [], 0
 
-    for folder, (images, _) in zip(stream.folders, stream.data, strict=True):
+    for folder, (images, _) in zip(stream.folders, stream.own_classes, strict=True):
         rows = np.arange(len(images.labels))
         task = TrainingTask(
             folder.name, "logits", images.classes, images.labels, rows, rows[:0], images, stream.epochs, settings.batch
         )
         before, model = model, sparsegrow.learn(model, task, settings, tune)
         changed += moved(before, model) if before.tasks else 0
-        row, names = [], np.array(model.tasks[0].classes)
-        for _, scored in stream.data:
+        row = []
+        for _, scored in stream.data[: len(matrix) + 2]:
             logits = task_logits(model, model.task(folder.name), scored, np.arange(len(scored.labels)))
-            row.append(float((names[logits.argmax(1)] == np.array(scored.classes)[scored.labels]).mean()))
+            row.append(float((logits.argmax(1) == scored.labels).mean()))
         matrix.append(row)
     counts = {key: [getattr(task.record, key) for task in model.tasks] for key in ("parameters", "frozen_parameters")}
     return {"accuracy_matrix": matrix, **counts, "frozen_weights_moved": changed}
 
 
-def run_plain(stream: Stream, optimizer: Any = plain.sgd, grow: Callable[[plain.Plain], None] | None = None) -> Result:
-    classes, matrix, sizes = stream.classes, [], []
-    network = plain.Plain(plain.stages(stream.trunk, stream.size, stream.seed), len(classes))
-
-    @torch.no_grad()
-    def name_each(pixels: np.ndarray) -> list[str]:
-        return [classes[i] for i in network(torch.from_numpy(pixels)).argmax(1)]
-
-    for _ in plain.train_in_turn(network, [train for train, _ in stream.data], classes, stream.epochs, optimizer, grow):
-        matrix.append(stream.scores(name_each))
+def run_plain(
+    train: Callable[..., Iterator[plain.Plain]], stream: Stream, *strength: float, sgd: bool = False, **options: Any
+) -> Result:
+    recipe = Recipe(plain.sgd, stream.epochs) if sgd else stream.recipe()
+    matrix: list[list[float]] = []
+    sizes = []
+    for network in train(stream.network(), [images for images, _ in stream.data], recipe, *strength, **options):
+        matrix.append([accuracy(network, scored) for _, scored in stream.data[: len(matrix) + 2]])
         sizes.append(plain.size_of(network))
     return {"accuracy_matrix": matrix, "parameters": sizes}
 
 
-def run_avalanche(stream: Stream, method: str, strength: float = 0.0) -> Result:
-    """With SparseGrow's schedule, and BatchNorm's statistics held after the first data set, as SparseGrow's are."""
-    from tools.experiments.peers import Recipe, run_peer
+def run_avalanche(method: str, stream: Stream, strength: float, grows: bool = False) -> Result:
+    from tools.experiments.peers import run_peer
 
-    body = torch.nn.Sequential(*plain.stages(stream.trunk, stream.size, stream.seed), torch.nn.Flatten())
-    size = plain.size_of(plain.Plain([body], len(stream.classes)))
-    recipe = Recipe(plain.adam, stream.epochs, stream.size, one_cycle=True, still_statistics=True, seed=stream.seed)
-    found = run_peer(method, body, stream.folders, recipe, strength=strength, task_labels=False, test=stream.test)
-    return {"accuracy_matrix": found["accuracy_matrix"], "parameters": [size] * len(stream.folders)}
+    network, twin, sizes = stream.network(), stream.network(), []
+    for _ in stream.folders:
+        sizes.append(plain.size_of(twin))
+        if grows:
+            plain.expand_layers(twin)
+    options = {"before_task": plain.expanded_in_advance(network, len(sizes) - 1)} if grows else {}
+    body = torch.nn.Sequential(network.body, torch.nn.Flatten())
+    found = run_peer(method, body, stream.data, stream.recipe(), strength=strength, task_labels=False, **options)
+    return {"accuracy_matrix": found["accuracy_matrix"], "parameters": sizes}
 
 
 def run_routed(stream: Stream) -> Result:
-    """The default method, which picks each image's task itself."""
+    """The default method, which picks each image's task itself. It learns whole folders, whatever `--images` says."""
     matrix, sizes = [], []
     options: dict[str, Any] = {"trunk": stream.trunk, "size": stream.size, "epochs": stream.epochs, "seed": stream.seed}
     with tempfile.TemporaryDirectory() as store:
         for folder in stream.folders:
             edge_secl.learn(folder, store, device="cpu", **options)
-            predict = edge_secl.Predictor(store, threads=1).predict_pixels
-            matrix.append(stream.scores(lambda pixels: [answer.label for answer in predict(pixels)]))  # noqa: B023
+            predict, row = edge_secl.Predictor(store, threads=1).predict_pixels, []
+            for _, scored in stream.data:
+                named = [answer.label for chunk in batches(scored.pixels, 64) for answer in predict(chunk)]
+                row.append(float(np.mean(named == np.array(scored.classes)[scored.labels])))
+            matrix.append(row)
             sizes.append(sum(tensor.size for tensor in tensors(Store(store).load())))
     return {"accuracy_matrix": matrix, "parameters": sizes}
 
 
-METHODS: dict[str, Callable[..., Result]] = {
-    "sparsegrow": run_sparsegrow,
-    "no-growth": partial(run_sparsegrow, growth=0),
-    "no-initialisation": partial(run_sparsegrow, tune=False),
-    "sgd": run_plain,
-    "sgd-expansion": partial(run_plain, grow=plain.expand_layers),
-    "sgd-lateral": partial(run_plain, grow=plain.connect_laterally),
-    "sgd-depth": partial(run_plain, grow=plain.add_depth),
-    "adam": partial(run_plain, optimizer=plain.adam),
-    "adam-still": partial(run_avalanche, method="naive"),
-    "ewc": partial(run_avalanche, method="ewc", strength=1000.0),
-    "lwf": partial(run_avalanche, method="lwf", strength=1.0),
-    "secl": run_routed,
+with_sgd = partial(run_plain, plain.fine_tuning, sgd=True)
+EWC_STRENGTHS, LWF_STRENGTHS = (300, 3000, 30_000), (0.3, 1, 3)
+METHODS = {
+    "sparsegrow": Method(run_sparsegrow),
+    "adaptcl": Method(partial(run_sparsegrow, grows=False)),
+    "no-initialisation": Method(partial(run_sparsegrow, tune=False)),
+    "ewc": Method(partial(run_avalanche, "ewc"), EWC_STRENGTHS),
+    "ewc-expansion": Method(partial(run_avalanche, "ewc", grows=True), EWC_STRENGTHS),
+    "lwf": Method(partial(run_avalanche, "lwf"), LWF_STRENGTHS),
+    "lwf-expansion": Method(partial(run_avalanche, "lwf", grows=True), LWF_STRENGTHS),
+    "packnet": Method(partial(run_plain, packnet), (0.25, 0.5, 0.75)),
+    "pre-dfkd": Method(partial(run_plain, pre_dfkd), (1, 3, 10)),
+    "adam": Method(partial(run_plain, plain.fine_tuning)),
+    "sgd": Method(with_sgd),
+    "sgd-expansion": Method(partial(with_sgd, grow=plain.expand_layers)),
+    "sgd-lateral": Method(partial(with_sgd, grow=plain.connect_laterally)),
+    "sgd-depth": Method(partial(with_sgd, grow=plain.add_depth)),
+    "secl": Method(run_routed),
 }
 
 
 def summary(result: Result, classes: int) -> Result:
     """Transfer as Lopez-Paz and Ranzato (2017) define it, with chance for an untrained network's accuracy.
 
-    Row t of the matrix holds the accuracy on every data set after learning data set t.
+    Row t of the matrix holds the accuracy after learning data set t, on those up to t + 1 at least.
     """
     matrix = result["accuracy_matrix"]
     earlier = range(len(matrix) - 1)
@@ -169,37 +187,29 @@ def summary(result: Result, classes: int) -> Result:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("stream", type=Path, help="a folder of two or more data sets, learned in name order")
+    comparison.add_options(parser, METHODS)
     parser.add_argument("--trunk", default="cnn-small", choices=("cnn-small", "resnet18", "resnet18-scratch"))
+    parser.add_argument("--filters", type=int, nargs=3, help="a narrower cnn-small, to run out of free weights")
+    parser.add_argument("--growth", type=float, default=Settings.growth)
     parser.add_argument("--size", type=int, default=32)
-    parser.add_argument("--epochs", type=int, default=4)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--validation", action="store_true", help="score on validation images, to choose settings")
-    parser.add_argument("--methods", nargs="+", default=list(METHODS), help="ewc:100 and lwf:2 set the strength")
-    parser.add_argument("--out", type=Path, default=Path("sparsegrow.json"))
+    parser.add_argument("--epochs", type=int, default=8)
     args = parser.parse_args()
-    stream = Stream(task_folders(args.stream), args.trunk, args.size, args.epochs, args.seed, not args.validation)
-    if len(stream.folders) < 2:
+    folders = task_folders(args.stream)[: args.tasks]
+    if len(folders) < 2:
         parser.error(f"transfer needs two data sets or more, and {args.stream} has one")
-    if unknown := [name for name in args.methods if name not in METHODS and not name.startswith(("ewc:", "lwf:"))]:
-        parser.error(f"there is no method {unknown[0]}; choose from {', '.join(METHODS)}")
-    setup = {"stream": args.stream.name} | {k: vars(args)[k] for k in ("trunk", "size", "epochs", "seed", "validation")}
-    saved = json.loads(args.out.read_text()) if args.out.exists() else {"setup": setup, "runs": {}}
-    if saved.get("setup") != setup:
-        parser.error(f"{args.out} holds runs with other settings; give another --out")
-    runs, classes = saved["runs"], len(stream.classes)
-    for name in args.methods:
-        if name not in runs:
-            print(name, file=sys.stderr)
-            method, _, strength = name.partition(":")
-            result = METHODS[method](stream, **({"strength": float(strength)} if strength else {}))
-            runs[name] = summary(result, classes) | result
-            write_results(args.out, {"setup": setup, "runs": runs})
-    keys = ("average_accuracy", "backward_transfer", "forward_transfer", "largest_growth")
-    print_table(
-        ("Method", "Accuracy", "Backward", "Forward", "Growth %"),
-        ((name, *(f"{100 * run[key]:.1f}" for key in keys)) for name, run in runs.items()),
-    )
+    if args.filters:
+        CNNS["cnn-small"] = tuple(replace(x, filters=n) for x, n in zip(CNNS["cnn-small"], args.filters, strict=True))
+    torch.set_num_threads(1)
+
+    @cache
+    def stream(seed: int, test: bool) -> Stream:
+        return Stream(folders, args.trunk, args.size, args.epochs, seed, test, args.images, args.growth)
+
+    rows = []
+    for name, runs in comparison.compare(args, METHODS, stream).items():
+        seeds = [summary(run, len(stream(0, True).classes)) for run in runs]
+        rows.append((name, *(comparison.spread([seed[key] for seed in seeds]) for key in seeds[0])))
+    print_table(("Method", "Accuracy", "Backward", "Forward", "Growth %"), rows)
 
 
 if __name__ == "__main__":

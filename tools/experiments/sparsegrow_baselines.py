@@ -14,10 +14,10 @@ from edge_secl.device.cuda import training_precision
 from edge_secl.methods.interpreter import normalised
 from edge_secl.trunks import catalog, cnn, resnet
 from edge_secl.trunks.resnet import random_resnet18
+from tools.experiments.recipe import Recipe, hold_statistics
 from tools.experiments.task_arrays import Images
 from tools.finetune import ResNet18
 
-BATCH = 32
 WIDER = 50  # layer expansion adds one filter in this many, which is about 4% of the parameters
 LATERAL = 0.04  # the parameters of a lateral branch, as a share of those of the stage beside it
 
@@ -124,25 +124,63 @@ def adam(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
     return torch.optim.Adam(parameters, 1e-3)
 
 
-def train_in_turn(
-    network: Plain,
-    stream: Sequence[Images],
-    classes: Sequence[str],
-    epochs: int,
-    make_optimizer: Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer],
-    grow: Callable[[Plain], None] | None,
+class Gated(nn.BatchNorm2d):
+    """Silences all but its first `width` channels."""
+
+    width = 0
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        return super().forward(maps) * (torch.arange(self.num_features) < self.width).view(-1, 1, 1).to(maps.dtype)
+
+
+def expanded_in_advance(network: Plain, times: int) -> Callable[[nn.Module, int], None]:
+    """Layer expansion for Avalanche, whose penalties need shapes that stay: all filters are there, but silent at first.
+
+    Returns what opens a body's filters for the nth data set.
+    """
+    widths = [[norm.num_features for norm in _norms(network)]]
+    for _ in range(times):
+        expand_layers(network)
+        widths.append([norm.num_features for norm in _norms(network)])
+    for norm in _norms(network):
+        norm.__class__ = Gated
+
+    def open_filters(body: nn.Module, count: int) -> None:
+        for norm, width in zip(_norms(body), widths[count], strict=True):
+            assert isinstance(norm, Gated)
+            norm.width = width
+
+    return open_filters
+
+
+def _norms(module: nn.Module) -> list[nn.BatchNorm2d]:
+    return [part for part in module.modules() if isinstance(part, nn.BatchNorm2d)]
+
+
+def steps(
+    network: Plain, images: Images, recipe: Recipe, epochs: int, later: bool
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Batches of pixels and labels. The gradients that the caller leaves after each are applied."""
+    network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    if later and recipe.still_statistics:
+        hold_statistics(network)
+    optimizer, count = recipe.optimizer(network.parameters()), -(-len(images.labels) // recipe.batch)
+    pixels, labels = torch.from_numpy(images.pixels), torch.from_numpy(images.labels)
+    for epoch in range(epochs):
+        for step, chosen in enumerate(torch.randperm(len(labels)).tensor_split(count), epoch * count):
+            recipe.set_rate(optimizer, step / (epochs * count))
+            yield pixels[chosen], labels[chosen]
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def fine_tuning(
+    network: Plain, stream: Sequence[Images], recipe: Recipe, grow: Callable[[Plain], None] | None = None
 ) -> Iterator[Plain]:
     """The network in eval mode after each data set. It grows before each but the first."""
     for count, images in enumerate(stream):
         if grow and count:
             grow(network)
-        network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        optimizer = make_optimizer(network.parameters())
-        pixels = torch.from_numpy(images.pixels)
-        labels = torch.tensor([classes.index(name) for name in images.classes])[images.labels]
-        for _ in range(epochs):
-            for chosen in torch.randperm(len(labels)).tensor_split(-(-len(labels) // BATCH)):
-                F.cross_entropy(network(pixels[chosen]), labels[chosen]).backward()
-                optimizer.step()
-                optimizer.zero_grad()
+        for pixels, labels in steps(network, images, recipe, recipe.epochs, count > 0):
+            F.cross_entropy(network(pixels), labels).backward()
         yield network.eval()

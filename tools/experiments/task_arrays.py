@@ -20,6 +20,14 @@ class Images:
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {"image": self.pixels[rows]}
 
+    def first(self, count: int) -> "Images":
+        """So many of each class."""
+        rows = np.concatenate([np.flatnonzero(self.labels == label)[:count] for label in np.unique(self.labels)])
+        return Images(self.pixels[rows], self.labels[rows], self.classes)
+
+    def among(self, classes: tuple[str, ...]) -> "Images":
+        return Images(self.pixels, np.array([classes.index(name) for name in self.classes])[self.labels], classes)
+
 
 def load_task(folder: Path, size: int, seed: int = 0, test: bool = True) -> tuple[Images, Images]:
     """The training images, and those to score on: the test split, or else what `learn` holds out for validation."""
