@@ -70,7 +70,7 @@ class Settings:
     replace: bool = False
     dry_run: bool = False
     preview: str | os.PathLike[str] | None = None  # where a dry run draws what the model will see
-    prune: float = 0.4  # the share of trained filters that the importance schedule removes
+    prune: float | None = None  # the share of trained filters that the importance schedule removes
     tau: float = 0.7  # Algorithm 2: expand once this share of the capacity is important; above 1, never
     gamma: float = 0.9  # Eq. 2: the weight of earlier tasks' importance
     lambda_p: float = 0.2  # Eq. 5: sparsity

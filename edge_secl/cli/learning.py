@@ -75,7 +75,9 @@ def learn(
     epochs: Annotated[int | None, Option(help="Passes over the images. [default: by method and trunk]")] = None,
     batch: Annotated[int, Option(help="Images a training step, if the budget allows.")] = Settings.batch,
     seed: Annotated[int, Option(help="For the validation split and for training.")] = Settings.seed,
-    prune: Annotated[float, Option(help="The share of trained filters to prune.")] = Settings.prune,
+    prune: Annotated[
+        float | None, Option(help="The share of trained filters to prune: 0.4, or 0.2 where secl trains a cnn.")
+    ] = None,
     tau: Annotated[float, Option(help="τ: expand once this share is important; above 1, never.")] = Settings.tau,
     gamma: Annotated[float, Option(help="γ of Eq. 2: the weight of earlier importance.")] = Settings.gamma,
     lambda_p: Annotated[float, Option(help="λp of Eq. 5: sparsity.")] = Settings.lambda_p,

@@ -27,7 +27,8 @@ def training_precision(device: str) -> torch.dtype:
     if device == "cuda":
         native = torch.cuda.get_device_capability()[0] >= 8
     else:
-        native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+        allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY may rule it out
+        native = allowed and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     return torch.bfloat16 if native else torch.float32
 
 

@@ -25,10 +25,10 @@ CNNS = {
     "cnn": (
         Stage(32, 0),
         Stage(32, 0, pool=True),
-        Stage(64, 16),
-        Stage(64, 16, pool=True),
-        Stage(128, 48),
-        Stage(128, 48, pool=True),
+        Stage(64, 32),
+        Stage(64, 32, pool=True),
+        Stage(128, 64),
+        Stage(128, 64, pool=True),
     ),
     "cnn-small": (Stage(32, 4, pool=True), Stage(32, 8, pool=True), Stage(64, 16, dense=True)),
 }
@@ -74,6 +74,6 @@ FAMILY = Family(
     capacity=lambda trunk: tuple(stage.filters for stage in CNNS[trunk.name]),
     block=block,
     untrained=tuple(CNNS),
-    copies=4,  # a block on a trunk from scratch has more to learn, and overfits two
+    copies=8,  # a block on a trunk from scratch has more to learn, and overfits few
     epochs=20,
 )

@@ -22,6 +22,9 @@ from edge_secl.settings import Settings
 from edge_secl.trunks import cnn
 
 LEARNING_RATE = 3e-3
+PRUNE = 0.4
+# With no pretrained trunk, filters are all that a task has, and a block's head reads thousands of values.
+SCRATCH_PRUNE, SCRATCH_BLOCK_RATE = 0.2, 1.5e-3
 LABEL_SMOOTHING = 0.1
 SPARSE_UNTIL = 0.75  # the share of the run in which the proximal steps act
 RANKING_BATCHES = 4  # of an epoch, on which importance is measured for pruning
@@ -30,10 +33,13 @@ MEASURED_IMAGES = 128  # on which a finished block's importance is measured; not
 
 def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
     plan = task.block or cnn.whole_network(model, len(task.classes))
+    if settings.prune is None and not model.trunk.fingerprint:
+        settings = replace(settings, prune=SCRATCH_PRUNE)
+    peak = SCRATCH_BLOCK_RATE if task.block and not model.trunk.fingerprint else LEARNING_RATE
     torch.manual_seed(settings.seed)
     network = Network(plan).to(task.device)
     data = Batches(task, settings.flip)
-    train(network, data, task, settings, lambda rate: sparsify(network, rate * settings.lambda_p))
+    train(network, data, task, settings, lambda rate: sparsify(network, rate * settings.lambda_p), peak)
 
     importance = measure(network, data, task)
     layers, head = network.cut()
@@ -46,7 +52,12 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
 
 
 def train(
-    network: Network, data: Batches, task: TrainingTask, settings: Settings, sparsity_steps: Callable[[float], None]
+    network: Network,
+    data: Batches,
+    task: TrainingTask,
+    settings: Settings,
+    sparsity_steps: Callable[[float], None],
+    peak: float = LEARNING_RATE,
 ) -> None:
     """Algorithm 1: gradient steps on the cross-entropy, then the proximal steps.
 
@@ -54,18 +65,18 @@ def train(
     after each batch, or the free filters would spend an epoch learning to rely on moves that are then taken back.
     """
     optimizer = AdamW(network.parameters())
-    total = task.epochs * data.steps
+    total, prune = task.epochs * data.steps, PRUNE if settings.prune is None else settings.prune
     for epoch in resumable_epochs(task, settings.seed, network, optimizer):
         done = (epoch + 1) / task.epochs
-        share = sparsity.pruned_share(done, settings.prune)
-        pruning = bool(network.layers) and share > sparsity.pruned_share(epoch / task.epochs, settings.prune)
+        share = sparsity.pruned_share(done, prune)
+        pruning = bool(network.layers) and share > sparsity.pruned_share(epoch / task.epochs, prune)
         importance, summed_rate = sparsity.Importance(), 0.0
         for i, (inputs, labels) in enumerate(data.shuffled()):
             step = epoch * data.steps + i
             with data.autocast():
                 logits, activations = network(inputs)
             data.loss(logits, labels, LABEL_SMOOTHING).backward()
-            rate = one_cycle(step / total, LEARNING_RATE)
+            rate = one_cycle(step / total, peak)
             optimizer.step(rate)
             for held in network.held:
                 held.pull_back(rate * settings.lambda_s, rate * settings.lambda_e)
