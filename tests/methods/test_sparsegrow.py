@@ -13,12 +13,14 @@ import edge_secl
 from edge_secl.learning.job import TrainingTask
 from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
 from edge_secl.methods.sparsegrow import training as sparsegrow
+from edge_secl.methods.sparsegrow.interference import DAMPING, Interference
 from edge_secl.methods.sparsegrow.masking import Masked, SparseWeight
 from edge_secl.methods.sparsegrow.network import SparseNetwork
 from edge_secl.methods.sparsegrow.widening import new_filters, parameters
 from edge_secl.model.structure import INPUT
 from edge_secl.settings import Settings
 from edge_secl.store import Store
+from edge_secl.tasks.classes.nodes import task_logits
 from edge_secl.trunks.catalog import new_model
 from tools.experiments import sparsegrow_baselines as plain
 from tools.experiments.sparsegrow import moved, summary, tensors
@@ -84,6 +86,32 @@ def test_frozen_weights_never_change_while_free_ones_are_taken_up(grown):
     pairs = zip(tensors(first), tensors(third), strict=True)
     assert any(new[tuple(map(slice, old.shape))][old == 0].any() for old, new in pairs)
     assert all(0 < task.record.frozen_parameters < task.record.parameters for task in third.tasks)
+
+
+def test_interference_is_the_move_of_a_linear_layers_outputs():
+    torch.manual_seed(0)
+    source, derivative, change = torch.randn(100, 20, 1, 1), torch.randn(100, 4, 1, 1), torch.randn(4, 20, 1, 1)
+    interference = Interference.none(change.shape)
+    for half in (slice(50), slice(50, 100)):
+        interference.observe(source[half], derivative[half], 1, 0, 0.5)
+    inputs, outputs = (x.flatten(1).T @ x.flatten(1) / 100 for x in (source, derivative))
+    damped = outputs + DAMPING * outputs.diagonal().mean() * torch.eye(4)
+    expected = damped @ change.flatten(1) @ inputs
+    torch.testing.assert_close(interference.gradient(change).flatten(1), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("grown", ["cnn-small"], indirect=True)
+def test_old_logits_move_less_for_the_stored_interference(grown, tasks, dusk, monkeypatch):
+    model, (images, _) = grown[1][0], load_task(tasks["lamps"], SIZE)
+
+    def logits(of):
+        found = task_logits(of, of.tasks[0], images, np.arange(len(images.labels))) / of.tasks[0].heads[0].scale
+        return found - found.mean(1, keepdims=True)
+
+    guarded = sparsegrow.learn(model, training_task(dusk, 6), Settings())
+    monkeypatch.setattr(sparsegrow, "CAUTION", 0.0)
+    careless = sparsegrow.learn(model, training_task(dusk, 6), Settings())
+    assert np.abs(logits(guarded) - logits(model)).mean() < 0.5 * np.abs(logits(careless) - logits(model)).mean()
 
 
 def test_the_count_of_moved_weights_sees_one_bit(grown):

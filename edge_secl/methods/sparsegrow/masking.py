@@ -6,6 +6,7 @@ cannot move and needs no mask of its own: it is any stored weight that is not ze
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import nn
 
 from edge_secl.methods.interpreter import to_torch
 from edge_secl.methods.secl.network import fresh
+from edge_secl.methods.sparsegrow.interference import Interference
 from edge_secl.model.structure import Tensor
 
 FEWEST_KEPT = 0.01  # of a layer's weights; below it, the thresholds start again
@@ -54,6 +56,8 @@ class SparseWeight(nn.Module):
         # Training changes neither, so a checkpoint leaves them out.
         self.register_buffer("frozen", frozen.contiguous(memory_format=torch.channels_last), persistent=False)
         self.register_buffer("gain", gain.view(-1, 1, 1, 1), persistent=False)
+        self.interference = Interference.none(free.shape)
+        self.caution = 0.0  # the weight of the interference in the loss
 
     @classmethod
     def untrained(cls, shape: tuple[int, ...]) -> "SparseWeight":
@@ -73,18 +77,26 @@ class SparseWeight(nn.Module):
         free = np.zeros_like(frozen)
         free[frozen == 0] = np.asarray(extras[f"{key}.free"])
         threshold, gain = to_torch(extras[f"{key}.filters"])
-        return cls(to_torch(frozen), torch.from_numpy(free), threshold.clone(), gain)
+        found = cls(to_torch(frozen), torch.from_numpy(free), threshold.clone(), gain)
+        found.interference = Interference.stored(frozen.shape, extras, key)
+        return found
 
     def arrays(self, key: str) -> tuple[np.ndarray, dict[str, Tensor]]:
-        """What `stored` reads: the frozen weights, and as extras the free ones' values, thresholds and gains."""
+        """What `stored` reads: the frozen weights, and all else as extras."""
         frozen, free = (t.detach().cpu().contiguous().numpy() for t in (self.frozen, self.free))
         free = free[frozen == 0]
         filters = torch.stack([self.threshold.detach().flatten(), self.gain.flatten()]).cpu().numpy()
         kept = np.copysign(np.maximum(np.abs(free), SMALLEST), free).astype(np.float16)
-        return frozen, {f"{key}.free": kept, f"{key}.filters": filters}
+        return frozen, {f"{key}.free": kept, f"{key}.filters": filters, **self.interference.arrays(key)}
 
     def forward(self) -> torch.Tensor:
-        return torch.addcmul(self.frozen, self.gain, Masked.apply(self.free, self.threshold))
+        used = torch.addcmul(self.frozen, self.gain, Masked.apply(self.free, self.threshold))
+        if self.caution and used.requires_grad:
+            used.register_hook(partial(self._with_interference, used.detach()))
+        return used
+
+    def _with_interference(self, used: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        return gradient.add(self.interference.gradient(used - self.frozen), alpha=self.caution)
 
     @torch.no_grad()
     def tidy(self, may_reset: bool) -> None:
@@ -114,9 +126,11 @@ class SparseWeight(nn.Module):
             new.free.normal_(0, float(spread))
             new.threshold.fill_(self.threshold.median())
             new.gain.fill_(self.gain.abs().median())
-        return SparseWeight(
+        wider = SparseWeight(
             F.pad(self.frozen, (0, 0, 0, 0, 0, inputs, 0, filters)),
             torch.cat([free, new.free]),
             torch.cat([self.threshold, new.threshold]),
             torch.cat([self.gain, new.gain]),
         )
+        wider.interference = self.interference.widened(filters, inputs, read_at_once=not like_the_rest)
+        return wider

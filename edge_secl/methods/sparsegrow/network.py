@@ -36,14 +36,17 @@ class SparseLayer(nn.Module):
         self.settled = layer.filters if origin == "stored" else 0  # the filters whose bias is frozen
         self.held: list[torch.Size] = []  # of each weight, the corner that may not learn for now
 
-    def forward(self, values: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    def total(self, values: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        """What the filters add up to, before pooling and ReLU."""
         total, *others = (
             F.conv2d(values[link.source], weight(), None if i or self.norm else self.bias, link.stride, link.padding)
             for i, (link, weight) in enumerate(zip(self.convolutions, self.weights, strict=True))
         )
         total = sum(others, total)
         shortcuts = (values[link.source] for link in self.layer.links if link.weight is None)
-        total = sum(shortcuts, self.norm(total) if self.norm else total)
+        return sum(shortcuts, self.norm(total) if self.norm else total)
+
+    def fired(self, total: torch.Tensor) -> torch.Tensor:
         return (F.max_pool2d(total, *self.layer.pool) if self.layer.pool else total).relu()
 
     def hold(self) -> None:
@@ -110,11 +113,30 @@ class SparseNetwork(nn.Module):
     def forward(self, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
         values = dict(inputs)
         for part in self.body:
-            values[part.layer.name] = part(values)
+            values[part.layer.name] = part.fired(part.total(values))
+        return self._logits(values)
+
+    def _logits(self, values: Mapping[str, torch.Tensor]) -> torch.Tensor:
         pairs = zip(self._taps, self.head.weights, strict=True)
         return sum(
             (F.linear(reduced(values[s], how), weight().flatten(1)) for (s, how), weight in pairs), self.head.bias
         )
+
+    def observe(self, inputs: Mapping[str, torch.Tensor], share: float) -> None:
+        """Add a batch, which is `share` of its data set, to each tensor's interference."""
+        values, totals = dict(inputs), []
+        for part in self.body:
+            totals.append(part.total(values))
+            values[part.layer.name] = part.fired(totals[-1])
+        logits = self._logits(values)
+        signs = torch.randn_like(logits).sign()  # a random mix of the logits stands for them all
+        signs = (signs - signs.mean(1, keepdim=True)) / logits.shape[1] ** 0.5
+        for part, derivative in zip(self.body, torch.autograd.grad(logits, totals, signs), strict=True):
+            for link, weight in zip(part.convolutions, part.weights, strict=True):
+                weight.interference.observe(values[link.source], derivative, link.stride, link.padding, share)
+        for (source, how), weight in zip(self._taps, self.head.weights, strict=True):
+            read = reduced(values[source], how).view(-1, *weight.free.shape[1:])
+            weight.interference.observe(read, signs[:, :, None, None], 1, 0, share)
 
     def freeze(self) -> None:
         for part in self.layers:

@@ -1,7 +1,8 @@
 """SparseGrow (Zhao et al., 2024): one network and one head for a stream of data sets, with no task at inference.
 
-A data set is learned in the weights that earlier ones left free, as few of them as will do, and those are frozen.
-Then every layer is widened, the new weights are tuned on the same data with all else held, and are frozen too.
+A data set is learned in the weights that earlier ones left free, in as few of them and with as little interference as
+will do, and those are frozen. Then every layer is widened, the new weights are tuned on the same data with all else
+held, and are frozen too.
 """
 
 from dataclasses import replace
@@ -22,10 +23,13 @@ from edge_secl.settings import Settings
 # Adam's peak rate is RATE / √steps, so that weights can cross their thresholds in a short run too.
 RATE = 0.02
 FIRST_ALPHA = 0.3  # the weight of the mean of exp(−threshold) in the loss
-LATER_ALPHA = 14.0  # what a later data set unmasks also acts on the earlier ones' images, so it costs more
+LATER_ALPHA = 1.0
+UNGUARDED_ALPHA = 14.0  # where an earlier data set was not observed, only sparsity keeps new weights from harming it
+CAUTION = 1.0  # the weight in the loss of how far the earlier data sets' logits would move
+OBSERVED_IMAGES = 512  # of a data set, on which that is measured
 FULL_ALPHA_STEPS = 200  # a shorter run pays less, or its thresholds would rise before it had learned anything
 PRETRAINED_PACE = 0.1  # the share of that rate for a pretrained trunk, which has no BatchNorm left to steady it
-TUNING_SHARE = 0.25  # of the epochs, those that follow the widening
+TUNING_SHARE = 0.125  # of the epochs, those that follow the widening
 
 
 def learn(model: Model, task: TrainingTask, settings: Settings, tune: bool = True) -> Model:
@@ -43,6 +47,8 @@ def learn(model: Model, task: TrainingTask, settings: Settings, tune: bool = Tru
     network.widen(added)
     if tuning:  # with no checkpoint of its own, which would overwrite the one of the longer stage
         train(network, model, replace(task, epochs=tuning, checkpoint=None), rows, settings, "Tuning new filters")
+
+    observe(network, task)
 
     body, head = network.plain()
     layers = tuple(replace(layer, stage=i) for i, layer in enumerate(body))
@@ -67,8 +73,12 @@ def train(
     masked = [weight for part in network.layers for weight in part.weights]
     thresholds: list[torch.Tensor] = [weight.threshold for weight in masked]
     first = not any(part.settled for part in network.layers)
+    observed = round(float(masked[0].interference.data_sets))
+    for weight in masked:
+        weight.caution = CAUTION / observed if observed else 0.0
     rate = RATE / total**0.5
-    alpha = FIRST_ALPHA if first else LATER_ALPHA * min(1, total / FULL_ALPHA_STEPS)
+    later = LATER_ALPHA if observed == len(model.tasks) else UNGUARDED_ALPHA
+    alpha = FIRST_ALPHA if first else later * min(1, total / FULL_ALPHA_STEPS)
     body = AdamW((parameter for part in network.body for parameter in part.parameters()), decay=0)
     rates = {
         body: rate * (PRETRAINED_PACE if model.trunk.fingerprint else 1),
@@ -88,3 +98,11 @@ def train(
                 weight.tidy(may_reset=first)
             task.progress(stage, step + 1, total)
     network.freeze()
+
+
+def observe(network: SparseNetwork, task: TrainingTask) -> None:
+    """Note what the finished network does on this data set, for later ones to leave alone."""
+    data = Batches(task, flip=False)
+    images = task.train[torch.randperm(len(task.train))[:OBSERVED_IMAGES].numpy()]
+    for inputs, labels in data.plain(images):
+        network.observe({name: value.float() for name, value in inputs.items()}, len(labels) / len(images))
