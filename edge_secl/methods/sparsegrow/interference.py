@@ -76,8 +76,9 @@ class Interference(nn.Module):
         principal = torch.linalg.eigh((both @ both.T).cpu().double()).eigenvectors.T.flip(0).to(both) @ both
         self.directions = principal[:RANK].view(-1, *self.rest.shape).clone()
         self.rest += principal[RANK:].square().sum(0).view_as(self.rest)
-        derivative = derivative.permute(0, 2, 3, 1).flatten(0, 2).float()
-        self.outputs += derivative.T @ derivative * (share / count)
+        # Where a picture is plain, a change moves all places alike; where it is busy, each on its own.
+        for moves in (derivative.sum((2, 3)), derivative.permute(0, 2, 3, 1).flatten(0, 2)):
+            self.outputs += moves.T @ moves * (share / count / 2)
         self.data_sets += share
 
     def gradient(self, change: torch.Tensor) -> torch.Tensor:
