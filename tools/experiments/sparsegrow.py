@@ -89,7 +89,8 @@ def moved(before: Model, after: Model) -> int:
 def run_sparsegrow(stream: Stream, grows: bool = True, tune: bool = True) -> Result:
     """The product's method on decoded images, scored through its ONNX graph."""
     model = new_model(stream.trunk, stream.size, "sparsegrow", False, Settings(seed=stream.seed))
-    settings, matrix, changed = Settings(growth=stream.growth if grows else 0, seed=stream.seed), [], 0
+    settings, changed = Settings(growth=stream.growth if grows else 0, seed=stream.seed), 0
+    matrix: list[list[float]] = []
 
     for folder, (images, _) in zip(stream.folders, stream.own_classes, strict=True):
         rows = np.arange(len(images.labels))
