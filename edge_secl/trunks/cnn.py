@@ -30,7 +30,7 @@ CNNS = {
         Stage(128, 64),
         Stage(128, 64, pool=True),
     ),
-    "cnn-small": (Stage(32, 4, pool=True), Stage(32, 8, pool=True), Stage(64, 16, dense=True)),
+    "cnn-small": (Stage(32, 0, pool=True), Stage(32, 16, pool=True), Stage(64, 48, dense=True)),
 }
 
 

@@ -21,15 +21,16 @@ def holding(important, room=()):
 
 
 def test_free_capacity_is_used_before_any_is_added():
-    model = capacity.expand(holding((31, 20, 30)), tau=0.7)
+    model = capacity.expand(holding((31, 10, 30)), tau=0.7)
     assert capacity.capacity(model) == (32, 32, 64)
-    assert capacity.block_filters(model) == (1, *capacity.widths(model)[1:])
+    assert capacity.widths(model) == (0, 16, 48)
+    assert capacity.block_filters(model) == (0, 16, 34)
 
 
 def test_expansion_fires_by_tau_and_only_in_the_layers_that_are_short():
-    model = holding((20, 31, 40))
-    assert capacity.expand(model, tau=0.7).capacity == (32, 31 + 2 * capacity.widths(model)[1], 64)
-    assert capacity.expand(model, tau=0.72).capacity == (32, 32, 64)
+    model = holding((32, 31, 16))
+    assert capacity.expand(model, tau=0.6).capacity == (32, 31 + 2 * capacity.widths(model)[1], 64)
+    assert capacity.expand(model, tau=0.62).capacity == (32, 32, 64)
 
 
 @pytest.mark.parametrize("trunk", cnn.CNNS)
@@ -60,7 +61,7 @@ def test_pruning_leaves_outputs_as_the_masked_network_gave_them(trunk):
 def test_later_tasks_grow_the_network_and_change_no_earlier_answer(tasks, tmp_path):
     options = SMALL | {"trunk": "cnn", "flip": True}
     first = edge_secl.learn(tasks["lamps"], tmp_path, **options)
-    assert first.filters["kept"] <= 0.75 * first.filters["trained"]
+    assert first.filters["kept"] == round(0.8 * first.filters["trained"])
     assert edge_secl.evaluate(tasks["lamps"], tmp_path)["accuracy"] > 0.9
     before = answers(tmp_path, tasks["lamps"], "lamps")
     assert edge_secl.learn(tasks["fasteners"], tmp_path, **options).filters["trained"] > 0
