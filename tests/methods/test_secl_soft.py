@@ -70,10 +70,10 @@ def test_pruning_and_joining_leave_outputs_as_the_masked_network_gave_them(first
 
 def test_each_penalty_holds_its_own_weights_and_infinite_ones_hold_the_old_task(first, second, tasks):
     before, images = Store(first).load(), pixels(tasks["lamps"], 16)
-    old = np.asarray(before.layers[1].links[0].weight)
+    old = np.asarray(before.layers[2].links[0].weight)
 
     def moves(model):
-        now = np.asarray(model.layers[1].links[0].weight)[: len(old)]
+        now = np.asarray(model.layers[2].links[0].weight)[: len(old)]
         return np.linalg.norm(now[:, : old.shape[1]] - old), np.linalg.norm(now[:, old.shape[1] :])
 
     drift, inflow = moves(second())
@@ -87,14 +87,14 @@ def test_each_penalty_holds_its_own_weights_and_infinite_ones_hold_the_old_task(
 
 def test_gamma_sets_how_firmly_earlier_tasks_hold_a_filter(second):
     model = second()
-    name = model.layers[0].name
+    name = model.layers[1].name
     early, late = (np.asarray(task.importance[name]) for task in model.tasks)
-    assert len(early) < len(late) == model.layers[0].filters
-    omega = secl_soft.widened(model, (0, 0, 0), 2, gamma=0.5).held[0].omega
+    assert len(early) < len(late) == model.layers[1].filters
+    omega = secl_soft.widened(model, (0, 0, 0), 2, gamma=0.5).held[1].omega
     assert np.allclose(omega, 0.5 * np.pad(early, (0, len(late) - len(early))) + late)
 
 
-@pytest.mark.parametrize(("tau", "trained"), [(0.7, 28), (2, 0)])
+@pytest.mark.parametrize(("tau", "trained"), [(0.7, 64), (2, 0)])
 def test_a_full_network_expands_unless_tau_forbids_it(tasks, tmp_path, tau, trained):
     for name in ("lamps", "fasteners"):
         learned = edge_secl.learn(tasks[name], tmp_path, **SMALL | {"epochs": 1}, prune=0, tau=tau)
