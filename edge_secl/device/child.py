@@ -22,6 +22,10 @@ from edge_secl.device.jetson import Thermostat
 from edge_secl.device.memory import Meter
 from edge_secl.errors import EdgeSeclError
 
+DEFAULT_ENVIRONMENT = {
+    "CUDA_MODULE_LOADING": "LAZY",
+    "GOMP_SPINCOUNT": "1000",  # torch's idle threads soon sleep, or another busy program makes training twice as slow
+}
 AnyChild = TypeVar("AnyChild", bound="Child")
 
 
@@ -56,7 +60,7 @@ class Child:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL if address_space_is_limited() else None,  # its last words would mislead
                 pass_fds=handles,
-                env={"CUDA_MODULE_LOADING": "LAZY", **os.environ, "PYTHONPATH": paths},
+                env={**DEFAULT_ENVIRONMENT, **os.environ, "PYTHONPATH": paths},
                 cwd=Path(__file__).parents[2],  # never the user's folder, where a file could shadow a library
                 start_new_session=True,  # Ctrl-C is the parent's to answer
             )
