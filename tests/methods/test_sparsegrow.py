@@ -101,16 +101,17 @@ def test_interference_is_the_move_of_a_linear_layers_outputs():
 
 
 @pytest.mark.parametrize("grown", ["cnn-small"], indirect=True)
-def test_old_logits_move_less_for_the_stored_interference(grown, tasks, dusk, monkeypatch):
+def test_old_logits_move_less_for_the_stored_interference(grown, tasks, monkeypatch):
+    """Not with `dusk`, whose inverted colours contradict the lamps', so that learning it has to move them."""
     model, (images, _) = grown[1][0], load_task(tasks["lamps"], SIZE)
 
     def logits(of):
-        found = task_logits(of, of.tasks[0], images, np.arange(len(images.labels))) / of.tasks[0].heads[0].scale
+        found = task_logits(of, of.tasks[0], images, np.arange(len(images.labels)))[:, :3] / of.tasks[0].heads[0].scale
         return found - found.mean(1, keepdims=True)
 
-    guarded = sparsegrow.learn(model, training_task(dusk, 6), Settings())
+    guarded = sparsegrow.learn(model, training_task(tasks["fasteners"], 6), Settings())
     monkeypatch.setattr(sparsegrow, "CAUTION", 0.0)
-    careless = sparsegrow.learn(model, training_task(dusk, 6), Settings())
+    careless = sparsegrow.learn(model, training_task(tasks["fasteners"], 6), Settings())
     assert np.abs(logits(guarded) - logits(model)).mean() < 0.8 * np.abs(logits(careless) - logits(model)).mean()
 
 
