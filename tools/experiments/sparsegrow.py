@@ -151,7 +151,7 @@ def run_routed(stream: Stream) -> Result:
 
 
 with_sgd = partial(run_plain, plain.fine_tuning, sgd=True)
-EWC_STRENGTHS, LWF_STRENGTHS = (300, 3000, 30_000), (0.3, 1, 3)
+EWC_STRENGTHS, LWF_STRENGTHS = (30, 300, 3000), (0.3, 1, 3)
 METHODS = {
     "sparsegrow": Method(run_sparsegrow),
     "adaptcl": Method(partial(run_sparsegrow, grows=False)),
