@@ -19,7 +19,10 @@ class _Stream(io.FileIO):
 
     def write(self, data: Any) -> int:
         try:
-            return super().write(data)
+            left = memoryview(data)
+            while left:
+                left = left[super().write(left) :]
+            return len(data)
         except OSError as error:
             if not self.vital:
                 return len(data)
@@ -40,4 +43,5 @@ def _guarded(stream: TextIO | None, vital: bool) -> TextIO:
     raw = _Stream(stream.fileno(), "w", closefd=False) if stream else _Stream(os.devnull, "w")
     raw.vital = vital
     encoding = stream.encoding if stream else None  # it may lack the letters of a name
-    return io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True)
+    # With a buffer in between, a line whose write was interrupted by Ctrl-C would be written again at exit.
+    return io.TextIOWrapper(raw, encoding, "backslashreplace", line_buffering=True)

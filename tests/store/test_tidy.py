@@ -212,3 +212,23 @@ def test_output_that_cannot_be_written_gives_no_traceback(store, tasks):
         assert run("predict", tasks["lamps"], stdout=closed) == (1, "")
         assert run("eval", "--task-dir", tasks["lamps"], stderr=full, preexec_fn=lambda: os.close(1))[0] == 0
     assert "gears" not in cli("status", "--store", store).stdout.partition("Version")[0]
+
+
+def test_a_line_that_ctrl_c_follows_at_once_is_written_once():
+    script = """
+from edge_secl.core import streams
+write = streams._Stream.write
+
+def interrupted(stream, data):
+    streams._Stream.write = write
+    write(stream, data)
+    raise KeyboardInterrupt
+
+streams.guard_streams(True)
+streams._Stream.write = interrupted
+try:
+    print("fail")
+except KeyboardInterrupt:
+    pass
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "fail\n"
