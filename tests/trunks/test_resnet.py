@@ -63,7 +63,8 @@ def test_a_resnet50_computes_what_its_weights_say_and_learns_a_block(tasks, lear
     found = Session(graph.cut(["image"], ["layer4.2"]))({"image": images})["layer4.2"]
     np.testing.assert_allclose(found, resnet50_in_torch(state, images), atol=1e-4)
 
-    assert learn(tasks["lamps"], tmp_path / "store", trunk=file, epochs=2).filters["trained"] == 176
+    learned = learn(tasks["lamps"], tmp_path / "store", trunk=file)
+    assert (learned.head, learned.filters["trained"]) == ("block", 176)
     assert edge_secl.status(tmp_path / "store")["trunk"] == "resnet50"
     assert edge_secl.evaluate(tasks["lamps"], tmp_path / "store")["accuracy"] > 0.9
 
