@@ -13,7 +13,7 @@ import edge_secl
 OPENCV = ROOT / ".venv-opencv" / "bin" / "python"  # it needs numpy 1, so it has a venv of its own
 
 # Operators, with their attributes, that OpenCV 4.8 has been seen to compute rightly. Loading is no proof: it ignores
-# Gemm's alpha and beta, and a reduction with keepdims=0 mixes up the images of a batch.
+# Gemm's alpha and beta, and gets a reduction wrong with keepdims=0, or over more than two dimensions.
 PLAIN = "Add Div Equal Flatten GlobalAveragePool GlobalMaxPool Greater Identity Mul Relu Reshape Slice Sqrt Squeeze Sub"
 KNOWN_GOOD = {
     **dict.fromkeys(PLAIN.split(), ()),
@@ -28,6 +28,7 @@ KNOWN_GOOD = {
 IN_OPENCV = """
 import sys, cv2, numpy as np
 assert cv2.__version__ == "4.8.0"
+cv2.setNumThreads(6)
 net, names = cv2.dnn.readNetFromONNX(sys.argv[1]), sys.argv[2:]
 images = np.load("images.npy")
 for file, batch in (("one.npz", images[:1]), ("all.npz", images)):
@@ -60,6 +61,12 @@ def test_graphs_use_only_what_opencv_computes_rightly(graphs):
     assert [(n.op_type, a.name) for n in nodes for a in n.attribute if a.name not in KNOWN_GOOD[n.op_type]] == []
 
 
+def test_graphs_reduce_only_matrices(graphs):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(graphs["all"])).graph
+    ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in (*graph.value_info, *graph.output)}
+    assert {ranks[node.input[0]] for node in graph.node if node.op_type.startswith("Reduce")} == {2}
+
+
 @pytest.mark.skipif(not OPENCV.exists(), reason="needs OpenCV 4.8: `make opencv`")
 @pytest.mark.parametrize("name", ["block", "gaussian", "extended", "defect", "cnn", "all"])
 def test_opencv_gives_the_outputs_of_onnxruntime(name, graphs, tasks, tmp_path):
@@ -72,7 +79,8 @@ def test_opencv_gives_the_outputs_of_onnxruntime(name, graphs, tasks, tmp_path):
     for file, batch in (("one.npz", images[:1]), ("all.npz", images)):
         with np.load(tmp_path / file) as found:
             for output, expected in zip(outputs, session.run(None, {"image": batch}), strict=True):
-                expected = expected.reshape(len(batch), -1).astype(np.float32)  # OpenCV has neither bool nor 1-D
+                if expected.ndim == 1:  # OpenCV has neither bool nor 1-D
+                    expected = expected[:, None].astype(np.float32)
                 np.testing.assert_allclose(found[output], expected, rtol=1e-3, atol=1e-3, err_msg=output)
                 if output.startswith("logits"):
                     np.testing.assert_array_equal(found[output].argmax(1), expected.argmax(1))

@@ -34,7 +34,7 @@ def add_outputs(graph: Graph, task: Task) -> list[str]:
     """The map is in units of the pass mark, and the score is its highest cell."""
     detector, names = detector_of(task), describe(task)
     grid = graph.types[detector.sources[-1]][1][1:]
-    cells = _add_distances(graph, detector)
+    cells = graph.add("Reshape", _add_distances(graph, detector), graph.constant(np.array([-1, 1, *grid], np.int64)))
     sums = graph.add("Conv", cells, graph.constant(BLUR[None, None]), kernel_shape=[3, 3], pads=[1] * 4)
     blurred = graph.add("Div", sums, graph.constant(blurred_sums(np.ones(grid, np.float32))[None, None]))
     usual = graph.add("Mul", graph.add("GlobalAveragePool", cells), graph.constant(np.float32(DISCOUNT)))
@@ -54,12 +54,16 @@ def add_outputs(graph: Graph, task: Task) -> list[str]:
 
 
 def _add_distances(graph: Graph, detector: Detector) -> str:
-    """[N, 1, rows, columns]. With z the whitened patch, |z - c|² is |z|² - 2 (z · c - |c|² / 2)."""
+    """A row for each patch, since OpenCV 4.8 reduces only a matrix rightly.
 
-    def pointwise(source: str, matrix: object, bias: object) -> str:
-        weight = graph.constant(lambda: np.asarray(matrix)[:, :, None, None])  # fp16, so the file stays small
-        widened = graph.add("Cast", weight, to=TensorProto.FLOAT)
-        return graph.add("Conv", source, widened, graph.constant(bias), kernel_shape=[1, 1])
+    With z the whitened patch, |z - c|² is |z|² - 2 (z · c - |c|² / 2).
+    """
+
+    def linear(source: str, matrix: object, bias: object) -> str:
+        weight = graph.constant(lambda: np.asarray(matrix))  # fp16, so the file stays small
+        return graph.add(
+            "Gemm", source, graph.add("Cast", weight, to=TensorProto.FLOAT), graph.constant(bias), transB=1
+        )
 
     def shift() -> np.ndarray:
         return -(np.asarray(detector.projection, np.float32) * np.asarray(detector.mean)).sum(1)
@@ -67,7 +71,9 @@ def _add_distances(graph: Graph, detector: Detector) -> str:
     def offsets() -> np.ndarray:
         return (np.asarray(detector.slack) - np.square(np.asarray(detector.centres, np.float32)).sum(1)) / 2
 
-    z = pointwise(add_patches(graph, detector.sources), detector.projection, shift)
-    nearness = graph.add("ReduceMax", pointwise(z, detector.centres, offsets), axes=[1])
+    patches = graph.add("Transpose", add_patches(graph, detector.sources), perm=[0, 2, 3, 1])
+    rows = graph.add("Reshape", patches, graph.constant(np.array([-1, detector.projection.shape[1]], np.int64)))
+    z = linear(rows, detector.projection, shift)
+    nearness = graph.add("ReduceMax", linear(z, detector.centres, offsets), axes=[1])
     squared = graph.add("Sub", graph.add("ReduceSumSquare", z, axes=[1]), graph.add("Add", nearness, nearness))
     return graph.add("Sqrt", graph.add("Relu", squared))
