@@ -25,6 +25,7 @@ class Copies:
     flip: bool = False
     variation: Variation | None = None
     seamless: bool = False  # turning leaves corners, and these are then always plain, in the colour of the edge
+    proportions: np.ndarray | None = None  # each image's own, where the variation's median will not do for all
 
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         images = self.originals.read(rows % self.images)["image"]
@@ -41,15 +42,17 @@ class Copies:
         if self.flip:
             image = _shifted(image, np.random.default_rng(row))
             image = image[:, ::-1] if copy % 2 else image
-        return self._varied(image, copy, self.variation) if self.variation else image
+        return self._varied(image, row, self.variation) if self.variation else image
 
-    def _varied(self, image: np.ndarray, copy: int, variation: Variation) -> np.ndarray:
+    def _varied(self, image: np.ndarray, row: int, variation: Variation) -> np.ndarray:
         """An image's copies share out the range of angles and of blurs, so that a few cover it."""
+        copy, original = divmod(row, self.images)
         random = np.random.default_rng([zlib.crc32(image.tobytes()), copy])
         ways = [x for x in variation.ways if len(variation.ways) == 1 or random.random() > UNCHANGED]
         if "rotate" in ways:
             angle = 2 * np.pi * (copy - random.random()) / (self.count - 1)
-            image = _turned(image, angle, variation.proportions[1], self._corners(image, random))
+            own = variation.proportions[1] if self.proportions is None else self.proportions[original]
+            image = _turned(image, angle, own, self._corners(image, random))
         if "blur" in ways:
             share = random.random() if "rotate" in ways else (copy - random.random()) / (self.count - 1)
             proportions = np.exp(random.uniform(*np.log(variation.proportions[::2])))

@@ -26,6 +26,7 @@ from edge_secl.learning.results import DryRun, Learned
 from edge_secl.learning.run import Run
 from edge_secl.learning.steps import first_that_works
 from edge_secl.learning.validation import Start, output_for, validate
+from edge_secl.learning.views import own_proportions
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
 from edge_secl.store import Store
@@ -88,7 +89,8 @@ def learn(
             warn(warning)
 
         task = Task(name, output_for(name, seen), dataset.classes, kind=start.kind)
-        run = Run(task, dataset, pixels, settings, store, meter, progress, start.variation)
+        proportions = own_proportions(listing, start.variation)
+        run = Run(task, dataset, pixels, settings, store, meter, progress, start.variation, proportions)
         model, plan, fitted = first_that_works(plans, model, run)
 
         meter.begin("commit")

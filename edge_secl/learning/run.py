@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from edge_secl.core.progress import Progress
 from edge_secl.core.variation import Variation
 from edge_secl.data.scan import Dataset
@@ -25,12 +27,13 @@ class Run:
     meter: Meter
     progress: Progress
     variation: Variation | None = None
+    proportions: np.ndarray | None = None  # as `Copies` takes them
 
     def copies(self, plan: Plan) -> Copies:
         """With no frozen pass, training mirrors the pixels by itself."""
         count = plan.copies or (self.variation.copies if self.variation else 1)
         flip, seamless = self.settings.flip and plan.copies > 0, self.task.kind == "defect"
-        return Copies(self.pixels, len(self.dataset.labels), count, flip, self.variation, seamless)
+        return Copies(self.pixels, len(self.dataset.labels), count, flip, self.variation, seamless, self.proportions)
 
     def handles(self, features: Features | None) -> list[int]:
         """The open files that a child process must inherit."""

@@ -1,6 +1,7 @@
 """The view that a task is learned in, and its region: what the options name, and for the rest the store's own."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -112,6 +113,18 @@ def variation_for(
     sizes = [region.drawn[2:]] if region else _sizes(listing).elements()
     proportions = np.quantile([width / height for width, height in sizes], (0.1, 0.5, 0.9))
     return replace(asked, proportions=tuple(proportions.tolist()))
+
+
+def own_proportions(listing: Listing, variation: Variation | None) -> np.ndarray | None:
+    """Each picture's width over its height, if they are to be turned and are not all of one shape."""
+    if not variation or "rotate" not in variation.ways or len(set(variation.proportions)) == 1:
+        return None
+    proportions = np.full(len(listing.samples), variation.proportions[1])
+    for place, sample in enumerate(listing.samples):
+        with suppress(ImageError):  # reading has listed it
+            width, height = picture_size(sample.source)
+            proportions[place] = width / height
+    return proportions
 
 
 def usual_size(listing: Listing) -> Size:

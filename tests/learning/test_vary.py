@@ -1,5 +1,7 @@
 """`--vary`: the copies, and what a task makes of them."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
@@ -27,14 +29,25 @@ def changed(photo):
     return (np.asarray(picture) * (1.0, 0.9, 0.75)).astype(np.uint8)
 
 
-def test_a_picture_is_turned_as_it_was_before_it_was_squeezed():
+@pytest.mark.parametrize(("usual", "own"), [((2, 2, 2), None), ((0.5, 1, 2), np.array([2.0]))])
+def test_a_picture_is_turned_as_it_was_before_it_was_squeezed(usual, own):
     down, across = np.mgrid[-47.5:48, -95.5:96]
     disc, bar = np.hypot(down, across) < 40, (abs(down) < 4) & (abs(across) < 36)
     picture = Image.fromarray((255 * np.dstack([disc, bar, bar])).astype(np.uint8)).resize((64, 64))
-    copies = Copies(OneImage(picture), 1, 6, variation=Variation(("rotate",), proportions=(2, 2, 2)), seamless=True)
+    copies = Copies(OneImage(picture), 1, 6, variation=Variation(("rotate",), usual), seamless=True, proportions=own)
     original, *turned = copies.read(np.arange(6))["image"].astype(float)
     assert all(np.abs(copy - original)[..., 0].mean() < 2 for copy in turned)
     assert sum(np.abs(copy - original)[..., 1].mean() > 3 for copy in turned) >= 3
+
+
+def test_pictures_of_several_shapes_are_each_turned_in_their_own(tasks, learn, tmp_path, monkeypatch):
+    folder, turned = shutil.copytree(tasks["lamps"], tmp_path / "lamps"), set()
+    for photo in sorted(folder.rglob("*.jpg"))[::2]:
+        Image.open(photo).resize((90, 30)).save(photo)
+    monkeypatch.setattr("edge_secl.features.copies._turned", lambda image, _, own, __: turned.add(own) or image)
+    learn(folder, tmp_path / "store", vary="rotate", head="gaussian")
+    width, height = Image.open(photos(tasks["lamps"])[0]).size
+    assert turned == {3, width / height} and width != 3 * height
 
 
 def test_the_task_its_confidence_and_its_threshold_allow_for_the_variation(tasks, learn, tmp_path):
