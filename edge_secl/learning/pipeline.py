@@ -89,7 +89,7 @@ def learn(
             warn(warning)
 
         task = Task(name, output_for(name, seen), dataset.classes, kind=start.kind)
-        proportions = own_proportions(listing, start.variation)
+        proportions = own_proportions(listing, start.variation, start.region)
         run = Run(task, dataset, pixels, settings, store, meter, progress, start.variation, proportions)
         model, plan, fitted = first_that_works(plans, model, run)
 

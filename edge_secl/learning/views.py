@@ -115,9 +115,9 @@ def variation_for(
     return replace(asked, proportions=tuple(proportions.tolist()))
 
 
-def own_proportions(listing: Listing, variation: Variation | None) -> np.ndarray | None:
-    """Each picture's width over its height, if they are to be turned and are not all of one shape."""
-    if not variation or "rotate" not in variation.ways or len(set(variation.proportions)) == 1:
+def own_proportions(listing: Listing, variation: Variation | None, region: Region | None) -> np.ndarray | None:
+    """Each picture's width over its height, if whole pictures are to be turned."""
+    if not variation or "rotate" not in variation.ways or region:
         return None
     proportions = np.full(len(listing.samples), variation.proportions[1])
     for place, sample in enumerate(listing.samples):
