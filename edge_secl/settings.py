@@ -20,6 +20,7 @@ class Method:
     trunks: tuple[str, ...]  # the first is the default; none stands for all that can be frozen
     epochs: int
     note: str = ""
+    weight_copies: int = 10  # what training holds for a weight: its gradient, moments, a checkpoint, any masks
 
 
 METHODS = {
@@ -37,6 +38,7 @@ METHODS = {
         ("resnet18", "resnet18-scratch", "cnn", "cnn-small"),
         8,
         "sparsegrow has one head for all data sets, so old accuracy may move. `edge-secl rollback` undoes this.",
+        weight_copies=15,
     ),
 }
 

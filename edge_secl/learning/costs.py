@@ -15,6 +15,7 @@ from edge_secl.device import builds
 from edge_secl.device.memory import MIB, Meter
 from edge_secl.learning.plan import Estimate, Plan, Runtime, Strategy, Workload
 from edge_secl.model.structure import POOLED, Layer, Model, Tensor, weights
+from edge_secl.settings import METHODS
 from edge_secl.tasks import gaussian
 from edge_secl.tasks.classes.refit import MAPS_AT_ONCE
 from edge_secl.tasks.defect import fitting
@@ -114,8 +115,9 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
         running = 20 * MIB + int(1.2 * frozen.weights) + plan.threads * (plan.frozen_batch * an_image + decoding)
         preloaded = torch_import() + Meter.MARGIN if plan.strategy is Strategy.BLOCK else 0
         phases["extract"] = base + max(building, running + preloaded)
-    if trains:  # weights with their gradients, moments and a checkpoint; activations with what autograd keeps
-        in_torch("train", 10 * trained.weights + plan.batch * (13 * trained.activations + 14 * trained.inputs))
+    if trains:
+        kept_by_autograd = plan.batch * (13 * trained.activations + 14 * trained.inputs)
+        in_torch("train", METHODS[model.method].weight_copies * trained.weights + kept_by_autograd)
     if plan.copies:
         phases["fit"] = after + _fitting(plan, work, shapes[POOLED][0], maps)
     if work.kind == "defect" and work.lesson:  # a batch of images' patches, raw and whitened, and their distances
