@@ -210,8 +210,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="write the results here, as JSON")
     options = parser.parse_args()
     images = [path.read_bytes() for path in sorted(options.task_dir.rglob("*.jpg"))[:100]]
-    if not images or not Store(options.store).exists() or options.requests < 10 * ROUNDS or options.reloads < 1:
-        parser.error(f"give a store, a folder with .jpg files, at least {10 * ROUNDS} requests and one reload")
+    if not Store(options.store).exists() or len(Store(options.store).versions()) < 2:
+        parser.error("give a store that has learned two tasks or more, so that it can be rolled back")
+    if not images or options.requests < 10 * ROUNDS or options.reloads < 1:
+        parser.error(f"give a folder with .jpg files, at least {10 * ROUNDS} requests and one reload")
     results = benchmark(options.store, options.task_dir.name, images, options.requests, options.reloads)
     show(results)
     if options.out:
