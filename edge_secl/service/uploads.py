@@ -103,8 +103,8 @@ async def _from_form(request: Request, workers: Workers, several: bool) -> list[
             raise InputError("The form has several files. Send one image in each request.")
         if len(files) >= MAX_VALUES:
             raise InputError(f"The form has over {MAX_VALUES} files. Send them in several requests.")
-        with file.file_object as content:
-            files.append((_text(file.file_name), content.getvalue()))
+        files.append((_text(file.file_name), file.file_object.getvalue()))
+        file.file_object.truncate(0)  # not closed, since older releases of the parser flush it once more
 
     try:
         headers = {"Content-Type": request.headers["content-type"].encode("latin-1")}
