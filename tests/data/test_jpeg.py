@@ -50,6 +50,6 @@ def test_a_video_points_to_watch():
 
 
 def test_a_preview_does_not_make_a_video():
-    stereo = encoded(picture(0, 160), "MPO", save_all=True, append_images=[Image.new("RGB", (160, 160))] * 2)
+    stereo = encoded(picture(0, 160), "MPO", save_all=True, append_images=[Image.new("RGB", (160, 160))])
     for data in (jpeg() + jpeg(side=40), with_thumbnail(160), stereo):
         assert np.array_equal(load_pixels(data, 32), load_pixels(jpeg(), 32))

@@ -13,6 +13,8 @@ from edge_secl.methods import batches, checkpoint
 
 ORIN, WITHOUT_BF16 = (8, 7), (7, 2)
 
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.4", reason="torch 2.3 hides indexing from the stand-in")
+
 
 @pytest.fixture
 def gpu(monkeypatch, in_process):

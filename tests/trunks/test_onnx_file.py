@@ -56,7 +56,10 @@ class ChannelsLast(nn.Module):
 def exported(network, path, shape=(1, 3, 48, 48), opset=17):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(network.eval(), (torch.zeros(shape),), path, opset_version=opset, dynamo=False)
+        options = {"opset_version": opset, "dynamo": False}
+        if torch.__version__ < "2.5":
+            options = {"opset_version": min(opset, 19)}
+        torch.onnx.export(network.eval(), (torch.zeros(shape),), path, **options)
     return path
 
 
