@@ -95,7 +95,7 @@ class Meter:
     after which a smaller plan may go on; one that leaves the `with`, or a peak above the budget, is a `BudgetError`.
     """
 
-    MARGIN = 12 * MIB  # about what a child can touch between two samples
+    MARGIN = 24 * MIB  # what a child can touch between two samples, as when it loads a CUDA build of torch
     LEAST_MARGIN = 2 * MIB
 
     def __init__(self, tidy: Callable[[], None] = release) -> None:
