@@ -24,6 +24,7 @@ MIB = 1 << 20
 SAFE_SHARE = 0.7  # of the available memory, taken when no budget is given
 RESERVE = 100 * MIB  # training is stopped when the whole system has less than this left
 SAMPLE_SECONDS = 0.01
+FASTEST_GROWTH = 10 << 30  # bytes a second, of a child that is loading a CUDA build of torch
 STOP_ANOTHER = "Raise --memory-budget or stop another program."
 _UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -95,7 +96,7 @@ class Meter:
     after which a smaller plan may go on; one that leaves the `with`, or a peak above the budget, is a `BudgetError`.
     """
 
-    MARGIN = 24 * MIB  # what a child can touch between two samples, as when it loads a CUDA build of torch
+    MARGIN = 24 * MIB  # about what a child can touch between two samples
     LEAST_MARGIN = 2 * MIB
 
     def __init__(self, tidy: Callable[[], None] = release) -> None:
@@ -108,7 +109,7 @@ class Meter:
         self.child: subprocess.Popen[bytes] | None = None
         self._device, self._highest = 0, _high_water()
         self._near = False
-        self._sampled = 0.0
+        self._sampled, self._used = 0.0, 0
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
@@ -170,8 +171,15 @@ class Meter:
             raise self.shortage()
 
     def _watch(self) -> None:
-        while not self._stopped.wait(SAMPLE_SECONDS if self.child else 3 * SAMPLE_SECONDS):
+        while not self._stopped.wait(self._pause()):
             self._sample()
+
+    def _pause(self) -> float:
+        """Too short for a child to use up what is left of the budget."""
+        if not self.child:
+            return 3 * SAMPLE_SECONDS
+        left = max(self.budget - self._used, self.MARGIN) if self.budget else FASTEST_GROWTH
+        return min(SAMPLE_SECONDS, left / FASTEST_GROWTH)
 
     def _sample(self, ahead: int = 0) -> None:
         child, phase = self.child, self.phases[-1]
@@ -189,7 +197,7 @@ class Meter:
             used, self._highest = max(used, highest), highest
         phase["peak_mib"] = max(phase["peak_mib"], round(used / MIB, 1))
         phase["seconds"] = round(time.time() - phase["start"], 3)
-        self._sampled = time.monotonic()
+        self._sampled, self._used = time.monotonic(), used
 
 
 def _high_water() -> int:
