@@ -170,9 +170,9 @@ class Bench:
 
     def peer(self, python: Path, folder: Path) -> Result:
         script = Path(__file__).with_name("patchcore.py")
-        found, spent = costs(
-            ["prlimit", f"--data={PEER_MEMORY}", python, script, self.subset(folder, PEER_IMAGES), folder]
-        )
+        # Left to glibc's defaults, its coreset search fragments the heap past any cap.
+        capped = ["env", "MALLOC_MMAP_THRESHOLD_=1048576", "prlimit", f"--data={PEER_MEMORY}"]
+        found, spent = costs([*capped, python, script, self.subset(folder, PEER_IMAGES), folder])
         return found | {"whole_run": spent}
 
 
