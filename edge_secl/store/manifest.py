@@ -44,6 +44,8 @@ def _checked(history: History) -> History:
     for contents in (version.contents for version in history.versions):
         if not contents.models or not all(re.fullmatch(r"model(-[a-z0-9-]+)?\.onnx", m.file) for m in contents.models):
             raise ValueError("a view has no proper file")
+        if not all(isinstance(name, str) and name for name in (contents.method, *contents.order)):
+            raise ValueError("its method or a task has no name")
         if sorted(contents.order) != sorted(task.name for model in contents.models for task in model.tasks):
             raise ValueError("its tasks are not those of its views")
     return history

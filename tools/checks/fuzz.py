@@ -163,11 +163,16 @@ def inference(_: Path) -> Target:
         except (InputError, HTTPException) as error:
             str(error).encode()  # or it could not be sent
             return False
-        sent = pixels if binary else np.array(json.loads(body)["inputs"][0]["data"])
+        sent = pixels if binary else np.array(_flat(json.loads(body)["inputs"][0]["data"]))
         assert np.array_equal(sent.ravel(), np.concatenate(given).ravel())
         return True
 
     return run
+
+
+def _flat(value: Any) -> list[Any]:
+    """The protocol takes a tensor's numbers in order, however they are nested."""
+    return [number for inner in value for number in _flat(inner)] if isinstance(value, list) else [value]
 
 
 def wrappings(folder: Path) -> Target:
