@@ -16,6 +16,7 @@ from edge_secl.store import Store
 from edge_secl.store.versions import Verb
 from edge_secl.tasks.classes import editing
 from edge_secl.tasks.classes.intake import is_copy, lessons_of
+from edge_secl.tasks.classes.pass_mark import require_both_sides
 from edge_secl.tasks.kinds import KINDS
 from edge_secl.tasks.metrics import relabelled
 
@@ -56,6 +57,7 @@ def rename(
                 raise InputError(f"--join takes two classes, and both of these are {old!r}.")
             _owner(contents, task, new)
             contents = contents.with_task(editing.join(_owner(contents, task, old), old, new))
+            require_both_sides(contents.task(task))
         else:
             owner = _owner(contents, task, old)
             if new in owner.classes:
@@ -166,5 +168,6 @@ def _forget_class(name: str, label: str, store: StorePath) -> dict[str, Any]:
             return version
 
         history = [replace(version, contents=scrubbed(version.contents)) for version in versions]
+        require_both_sides(history[-1].contents.task(name))
         contents = target.commit(history[-1].contents, Verb.FORGET, f"a class of {name}", history=history)
     return {"forgotten": name, "class": label, "version": contents.version, "remains": []}

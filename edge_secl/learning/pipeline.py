@@ -19,7 +19,7 @@ from edge_secl.data.scan import Dataset, scan
 from edge_secl.device.jetson import EnergyMeter, Thermostat
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Cache, Redecoded
-from edge_secl.learning import good_parts, lessons, preview
+from edge_secl.learning import good_parts, lessons, preview, replacing
 from edge_secl.learning.plan import Plan, Workload
 from edge_secl.learning.planner import make_plans
 from edge_secl.learning.results import DryRun, Learned
@@ -30,8 +30,7 @@ from edge_secl.learning.views import own_proportions
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
 from edge_secl.store import Store
-from edge_secl.store.versions import Verb
-from edge_secl.tasks.classes.pass_mark import carried_over
+from edge_secl.store.versions import Verb, Version
 from edge_secl.tasks.defect.scoring import CLASSES
 from edge_secl.tasks.kinds import KINDS
 from edge_secl.tasks.lesson import lesson_maps
@@ -73,6 +72,7 @@ def learn(
             if settings.preview and not isinstance(images, Listing):
                 preview.check_target(Path(settings.preview), Path(images))
             dataset = _read(listing, start, framing, settings, plans[0], None, progress)
+            _task(start, seen, dataset, settings)  # for its refusals
             if settings.preview:
                 preview.write_preview(Path(settings.preview), listing, dataset, framing)
             return DryRun.of(start, listing, dataset, plans[0])
@@ -85,10 +85,10 @@ def learn(
         cache = Cache(files, store.path, np.array(used, int), np.uint8, shapes) if plans[0].cache_pixels else None
         dataset = _read(listing, start, framing, settings, plans[0], cache, progress)
         pixels = cache or Redecoded([s.source for s in listing.samples], framing)
+        task = _task(start, seen, dataset, settings)
         for warning in (*start.notes, *dataset.warnings, *plans[0].notes):
             warn(warning)
 
-        task = Task(name, output_for(name, seen), dataset.classes, kind=start.kind)
         proportions = own_proportions(listing, start.variation, start.region)
         run = Run(task, dataset, pixels, settings, store, meter, progress, start.variation, proportions)
         model, plan, fitted = first_that_works(plans, model, run)
@@ -96,12 +96,12 @@ def learn(
         meter.begin("commit")
         measured = {"peak_mib": meter.peak_mib, "seconds": round(time.monotonic() - started, 2)}
         if not settings.extend:
-            model = _finished(model, start, plan, measured | {"energy_joules": energy.joules})
+            model = _finished(model, task, start, plan, measured | {"energy_joules": energy.joules})
         verb = Verb.EXTEND if settings.extend else Verb.REPLACE if settings.replace else Verb.LEARN
         contents = store.commit(start.contents.with_model(model), verb, name)
         store.checkpoint_path.unlink(missing_ok=True)
 
-    warnings = [*start.notes, *dataset.warnings, *plan.notes, *fitted.notes]
+    warnings = [*start.notes, *dataset.warnings, *plan.notes, *fitted.notes, *replacing.notes(task)]
     warnings += filter(None, [METHODS[model.method].note])
     if fitted.unlike:
         warnings.append(lessons.unlike_warning(name, [str(listing.samples[i].source) for i in fitted.unlike]))
@@ -147,8 +147,13 @@ def _read(
     return dataset
 
 
-def _finished(model: Model, start: Start, plan: Plan, measured: dict[str, Any]) -> Model:
-    """Complete the task's record, where its method has not. A replaced task's threshold and pass mark stay."""
+def _task(start: Start, versions: list[Version], dataset: Dataset, settings: Settings) -> Task:
+    task = Task(start.name, output_for(start.name, versions), dataset.classes, kind=start.kind)
+    return replacing.successor(start.contents.task(start.name), task) if settings.replace else task
+
+
+def _finished(model: Model, begun: Task, start: Start, plan: Plan, measured: dict[str, Any]) -> Model:
+    """Complete the task's record, where its method has not. What it had when it was `begun` stays."""
 
     def rise(now: tuple[int, ...], then: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(max(0, a - b) for a, b in zip_longest(now, then, fillvalue=0))
@@ -166,7 +171,5 @@ def _finished(model: Model, start: Start, plan: Plan, measured: dict[str, Any]) 
         planned_mib=summary["peak_mib"],
         **measured,
     )
-    if old := next((old for old in start.contents.tasks if old.name == task.name), None):
-        mark = carried_over(old, task.classes) if old.kind == task.kind == "classes" else task.pass_mark
-        task = replace(task, threshold=old.threshold, pass_mark=mark)
+    task = replace(task, threshold=begun.threshold, pass_mark=begun.pass_mark or task.pass_mark)
     return model.with_task(replace(task, record=record, region=start.region, variation=start.variation))

@@ -14,7 +14,7 @@ class Tuning:
     missed: int
     good_images: int
     rejected: int
-    model: str  # the task's hash just after; once that has moved, these counts are of another model
+    model: str  # the task's hash just after, or empty once it is learned anew; if it differs, a check is due
 
 
 @dataclass(frozen=True)

@@ -124,8 +124,47 @@ def test_the_mark_follows_its_classes(changing, tasks, learn):
     edge_secl.rename("amber", "red", changing, task="lamps", join=True)
     assert pass_mark(changing)["good"] == ["green"]
     assert errors(changing, tasks["lamps"], "lamps", ["green"])[0] == 0
-    edge_secl.rename("red", "green", changing, task="lamps", join=True)
-    assert pass_mark(changing) is None
+
+
+def test_every_change_that_is_made_keeps_the_mark_and_calls_it_due(tuned, tasks, learn, tmp_path):
+    other = shutil.copytree(tuned, tmp_path / "other")
+    edge_secl.Teacher(other).teach(photos(tasks["gears"])[:2], "lamps", "gear", new=True)
+    changes = {
+        "join": lambda store: edge_secl.rename("amber", "green", store, join=True),
+        "forget": lambda store: edge_secl.forget("lamps", store, label="amber"),
+        "extend": lambda store: edge_secl.learn(tasks["gears"], store, name="lamps", extend=True),
+        "merge": lambda store: edge_secl.merge(other, "lamps", store),
+        "view": lambda store: learn(tasks["lamps"], store, replace=True, head="gaussian", size=32),
+    }
+    for name, change in changes.items():
+        change(store := shutil.copytree(tuned, tmp_path / name))
+        assert (pass_mark(store)["good"], pass_mark(store)["due"]) == (["green"], True), name
+        assert Predictor(store, threads=1).predict(photos(tasks["lamps"])[-1], "lamps").verdict == "fail", name
+
+
+def test_a_change_that_would_lose_the_mark_is_refused(changing, tasks, learn):
+    edge_secl.rename("amber", "red", changing, join=True)
+    before = snapshot(changing)
+    for message, change in (
+        ("no bad class", lambda: edge_secl.rename("red", "green", changing, join=True)),
+        ("no good class", lambda: edge_secl.rename("green", "red", changing, join=True)),
+        ("no bad class", lambda: edge_secl.forget("lamps", changing, label="red")),
+        ("no good class", lambda: edge_secl.forget("lamps", changing, label="green")),
+        ("no good class", lambda: learn(tasks["gears"], changing, name="lamps", replace=True)),
+        ("no good class", lambda: learn(tasks["gears"], changing, name="lamps", replace=True, dry_run=True)),
+        ("lose its pass mark", lambda: learn(tasks["plates"], changing, name="lamps", replace=True, kind="defect")),
+    ):
+        with pytest.raises(InputError, match=message):
+            change()
+        assert snapshot(changing) == before
+
+
+def test_an_old_version_whose_good_class_was_forgotten_fails_every_part(changing, tasks):
+    marked = edge_secl.status(changing)["version"]
+    edge_secl.tune(tasks["lamps"], changing, good="amber", miss=0.1)
+    edge_secl.forget("lamps", changing, label="green")
+    edge_secl.rollback(marked, changing)
+    assert pass_mark(changing)["due"] and errors(changing, tasks["lamps"], "lamps", ["amber"]) == (0, 8)
 
 
 def test_the_verdict_reaches_the_command_the_service_and_the_bridge(tuned, tasks):

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from edge_secl.core.names import some
+from edge_secl.errors import InputError
 from edge_secl.model.graph import Graph
 from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.structure import Task
@@ -30,12 +32,19 @@ def with_pass_mark(task: Task, score: float) -> Task:
 
 
 def carried_over(task: Task, classes: tuple[str, ...]) -> PassMark | None:
-    """The task's pass mark once it has only `classes`; none if they are all good, or all bad.
-
-    So a class that is joined to another takes that one's side.
-    """
+    """The task's pass mark once it has only `classes`. So a class that is joined to another takes that one's side."""
     if task.pass_mark is None:
         return None
     names = [task.classes[class_id] for class_id in task.pass_mark.good]
     good = tuple(class_id for class_id, name in enumerate(classes) if name in names)
-    return replace(task.pass_mark, good=good) if 0 < len(good) < len(classes) else None
+    return replace(task.pass_mark, good=good)
+
+
+def require_both_sides(task: Task) -> None:
+    """Refuse a change that leaves a pass mark with nothing to tell apart."""
+    if task.pass_mark and not 0 < len(task.pass_mark.good) < len(task.classes):
+        raise InputError(
+            f"This would leave the pass mark of {task.name!r} with no {'bad' if task.pass_mark.good else 'good'} class "
+            f"among {some(task.classes)}, so nothing was changed. First choose other good classes with `edge-secl tune "
+            "--good`, or `rename` a class, or `forget` the task and learn it again."
+        )

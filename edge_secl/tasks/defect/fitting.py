@@ -27,7 +27,7 @@ STRETCHES = 12  # neighbours in a folder are often near copies, so folds are dea
 def fit(task: Task, features: Features, data: Dataset, progress: Progress) -> Fitted:
     """The training images are good parts. Validation images are not learned: they check and set the pass mark.
 
-    Nor are the training images that look defective.
+    Nor are the training images that look defective. A `task` that replaces another has that one's detector.
     """
     if len(data.train) < FOLDS:
         raise InputError(
@@ -67,11 +67,12 @@ def fit(task: Task, features: Features, data: Dataset, progress: Progress) -> Fi
     checked = [data.val[data.labels[data.val] == label] for label in (0, 1)]
     good = np.concatenate([unseen[sound], distances(cached.rows(checked[0]), centres)])
     bad = distances(checked[1], centres)
-    mark = pass_mark.with_bad(pass_mark.from_good(good), good, bad)
+    levels = pass_mark.summary(good)
+    mark, faintest = pass_mark.inherited(pass_mark.with_bad(pass_mark.from_good(good), good, bad), levels, task)
     progress("Cross-validating", FOLDS + 1, FOLDS + 1)
 
     slack = np.zeros(len(centres), np.float32)
-    detector = Detector(cached.sources, mean, projection, centres, slack, pass_mark.summary(good), mark)
+    detector = Detector(cached.sources, mean, projection, centres, slack, levels, mark, faintest)
     known = novelty.calibrated(_gaussian(cached, rows[sound]), strangeness[sound])
     parts = np.concatenate([np.delete(originals, suspects), distances(checked[0], centres)])
     record = replace(task.record, head="patches", validation=_validation(parts / mark, bad / mark))

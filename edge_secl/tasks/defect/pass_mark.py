@@ -33,6 +33,24 @@ def with_bad(mark: float, good: np.ndarray, bad: np.ndarray) -> float:
     return min(options, key=lambda option: (good > option).mean() + (bad <= option).sum() / (len(bad) + UNSEEN_FLAWS))
 
 
+def inherited(mark: float, levels: np.ndarray, old: Task) -> tuple[float, float | None]:
+    """The pass mark and the faintest flaw of a task that replaces `old`, given its own mark and `summary`.
+
+    What `tune` or a lesson set stays. Each task has its own scale, so a distance keeps its place among the good parts.
+    """
+    if old.detector is None:
+        return mark, None
+    before = np.maximum(np.asarray(old.detector.good), LEAST_DISTANCE)
+
+    def moved(distance: float) -> float:
+        return max(distance * float(np.interp(distance, before, levels / before)), LEAST_DISTANCE)
+
+    faintest = old.detector.faintest and moved(old.detector.faintest)
+    if old.pass_mark and old.pass_mark.tuning:
+        return moved(old.detector.pass_mark), faintest
+    return faintest / MARGIN if faintest and faintest <= mark else mark, faintest
+
+
 def suspects(good: np.ndarray) -> np.ndarray:
     """The places of the parts that lie far out from the rest, worst first."""
     logs = np.log(np.maximum(good, LEAST_DISTANCE))

@@ -55,6 +55,26 @@ def test_tune_moves_the_pass_mark_and_the_score_with_it(inspector, plates):
     assert [answer.score > 1 for answer in answers] == [answer.verdict == "fail" for answer in answers]
 
 
+@pytest.mark.parametrize("options", [{}, {"size": 128}])
+def test_replace_keeps_a_tuned_mark_and_calls_it_due(inspector, plates, learn, options, tmp_path):
+    for name, seeds in (("good", range(300, 306)), ("faint", range(306, 312))):  # so the mark must reject good parts
+        write_plates(tmp_path / "checked" / name, seeds)
+    edge_secl.tune(tmp_path / "checked", inspector, name="plates", miss=0.2)
+    before = edge_secl.status(inspector)["tasks"][0]
+    result = learn(plates, inspector, replace=True, **options)
+    after = edge_secl.status(inspector)["tasks"][0]
+    assert after["expected_rejected"] == pytest.approx(before["expected_rejected"], abs=0.01)
+    assert result.rejected > 0.15 and after["pass_mark"]["due"] and "due to be checked" in result.warnings[-1]
+
+
+def test_replace_keeps_a_mark_that_a_lesson_lowered_and_refuses_to_end_the_verdict(inspector, plates, tasks, learn):
+    Teacher(inspector).teach(plate(0), "plates", "defect")
+    learn(plates, inspector, replace=True)
+    assert verdicts(inspector, plate(0)) == ["fail"]
+    with pytest.raises(InputError, match="lose its pass mark"):
+        learn(tasks["lamps"], inspector, name="plates", replace=True, kind="classes")
+
+
 def test_merge_takes_the_lessons_of_another_copy_once(inspector, tmp_path, plates, learn):
     other = shutil.copytree(inspector, tmp_path / "other")
     assert not edge_secl.merge(other, "plates", inspector)["changed"]
