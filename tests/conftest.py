@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import settings
 from safetensors.numpy import save_file
 
@@ -17,7 +16,11 @@ from edge_secl.trunks.resnet import random_resnet18
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 os.environ.pop("EDGE_SECL_STORE", None)
-torch.set_num_threads(1)
+HAS_TORCH = bool(builds.torch_build())  # without it, `learn` gives Gaussian heads, and tests of training cannot run
+if HAS_TORCH:
+    import torch
+
+    torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"  # the same for a child: tests run side by side
 
 
@@ -26,7 +29,7 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and not (HAS_TORCH and torch.cuda.is_available()):
         pytest.skip("needs a CUDA device")
 
 
@@ -73,7 +76,7 @@ def learned(tmp_path_factory, tasks, learn):
     """A store with `lamps` (amber, green, red), then `fasteners` (bolt, nut, washer). Read only."""
     path = tmp_path_factory.mktemp("learned") / "store"
     for name in ("lamps", "fasteners"):
-        assert learn(tasks[name], path).head == "block"
+        assert learn(tasks[name], path).head == ("block" if HAS_TORCH else "gaussian")
     return path
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import av
 import numpy as np
@@ -20,6 +20,8 @@ from edge_secl.errors import InputError
 MAX_PIXELS = 8192 * 4320  # of a frame
 REMEDY = "Copy it again, or save it as MP4."
 File = str | os.PathLike[str] | IO[bytes]
+# Before release 19, PyAV must be told to bear tags that are not UTF-8. From then on it has no such argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 Turn = Image.Transpose | None
 # By the signs of the display matrix's a, b, c and d (ISO/IEC 14496-12).
 _TURNS = {
@@ -56,6 +58,10 @@ class Decoded:
         rgb = _converter.reformat(self.frame, format="rgb24", src_color_range=self.frame.color_range, threads=1)
         picture = Image.fromarray(rgb.to_ndarray())
         return picture if self.turn is None else picture.transpose(self.turn)
+
+
+def open_container(target: str | IO[bytes], **how: Any) -> InputContainer:
+    return av.open(target, "r", **how, **_ANY_TAGS)
 
 
 def turn_of(frame: av.VideoFrame) -> Turn:
@@ -101,7 +107,7 @@ def _opened(file: File, name: str) -> Iterator[InputContainer]:
     # Without the prefix, FFmpeg takes what stands before a colon in the name for a protocol.
     target = f"file:{Path(file)}" if isinstance(file, str | os.PathLike) else file
     try:
-        with av.open(target, "r", metadata_errors="replace") as container:
+        with open_container(target) as container:
             yield container
     except av.FFmpegError as error:
         raise InputError(f"{name} is not a readable video ({error.strerror}). {REMEDY}") from error

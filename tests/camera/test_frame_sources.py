@@ -43,6 +43,12 @@ def test_a_file_gives_every_frame_with_its_time(tmp_path):
     assert all(difference(frame.image, picture) < 5 for frame, picture in zip(frames, pictures, strict=True))
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    video = film(tmp_path / "a.mp4", [lamp("red")] * 2)
+    video.write_bytes(video.read_bytes().replace(b"VideoHandler", "VidéoHandler".encode("latin-1")))
+    assert len(frames_of(video)) == 2
+
+
 @needs("ffmpeg")
 @pytest.mark.parametrize("degrees", [90, 180, 270])
 def test_a_rotation_tag_turns_the_frame_as_ffmpeg_does(tmp_path, degrees):

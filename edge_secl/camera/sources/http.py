@@ -6,6 +6,7 @@ from av.container import InputContainer
 from edge_secl.camera.addresses import escaped, shown
 from edge_secl.camera.frames import Source
 from edge_secl.camera.streams import read_stream
+from edge_secl.data.video import open_container
 from edge_secl.errors import InputError
 
 OPTIONS = {"analyzeduration": "1", "fpsprobesize": "0"}
@@ -18,7 +19,7 @@ def source(text: str, timeout: float) -> Source | None:
     url = f"{scheme.lower()}://{rest}"
 
     def connect() -> InputContainer:
-        container = av.open(escaped(url), "r", container_options=OPTIONS, timeout=timeout, metadata_errors="replace")
+        container = open_container(escaped(url), container_options=OPTIONS, timeout=timeout)
         if (container.duration or 0) >= av.time_base:  # played again and again, it would pass for the present
             container.close()
             raise InputError(f"{shown(url)} is a recording, not a camera. Download it, and watch the file.")

@@ -9,6 +9,7 @@ from av.container import InputContainer
 from edge_secl.camera.frames import Source
 from edge_secl.camera.sources import recording
 from edge_secl.camera.streams import read_stream
+from edge_secl.data.video import open_container
 from edge_secl.errors import InputError
 
 OPTIONS = {"analyzeduration": "1", "fpsprobesize": "0"}
@@ -19,7 +20,7 @@ def source(text: str, timeout: float) -> Source | None:
     if text == "-":
         return _standard_input()
     if os.path.exists(text) and Path(text).is_fifo():  # noqa: PTH110 (it does not raise)
-        return Source(text, lambda: read_stream(lambda: av.open(f"file:{text}", "r", options=OPTIONS), text))
+        return Source(text, lambda: read_stream(lambda: open_container(f"file:{text}", options=OPTIONS), text))
     return None
 
 
@@ -31,7 +32,7 @@ def _standard_input() -> Source:
 
     def connect() -> InputContainer:
         try:
-            return av.open("pipe:0", "r", container_options=OPTIONS, metadata_errors="replace")
+            return open_container("pipe:0", container_options=OPTIONS)
         except av.FFmpegError as error:
             raise InputError(f"Standard input is not a video ({error.strerror}). Pipe one in: {EXAMPLE}") from error
 

@@ -1,11 +1,11 @@
 """A network camera, over RTSP."""
 
-import av
 from av.container import InputContainer
 
 from edge_secl.camera.addresses import escaped, shown
 from edge_secl.camera.frames import Source
 from edge_secl.camera.streams import read_stream
+from edge_secl.data.video import open_container
 
 OPTIONS = {
     "rtsp_flags": "prefer_tcp",  # a packet lost over UDP smears the picture until the next key frame
@@ -22,6 +22,6 @@ def source(text: str, timeout: float) -> Source | None:
     url = f"{scheme.lower()}://{rest}"
 
     def connect() -> InputContainer:
-        return av.open(escaped(url), "r", container_options=OPTIONS, timeout=timeout, metadata_errors="replace")
+        return open_container(escaped(url), container_options=OPTIONS, timeout=timeout)
 
     return Source(shown(url), lambda: read_stream(connect, shown(url), timeout=timeout))

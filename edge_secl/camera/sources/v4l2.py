@@ -2,11 +2,11 @@
 
 from urllib.parse import parse_qsl
 
-import av
 from av.container import InputContainer
 
 from edge_secl.camera.frames import Source
 from edge_secl.camera.streams import read_stream
+from edge_secl.data.video import open_container
 
 
 def source(text: str, timeout: float) -> Source | None:
@@ -15,6 +15,6 @@ def source(text: str, timeout: float) -> Source | None:
     device, _, query = text.partition("?")
 
     def connect() -> InputContainer:
-        return av.open(device, "r", format="v4l2", container_options=dict(parse_qsl(query)), timeout=timeout)
+        return open_container(device, format="v4l2", container_options=dict(parse_qsl(query)), timeout=timeout)
 
     return Source(device, lambda: read_stream(connect, device, borrowed=True))
