@@ -17,9 +17,9 @@ from edge_secl.core.names import natural_order, normal_name, some
 from edge_secl.core.progress import Progress, silent
 from edge_secl.core.threads import in_parallel
 from edge_secl.data.listing import LAYOUT_HELP, Listing, Sample, list_task
-from edge_secl.data.pixels import load_pixels
+from edge_secl.data.pixels import DecodingMemoryError, load_pixels
 from edge_secl.device import memory
-from edge_secl.errors import ImageError, InputError
+from edge_secl.errors import BudgetError, ImageError, InputError
 from edge_secl.features.cache import Cache
 from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
 from edge_secl.learning import views
@@ -149,6 +149,8 @@ def _extract(
     def work(row: int) -> None:
         try:
             pixels = load_pixels(listing.samples[row].source, framing, memory=allowance)
+        except DecodingMemoryError as error:
+            raise BudgetError(f"{listing.samples[row].source}: {error}") from error
         except ImageError as error:
             faults[row] = str(error)
         else:

@@ -51,6 +51,10 @@ def available(root: Path = Path("/")) -> int:
     return min([psutil.virtual_memory().available, *_cgroup_headroom(root)])
 
 
+def default_budget() -> int:
+    return resident() + int(SAFE_SHARE * available())
+
+
 def _cgroup_headroom(root: Path) -> Iterator[int]:
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
@@ -104,7 +108,6 @@ class Meter:
         self._tidy = tidy
         self.budget: int | None = None
         self.margin = self.LEAST_MARGIN  # for this process: more is worth it only while there is a smaller plan
-        self.strict = True  # or else a peak above the budget counts as one near it
         self.phases: list[dict[str, Any]] = []
         self.child: subprocess.Popen[bytes] | None = None
         self._device, self._highest = 0, _high_water()
@@ -167,7 +170,7 @@ class Meter:
         self._sample()
 
     def _check_peak(self) -> None:
-        if self.strict and self.budget and self.peak_mib * MIB > self.budget:
+        if self.budget and self.peak_mib * MIB > self.budget:
             raise self.shortage()
 
     def _watch(self) -> None:
@@ -178,8 +181,9 @@ class Meter:
         """Too short for a child to use up what is left of the budget."""
         if not self.child:
             return 3 * SAMPLE_SECONDS
-        left = max(self.budget - self._used, self.MARGIN) if self.budget else FASTEST_GROWTH
-        return min(SAMPLE_SECONDS, left / FASTEST_GROWTH)
+        if not self.budget:
+            return SAMPLE_SECONDS
+        return min(SAMPLE_SECONDS, max(self.budget - self._used, self.MARGIN) / FASTEST_GROWTH)
 
     def _sample(self, ahead: int = 0) -> None:
         child, phase = self.child, self.phases[-1]

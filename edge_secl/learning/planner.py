@@ -28,7 +28,7 @@ def make_plans(work: Workload, settings: Settings, store: Path) -> list[Plan]:
     """Every plan that fits, best first: the later ones are the steps down if memory runs short all the same."""
     base = memory.resident() + costs.IMAGE_BYTES * work.images
     given = settings.memory_budget
-    budget = base + int(memory.SAFE_SHARE * memory.available()) if given is None else memory.parse_size(given)
+    budget = memory.default_budget() if given is None else memory.parse_size(given)
     free = int(DISK_SHARE * shutil.disk_usage(next(p for p in (store, *store.parents) if p.exists())).free)
     work, history = replace(work, lesson=work.lesson or settings.extend), Store(store).manifest_path
     held = costs.Held(base, _peak_so_far(), history.stat().st_size if history.is_file() else 0)

@@ -24,7 +24,6 @@ def first_that_works(plans: list[Plan], model: Model, run: Run) -> tuple[Model, 
     """The model with the task in it, the plan that made it, and what was found on the way."""
     broken: dict[str, str] = {}  # library → why CUDA does not work in it
     notes, meter, left = [], run.meter, list(plans)
-    meter.strict = run.settings.memory_budget is not None
     with Extractor(run) as extractor:
         while left := [plan for plan in left if plan.gpu_libraries.isdisjoint(broken)]:
             plan = left.pop(0)

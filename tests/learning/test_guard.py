@@ -11,6 +11,7 @@ from support import cli, photos, snapshot
 
 import edge_secl
 from edge_secl import BudgetError
+from edge_secl.api import reviewing
 from edge_secl.data import scan
 from edge_secl.device import memory
 from edge_secl.device.memory import MIB
@@ -51,6 +52,21 @@ def test_a_peak_above_the_budget_in_any_phase_changes_nothing(store, tasks, lear
     with pytest.raises(BudgetError, match=r"2001 MiB were in use.*--memory-budget 2505MiB"):
         learn(tasks["gears"], store, head="gaussian", memory_budget="2000MiB")
     assert snapshot(store) == before
+
+
+def test_the_default_budget_is_held_like_one_that_is_given(store, tasks, learn, use, monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda: 2000 * MIB)
+    before = snapshot(store)
+    use(in_onnxruntime, "layer_graph", 1501, once=True)
+    with pytest.raises(BudgetError, match="1501 MiB were in use, and the budget is 1500"):
+        learn(tasks["gears"], store, head="gaussian")
+    assert snapshot(store) == before
+
+
+def test_review_stops_at_a_picture_that_does_not_fit(store, tasks, use):
+    use(reviewing, "frozen_in_onnxruntime", 2000)
+    with pytest.raises(BudgetError, match="too large for the memory"):
+        edge_secl.review(tasks["lamps"], store, memory_budget="2000MiB")
 
 
 def test_a_lesson_is_held_to_the_budget_too(store, tasks, use):
