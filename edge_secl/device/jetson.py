@@ -50,6 +50,9 @@ def power(root: Path = ROOT) -> float | None:
     """The board's draw in watts."""
     rails = {}
     for monitor in root.glob("sys/bus/i2c/devices/*/hwmon/hwmon*"):
+        if _read(monitor / "name") == "ina238":  # on Thor it has the total, and the INA3221 only some rails
+            with suppress(ValueError):
+                rails["VIN"] = int(_read(monitor / "power1_input")) / 1e6
         for label in monitor.glob("in[1-6]_label") if _read(monitor / "name") == "ina3221" else ():
             with suppress(ValueError):
                 millivolts, milliamps = (
@@ -58,7 +61,7 @@ def power(root: Path = ROOT) -> float | None:
                 rails[_read(label)] = millivolts * milliamps / 1e6
     rails.pop("NC", None)
     rails.pop("VDDQ_VDD2_1V8AO", None)  # AGX Orin's memory, which its VIN_SYS_5V0 includes
-    return rails.get("VDD_IN", sum(rails.values())) if rails else None  # VDD_IN is already the total
+    return rails.get("VDD_IN", rails.get("VIN", sum(rails.values()))) if rails else None  # either is the total
 
 
 class Thermostat:

@@ -78,6 +78,14 @@ def test_agx_orins_memory_rail_is_not_counted_twice(tmp_path):
     assert jetson.power(tree(tmp_path, first | second)) == 7
 
 
+def test_thors_total_is_read_from_its_ina238(tmp_path):
+    total = {
+        f"sys/bus/i2c/devices/2-0044/hwmon/hwmon5/{x}": y for x, y in (("name", "ina238"), ("power1_input", 41500000))
+    }
+    parts = rails((1, "VDD_GPU", 20000, 500), (2, "VDD_CPU_SOC_MSS", 20000, 400), (3, "VIN_SYS_5V0", 5000, 1000))
+    assert jetson.power(tree(tmp_path, parts | total)) == 41.5
+
+
 def test_another_machine_has_none_of_it(tmp_path):
     with jetson.EnergyMeter(tmp_path) as energy:
         assert {read(tmp_path) for read in (jetson.board, jetson.jetpack, jetson.temperature, jetson.power)} == {None}
