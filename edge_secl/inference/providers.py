@@ -12,7 +12,7 @@ from edge_secl.inference.runner import Runner
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import CPU, CUDA, TENSORRT, Session
 
-PROVIDERS = {"cpu": CPU, "cuda": CUDA, "tensorrt": TENSORRT}
+PROVIDERS = {"cpu": CPU, "cuda": CUDA[:-1], "tensorrt": TENSORRT[:-1]}  # with no CPU listed, a fall-back is an error
 TRIED_BATCH = 8
 WORTHWHILE = 1.25  # a batch makes its first image wait and takes memory, so it must gain this much
 log = logging.getLogger(__name__)

@@ -5,6 +5,7 @@ has two small ones: its answer, and its score for routing. Each is built when it
 """
 
 import hashlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -16,13 +17,14 @@ from typing import Any, Protocol
 import numpy as np
 from onnx import TensorProto
 
-from edge_secl.errors import BudgetError
+from edge_secl.errors import BudgetError, InputError
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import CPU, Session
 
 SESSION_BYTES = 200_000  # of a session with no weights
 TENSOR_BYTES = 6 << 20  # of a large tensor
 Outputs = tuple[str, ...]
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -136,7 +138,13 @@ class Sessions:
 
     def _build(self, outputs: Outputs) -> Session:
         if outputs == self.cuts:
-            return Session(self._graph.cut(["image"], outputs), self._threads, self._providers)
+            trunk = Session(self._graph.cut(["image"], outputs), self._threads, self._providers)
+            if trunk.fell_back:
+                fault = f"{self._providers[0]} did not load for this model"
+                if CPU[0] not in self._providers:
+                    raise InputError(f"{fault}. Run `edge-secl doctor`, or give --provider cpu.")
+                log.warning("Using %s: %s. `edge-secl doctor` says more.", trunk.provider, fault)
+            return trunk
         if outputs[0] in self.scores:  # routing needs every task's at once, so they are kept as small as can be
             graph = replace(self._graph, types={**self._graph.types, outputs[0]: (TensorProto.FLOAT, (1,))})
             return Session(graph.cut(self.cuts, outputs), arena=False, compact=True)

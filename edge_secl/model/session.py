@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 
 from edge_secl.core import guard
@@ -19,6 +18,8 @@ CPU = ("CPUExecutionProvider",)
 CUDA = ("CUDAExecutionProvider", *CPU)
 TENSORRT = ("TensorrtExecutionProvider", *CUDA)
 TENSORRT_BATCH = 16  # the largest that an engine is built for; a larger one is run in parts
+TENSORRT_WORKSPACE = 256 << 20  # left to itself it may take all the GPU's memory, which on a Jetson is all there is
+TF32 = "NVIDIA_TF32_OVERRIDE"  # at 0, a GPU keeps full single precision; TensorRT has no other switch for that
 
 
 class Session:
@@ -41,11 +42,12 @@ class Session:
         options.enable_cpu_mem_arena = options.enable_mem_pattern = arena
         if compact:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        configured = [_configured(provider, graph) for provider in providers]
-        on_gpu = any(name in TENSORRT[:-1] for name, _ in configured)
+        on_gpu = any((x if isinstance(x, str) else x[0]) in TENSORRT[:-1] for x in providers)
         with redirect_stdout(sys.stderr) if on_gpu else nullcontext():  # a provider that fails to load prints why
             if on_gpu:
+                os.environ.setdefault(TF32, "0")
                 _preload_cuda()
+            configured = [_configured(provider, graph) for provider in providers]
             self._session = onnxruntime.InferenceSession(graph, options, providers=configured)
         self._session._model_bytes = None  # kept only to rebuild the session on another provider
         self._session.disable_fallback()
@@ -53,6 +55,17 @@ class Session:
         self.outputs = [value.name for value in self._session.get_outputs()]
         self.provider: str = self._session.get_providers()[0]
         self.fell_back = self.provider != configured[0][0]  # one that is asked for can fail to load in silence
+        if self.provider == TENSORRT[0]:
+            self._build_engines()
+
+    def _build_engines(self) -> None:
+        """TensorRT builds anew for a batch outside those it has seen, so it is shown both ends now.
+
+        A stated profile would not do: it must name the inputs of each piece that TensorRT cuts the graph into.
+        """
+        for count in (TENSORRT_BATCH, 1):
+            types = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32}
+            self({x.name: np.zeros((count, *x.shape[1:]), types[x.type]) for x in self._session.get_inputs()})
 
     def __call__(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         feed = {name: values[name] for name in self.inputs}
@@ -73,24 +86,22 @@ def _preload_cuda() -> None:
 def _configured(provider: Any, graph: bytes) -> tuple[str, dict[str, Any]]:
     name, given = (provider, {}) if isinstance(provider, str) else provider
     if name == CUDA[0]:  # the default tries every algorithm for each new batch size, with a large workspace
-        return name, {"cudnn_conv_algo_search": "HEURISTIC", "arena_extend_strategy": "kSameAsRequested", **given}
+        options = {"cudnn_conv_algo_search": "HEURISTIC", "arena_extend_strategy": "kSameAsRequested"}
+        if not onnxruntime.__version__.startswith("1.17."):  # which refuses this option
+            options["use_tf32"] = "0" if os.environ[TF32] == "0" else "1"
+        return name, {**options, **given}
     if name == TENSORRT[0]:
         return name, {**_tensorrt_options(graph), **given}
     return name, given
 
 
 def _tensorrt_options(graph: bytes) -> dict[str, Any]:
-    """Its cache goes by names and would answer for new weights with an old engine, so each graph gets a folder.
-
-    Without a profile of shapes it would build a new engine for each larger batch.
-    """
+    """Its cache goes by names and would answer for new weights with an old engine, so each graph gets a folder."""
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = caches / "edge-secl" / "tensorrt" / hashlib.sha256(graph).hexdigest()
+    folder = caches / "edge-secl" / "tensorrt" / f"{hashlib.sha256(graph).hexdigest()}-{os.environ[TF32]}"
     folder.mkdir(parents=True, exist_ok=True)
-    inputs = onnx.load_model_from_string(graph).graph.input
-    shapes = {x.name: "x".join(str(dim.dim_value) for dim in x.type.tensor_type.shape.dim[1:]) for x in inputs}
-    profile = {
-        f"trt_profile_{end}_shapes": ",".join(f"{name}:{batch}x{shape}" for name, shape in shapes.items())
-        for end, batch in (("min", 1), ("opt", 1), ("max", TENSORRT_BATCH))
+    return {
+        "trt_engine_cache_enable": True,
+        "trt_engine_cache_path": str(folder),
+        "trt_max_workspace_size": TENSORRT_WORKSPACE,
     }
-    return {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder), **profile}

@@ -1,6 +1,7 @@
 """The frozen pass on onnxruntime's CUDA provider, and the providers' set-up, with a stand-in that runs on the CPU."""
 
 import json
+import os
 import re
 from collections import namedtuple
 
@@ -14,6 +15,7 @@ from support import answers, snapshot
 import edge_secl
 from edge_secl import EdgeSeclError, Predictor
 from edge_secl.device import builds, memory
+from edge_secl.inference.providers import PROVIDERS
 from edge_secl.learning import costs
 from edge_secl.model import session
 from edge_secl.model.session import CPU, CUDA, TENSORRT, TENSORRT_BATCH
@@ -105,7 +107,7 @@ def asked(monkeypatch, tmp_path):
 
     class Session(onnxruntime.InferenceSession):
         def __init__(self, graph, options, providers):
-            self.name = providers[0][0]
+            self.name, self.batches = providers[0][0], []
             if self.name != CPU[0]:
                 found.append(providers[0])
                 print("EP Error")
@@ -116,9 +118,10 @@ def asked(monkeypatch, tmp_path):
 
         def run(self, names, feed):
             assert self.name != TENSORRT[0] or len(feed["image"]) <= TENSORRT_BATCH, "outside the profile"
+            self.batches.append(len(next(iter(feed.values()))))
             return super().run(names, feed)
 
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(os, "environ", {**os.environ, "XDG_CACHE_HOME": str(tmp_path)})
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: found.append("preloaded"), raising=False)
     session._preload_cuda.cache_clear()
@@ -133,15 +136,33 @@ def test_cuda_is_preloaded_and_a_fall_back_stays_off_standard_output(asked, lear
     assert asked[0] == "preloaded" and printed.out == "" and "EP Error" in printed.err
 
 
+@pytest.mark.parametrize(("release", "option"), [("1.17.1", None), ("1.20.0", "0")])
+def test_a_gpu_keeps_full_single_precision(asked, learned, monkeypatch, release, option):
+    monkeypatch.setattr(onnxruntime, "__version__", release)
+    Predictor(learned, providers=CUDA).warm()
+    assert asked[-1][1].get("use_tf32") == option and os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
+
+
+def test_a_trunk_that_falls_back_is_refused_if_its_provider_was_named_and_else_reported(
+    asked, learned, monkeypatch, caplog
+):
+    monkeypatch.setattr(onnxruntime.InferenceSession, "get_providers", lambda _: list(CPU))
+    for named in ("cuda", "tensorrt"):
+        with pytest.raises(EdgeSeclError, match=r"did not load for this model.*--provider cpu"):
+            Predictor(learned, providers=PROVIDERS[named]).warm()
+    assert Predictor(learned, providers=CUDA).warm().provider == CPU[0]
+    assert f"{CUDA[0]} did not load" in caplog.text
+
+
 def test_a_tensorrt_engine_serves_every_batch_and_every_version_of_its_trunk(asked, store, tasks, learn, tmp_path):
     def options(path):
         predictor = Predictor(path, providers=TENSORRT).warm()
+        assert predictor.trunk._session.batches[:2] == [TENSORRT_BATCH, 1]
         assert len(predictor.predict_pixels(np.zeros((40, 48, 48, 3), np.uint8), "lamps")) == 40
         return asked[-1][1]
 
     first = options(store)
-    assert first["trt_profile_min_shapes"] == "image:1x48x48x3"
-    assert first["trt_profile_max_shapes"] == f"image:{TENSORRT_BATCH}x48x48x3"
+    assert 0 < first["trt_max_workspace_size"] < 1 << 30 and not any("profile" in option for option in first)
     assert learn(tasks["lamps"], store, name="again").head == "block"
     assert options(store) == first
     learn(tasks["lamps"], tmp_path / "other", trunk="cnn-small", epochs=1)
