@@ -1,6 +1,7 @@
 """`--trunk FILE.onnx`, on small networks that torch exports."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -53,6 +54,12 @@ class ChannelsLast(nn.Module):
         return images.permute(0, 3, 1, 2)
 
 
+class Scaled(nn.Module):
+    def __init__(self, scale):
+        super().__init__()
+        self.forward = scale
+
+
 def exported(network, path, shape=(1, 3, 48, 48), opset=17):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -101,6 +108,46 @@ def test_options_set_the_outputs_and_the_normalisation(net):
     planes = torch.from_numpy((images / 255 - 0.5) / (0.5, 0.25, 1)).float().permute(0, 3, 1, 2)
     expected = torch.cat([convolutions()[:end](planes).mean((2, 3)) for end in (2, 4)], 1).sqrt()
     np.testing.assert_allclose(features(model, images), expected.detach(), atol=1e-3)
+
+
+MEAN, STD = (torch.from_numpy(x / 255).reshape(3, 1, 1) for x in (PIXEL_MEAN, PIXEL_STD))
+
+
+@pytest.mark.parametrize(
+    ("scale", "expects"),
+    [
+        (lambda x: x / 255, lambda x: x * 255),
+        (lambda x: x / 127.5 - 1, lambda x: x * 255),
+        (lambda x: (x / 255 - MEAN) / STD, lambda x: x * 255),
+        (lambda x: x.flip(1) - 255 * MEAN.flip(0), lambda x: x * 255),
+        (lambda x: (x - MEAN) / STD, lambda x: x),
+        (lambda x: nn.functional.pad(2 * x - 1, (0, 1, 0, 1)), lambda x: x),
+        (lambda x: x * STD / 0.5 + (MEAN - 0.5) / 0.5, lambda x: (x - MEAN) / STD),
+    ],
+    ids=["0..1", "-1..1", "EfficientNet", "Caffe", "torchvision", "TF Hub", "GoogLeNet"],
+)
+def test_a_network_that_scales_its_own_input_gets_the_pixels_it_expects(scale, expects, tmp_path):
+    network = nn.Sequential(Scaled(scale), *convolutions())
+    model = trunk_of(exported(network, tmp_path / "net.onnx"))
+    images = np.random.default_rng(0).integers(0, 256, (2, 48, 48, 3), np.uint8)
+    planes = expects(torch.from_numpy(images).permute(0, 3, 1, 2) / 255)
+    expected = torch.cat([network[:end](planes).mean((2, 3)) for end in (3, 5, 7, 9)], 1).sqrt()
+    np.testing.assert_allclose(features(model, images), expected.detach(), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("way", "std"), [("folded", 1 / 255), ("own statistics", 1)])
+def test_unclear_scaling_is_refused_with_the_options_that_fit(way, std, tmp_path):
+    network = convolutions()
+    if way == "folded":
+        network[0].weight.data /= 255
+    else:
+        network = nn.Sequential(Scaled(lambda x: (x - 0.3) / 0.15), network)
+    path = exported(network, tmp_path / "net.onnx")
+    with pytest.raises(InputError, match="scales its own input") as refusal:
+        trunk_of(path)
+    options = re.search(r"--trunk-mean (?P<trunk_mean>\S+) --trunk-std (?P<trunk_std>\S+)", str(refusal.value))
+    trunk = trunk_of(path, **options.groupdict()).trunk
+    assert (*trunk.mean, *trunk.std) == pytest.approx([0] * 3 + [std] * 3, rel=1e-4)
 
 
 def test_the_dry_run_shows_the_outputs(net, tasks, tmp_path):

@@ -1,6 +1,6 @@
 """The shapes of a user's network at one input size, and the values in it that are worth reading."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from math import prod
@@ -46,7 +46,7 @@ class Probe:
     """Runs the network once, on one image. Raises onnxruntime's error if it cannot."""
 
     def __init__(self, source: Source, size: Size) -> None:
-        self._source, self._size = source, size
+        self._source, self.size = source, size
         self._nodes = _on_the_image(source)
         self._shapes = self._measured()
 
@@ -93,11 +93,21 @@ class Probe:
                 return thinned
         return outputs[-1:]
 
+    def first_layer(self) -> Callable[[np.ndarray], list[np.ndarray]] | None:
+        """From an input as [H, W, 3], to what the first layer with more than a picture's channels reads and gives."""
+        for node in self._nodes:
+            if node.op in ("Conv", "MatMul", "Gemm") and self._shapes[node.output][1 if node.op == "Conv" else -1] > 3:
+                names = (node.inputs[0], node.output)
+                casts = [helper.make_node("Cast", [x], [f"values of {x}"], to=TensorProto.FLOAT) for x in names]
+                before = [x.proto() for x in self._source.graph().between((), names)]
+                return self._runner(before, casts, TensorProto.FLOAT)
+        return None
+
     def _outputs(self, names: Iterable[str]) -> list[Output]:
         return [x for x in (self._output(name) for name in self._shapes if name in names) if x]
 
     def _output(self, name: str) -> Output | None:
-        shape, (width, height), bare = self._shapes[name], self._size, name.removeprefix(THEIRS)
+        shape, (width, height), bare = self._shapes[name], self.size, name.removeprefix(THEIRS)
 
         def is_grid(rows: int, columns: int) -> bool:
             return rows * columns > 1 and abs(rows * width - columns * height) <= max(width, height) * 1.5
@@ -127,23 +137,37 @@ class Probe:
         return found
 
     def _measured(self) -> dict[str, tuple[int, ...]]:
-        source, (width, height) = self._source, self._size
+        names = [x for node in self._nodes if not node.op.endswith("ToSequence") for x in node.outputs if x]
+        ends = [helper.make_node("Shape", [name], [f"shape of {name}"]) for name in names]
+        run = self._runner(self._source.model.graph.node, ends, TensorProto.INT64)
+        shapes = run(np.zeros((self.size.height, self.size.width, 3)))
+        return {name: tuple(found.tolist()) for name, found in zip(names, shapes, strict=True)}
+
+    def _runner(
+        self, nodes: Iterable[onnx.NodeProto], ends: Sequence[onnx.NodeProto], gives: int
+    ) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """From an input as [H, W, 3], through `nodes`, to the values of `ends`, whose element type is `gives`."""
+        source, (width, height) = self._source, self.size
         shape = (1, height, width, source.channels) if source.channels_last else (1, source.channels, height, width)
         element = source.input.type.tensor_type.elem_type
-        names = [x for node in self._nodes if not node.op.endswith("ToSequence") for x in node.outputs if x]
         graph = helper.make_graph(
-            [*source.model.graph.node, *(helper.make_node("Shape", [name], [f"shape of {name}"]) for name in names)],
+            [*nodes, *ends],
             source.name,
             [helper.make_tensor_value_info(source.input.name, element, shape)],
-            [helper.make_tensor_value_info(f"shape of {name}", TensorProto.INT64, None) for name in names],
+            [helper.make_tensor_value_info(end.output[0], gives, None) for end in ends],
             source.model.graph.initializer,
         )
         model = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", source.opset)])
         weights = (numpy_helper.from_array(np.asarray(values), name) for name, values in source.weights.items())
         pieces = (onnx.ModelProto(graph=onnx.GraphProto(initializer=[x])).SerializeToString() for x in weights)
         session = quiet_session(b"".join([model.SerializeToString(), *pieces]))
-        shapes = session.run(None, {source.input.name: np.zeros(shape, helper.tensor_dtype_to_np_dtype(element))})
-        return {name: tuple(found.tolist()) for name, found in zip(names, shapes, strict=True)}
+
+        def run(picture: np.ndarray) -> list[np.ndarray]:
+            image = picture.mean(2, keepdims=True) if source.channels == 1 else picture
+            image = image if source.channels_last else image.transpose(2, 0, 1)
+            return session.run(None, {source.input.name: image[None].astype(helper.tensor_dtype_to_np_dtype(element))})
+
+        return run
 
 
 def _on_the_image(source: Source) -> list[Node]:

@@ -22,6 +22,7 @@ from edge_secl.trunks.blueprint import block_on_maps
 from edge_secl.trunks.family import Family, Request
 from edge_secl.trunks.onnx_file import source as file
 from edge_secl.trunks.onnx_file.probe import Output, Probe, quiet_session
+from edge_secl.trunks.onnx_file.scaling import own_scaling
 from edge_secl.trunks.onnx_file.source import THEIRS, Source, refusal
 
 NAME = "onnx"
@@ -78,6 +79,9 @@ def _at(size: Size, trunk: Trunk, source: Source, request: Request) -> Model:
     settings = request.settings
     try:
         probe = Probe(source, size)
+        if trunk.network is None and settings.trunk_mean is None and settings.trunk_std is None:
+            mean, std = own_scaling(probe, source.name)
+            trunk = replace(trunk, mean=mean, std=std)
     except EdgeSeclError:
         raise
     except Exception as error:  # onnxruntime's errors share no narrower base
