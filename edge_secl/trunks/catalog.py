@@ -22,20 +22,21 @@ def family_of(model: Model) -> Family:
 
 
 def download(name: str) -> Path:
-    """The weights of a pretrained trunk. The network is asked only when the local cache lacks them."""
+    """A pretrained trunk's weights, the same on every device. The network is asked only if the cache lacks them."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     if name not in PRETRAINED:
         raise InputError(f"{name!r} is not a pretrained trunk. Choose from {', '.join(PRETRAINED)}.")
-    cached = try_to_load_from_cache(PRETRAINED[name], "model.safetensors")
+    repository, commit = PRETRAINED[name]
+    cached = try_to_load_from_cache(repository, "model.safetensors", revision=commit)
     if isinstance(cached, str):
         return Path(cached)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return Path(hf_hub_download(PRETRAINED[name], "model.safetensors"))
+        return Path(hf_hub_download(repository, "model.safetensors", revision=commit))
     except Exception as error:  # the hub's client raises its HTTP library's errors, which differ by release
         raise EdgeSeclError(
-            f"Could not download {PRETRAINED[name]} from huggingface.co ({type(error).__name__}). On a machine with a "
+            f"Could not download {repository} from huggingface.co ({type(error).__name__}). On a machine with a "
             f"network run `edge-secl fetch-trunk {name}.safetensors --trunk {name}`, copy that file here and pass "
             f"`--trunk {name}.safetensors`. `--trunk cnn` needs no download."
         ) from error

@@ -34,7 +34,7 @@ class Family:
     widths: Callable[[Trunk], tuple[int, ...]]  # the filters that a task trains on each stage, when enough are free
     capacity: Callable[[Trunk], tuple[int, ...]]  # the filters that each stage may hold before any expansion
     block: Callable[[Model, str, Sequence[int], int], Blueprint]  # from its name, filters by stage, and classes
-    pretrained: Mapping[str, str] = field(default_factory=dict)  # name → repository on the hub
+    pretrained: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # name → repository on the hub, commit
     untrained: tuple[str, ...] = ()
     reads: Callable[[Path], bool] = lambda _: False  # whether a file that the user gives is for this family
     fingerprint: Callable[[Path], str] = file_digest  # of such a file

@@ -148,6 +148,9 @@ FAMILY = Family(
     widths=lambda _: WIDTHS,
     capacity=lambda _: tuple(2 * width for width in WIDTHS),
     block=block,
-    pretrained={"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"},
+    pretrained={
+        "resnet18": ("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+        "resnet50": ("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
+    },
     untrained=(SCRATCH,),
 )

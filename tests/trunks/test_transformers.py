@@ -20,7 +20,8 @@ def test_every_layer_of_dinov2_agrees_with_transformers(size):
     model, maps = catalog.new_model("dinov2", size, "secl", True), [f"layer{i}" for i in range(1, 13)]
     ours = Session(layer_graph(model).cut(["image"], [*maps, POOLED]))({"image": pixels})
 
-    network = transformers.Dinov2Model.from_pretrained(catalog.PRETRAINED["dinov2"]).eval()
+    repository, commit = catalog.PRETRAINED["dinov2"]
+    network = transformers.Dinov2Model.from_pretrained(repository, revision=commit).eval()
     with torch.no_grad():
         planes = torch.from_numpy((pixels - PIXEL_MEAN) / PIXEL_STD).permute(0, 3, 1, 2)
         layers = network(planes, output_hidden_states=True).hidden_states[1:]
