@@ -1,6 +1,7 @@
 """The routes that give a picture: the newest frame of the device's camera, and a preview of any format."""
 
 import io
+import time
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,10 @@ PRIVATE = {"Cache-Control": "no-store", "Cross-Origin-Resource-Policy": "same-or
 def add_pictures(app: FastAPI, reloader: Reloader, workers: Workers, camera: "Camera | None") -> None:
     @app.get("/camera", **SHOWN)
     async def newest_frame() -> Response:
-        """The newest frame of `--camera`, as an image to post to /predict or /teach. 503 while there is none."""
+        """The newest frame of `--camera`, as an image to post to /predict or /teach.
+
+        `Picture-Age` has the seconds since it came. 503 while there is none, and 400 if it cannot be read.
+        """
         if camera is None:
             raise HTTPException(404, "This service has no camera. Start it with `edge-secl serve --camera SOURCE`.")
         if (frame := camera.newest()) is None:
@@ -50,9 +54,10 @@ def add_pictures(app: FastAPI, reloader: Reloader, workers: Workers, camera: "Ca
 
 def _frame(frame: "Frame") -> Response:
     """A file that a smart camera dropped goes as it is."""
-    if isinstance(frame.image, bytes):
-        return Response(frame.image, headers=PRIVATE, media_type="application/octet-stream")
-    return _jpeg(frame.image, {})
+    image, age = frame.image, {"Picture-Age": f"{max(0.0, time.time() - frame.time):.3f}"}
+    if isinstance(image, bytes):
+        return Response(image, headers=PRIVATE | age, media_type="application/octet-stream")
+    return _jpeg(image, age)
 
 
 def _preview(image: bytes, framing: Framing, *, memory: int, max_pixels: int) -> Response:

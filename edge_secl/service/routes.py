@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -158,13 +159,18 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
 
     shown: dict[str, Any] = {"tags": ["Predict"], "response_model": Answer, "openapi_extra": uploads_schema()}
     app.router.add_api_route("/predict", predict, methods=["POST"], route_class_override=TextRoute, **shown)
+    run = uuid4().hex[:8]
 
     @app.get("/tasks", tags=["Predict"])
     async def tasks() -> dict[str, Any]:
-        """The tasks and their classes, the version that answers, and what it runs on."""
+        """The tasks and their classes, the version that answers, and what it runs on.
+
+        `load_id` changes whenever a model is loaded, even one with the same version number.
+        """
         predictor = service.reloader.current
         return {
             "version": predictor.version,
+            "load_id": f"{run}-{service.reloader.reloads}",
             **{key: predictor.metadata[key] for key in ("size", "trunk", "method", "routes")},
             "tasks": list(predictor.entries.values()),
             "views": [_view(view) for view in predictor.views if view.entries],

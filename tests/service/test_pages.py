@@ -1,5 +1,7 @@
 """The service's page without `--teach`, its API docs and the report, in a real Chromium."""
 
+import re
+
 import pytest
 from browsing import CLASS, TASK, drop, fits, posts
 from playwright.sync_api import expect
@@ -8,6 +10,7 @@ from support import cli, photos
 
 import edge_secl
 from edge_secl.report import render
+from edge_secl.service.routes import PAGE
 
 LIVE = "● Live"
 TRACK = "document.querySelector('#video').srcObject.getTracks()[0]"
@@ -109,6 +112,18 @@ def test_the_camera_is_released_and_posts_no_more(page, learned, cause):
         sent = posts(page)
         page.wait_for_timeout(1000)
         assert not sent
+
+
+def test_the_page_needs_nothing_that_safari_15_lacks(page, learned, tasks):
+    page.add_init_script("delete AbortSignal.timeout; delete AbortSignal.any; delete Array.prototype.toSorted")
+    with served(learned) as (client, _):
+        page.goto(f"{client.base_url}/#task=lamps")
+        expect(page.locator("#drop")).to_be_visible()
+        page.set_input_files("#file", photos(tasks["lamps"])[0])
+        expect(page.locator("#label")).to_have_text("amber")
+        expect(page.locator("#outdated")).to_be_hidden()
+    styles = "".join(file.read_text() for file in PAGE.glob("*.css"))
+    assert not re.search(r"\dcq[whib]|@container|color-mix|light-dark|subgrid|&", styles)
 
 
 def test_the_api_docs_work_offline(page, learned):

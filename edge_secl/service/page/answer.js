@@ -1,5 +1,6 @@
 // The answer in a word, with a sign beside it so that colour is never the only signal.
 
+import { frameAge } from "./cameras.js";
 import { $, counted, percent, quoted, show, write } from "./dom.js";
 import { currentTask, isDraft, learning, onChange, state } from "./state.js";
 
@@ -46,13 +47,16 @@ onChange(() => {
   if (!state.model) return;
   const [tone, headline, reason] = summary();
   const score = ["pass", "fail"].includes(tone) && !state.answer.unknown ? state.answer.score : null;
+  const age = state.answer && frameAge();
   $("answer").dataset.tone = tone;
+  $("answer").classList.toggle("old", Boolean(age));
+  write($("age"), age ? `For a picture taken ${age}` : "");
   $("sign").firstElementChild.setAttribute("href", `#i-${tone}`);
   $("label").classList.toggle("long", headline.length > LONG);
   write($("label"), headline);
   write($("reason"), reason);
   write($("detail-text"), state.fault?.detail ?? "");
-  show({ detail: state.fault?.detail, gauge: typeof score === "number" });
+  show({ age, detail: state.fault?.detail, gauge: typeof score === "number" });
   $("gauge").firstElementChild.style.width = percent(Math.min(1, score / 2)); // the pass mark is at a score of 1
   const job = tone === "waiting" && learning();
   show({ progress: job });

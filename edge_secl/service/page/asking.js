@@ -32,7 +32,7 @@ export async function ask(picture) {
 onChange(async () => {
   const { picture } = state;
   if (state.camera || !picture || state.reading) return (last = null);
-  const about = [question(), state.model?.version, state.link].join();
+  const about = [question(), state.model?.load_id, state.link].join();
   const cleared = last?.result && (last.result.answer !== state.answer || last.result.fault !== state.fault);
   if (last?.picture === picture && last.about === about && !cleared) return;
   const mine = (last = { picture, about });

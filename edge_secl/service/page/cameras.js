@@ -8,15 +8,21 @@ import { onChange, state, update } from "./state.js";
 
 const FRAME_PAUSE_MS = 150;
 const FAULT_PAUSE_MS = 1000;
-const STALE_MS = 3000; // no answer stays on a live picture for longer
+const STALE_MS = 3000; // an older frame is not live, and no answer waits longer for the next
+const TICK_MS = 250;
+const UNITS = Object.entries({ days: 86400, h: 3600, min: 60, s: 1 });
 const LATE = new Fault("Waiting for the device", "It has not answered for a few seconds.");
 const DARK = new Fault("Waiting for the camera", "It has given no picture yet.");
 const UNPLUGGED = new Fault("The camera has stopped", "Check that it is plugged in, and start it again.");
+const LINE_FAULTS = {
+  400: ["The last picture cannot be judged", "Treat that part as failed. Details has the reason."],
+  503: ["The line camera gives no picture", "Check its cable and power. This page keeps trying."],
+};
 const REFUSALS = {
   NotAllowedError: ["The camera is blocked", "Allow it for this page in the browser’s settings, or choose photos."],
   NotFoundError: ["No camera was found", "Plug one in, or choose photos."],
 };
-let watchdog;
+let ticker;
 
 export async function startBrowserCamera() {
   // Over plain HTTP a phone allows no live video, but it does open its camera app for one photo.
@@ -37,16 +43,18 @@ export async function startBrowserCamera() {
 
 /** The page holds the frame that it shows, so that a lesson is about that frame and no later one. */
 export function startDeviceCamera() {
-  const grab = () =>
-    call("camera", { seconds: 5, read: (response) => response.blob() }).then(pictureOf, (fault) => {
-      const advice = "Check its cable and power. This page keeps trying.";
-      throw fault.status === 503 ? new Fault("The line camera gives no picture", advice, fault) : fault;
+  const read = async (response) => [await response.blob(), 1000 * response.headers.get("Picture-Age")];
+  const grab = async () => {
+    const [blob, age] = await call("camera", { seconds: 5, read }).catch((fault) => {
+      throw fault.status in LINE_FAULTS ? new Fault(...LINE_FAULTS[fault.status], fault) : fault;
     });
+    return { ...(await pictureOf(blob)), age };
+  };
   run({ video: false, grab, close: () => {} });
 }
 
 export function stopCamera(changes = {}) {
-  clearTimeout(watchdog);
+  clearInterval(ticker);
   state.camera?.close();
   update({ camera: null, recording: false, answer: null, fault: null, ...changes });
 }
@@ -60,17 +68,30 @@ export async function pictureOnShow() {
 /** The device's camera is on, but the frame on show is an old one. */
 export const isFrozen = () => Boolean(state.camera && !state.camera.video && !state.camera.fresh);
 
+/** How long ago the frame that was answered came, such as "2 min ago". Empty while it counts as live. */
+export function frameAge() {
+  const ms = state.camera?.fresh ? Date.now() - state.camera.taken : 0;
+  if (ms <= STALE_MS) return "";
+  const [unit, seconds] = UNITS.find(([, seconds]) => ms >= 2000 * seconds);
+  return `${Math.floor(ms / 1000 / seconds)} ${unit} ago`;
+}
+
 async function run(camera) {
   stopCamera({ camera, picture: null });
-  expectAnswer(camera);
+  camera.heard = Date.now();
+  ticker = setInterval(tick, TICK_MS, camera);
+  let wasLate = false;
   while (state.camera === camera) {
-    const asked = question();
+    const [asked, began] = [question(), Date.now()];
     const result = document.hidden ? null : await look(camera);
-    if (result && state.camera === camera && asked === question()) {
-      camera.fresh = Boolean(result.picture);
+    // An answer that a hang held up is dropped. On a device that is always slow, answers show with their age.
+    const late = Date.now() - began > STALE_MS;
+    if (result && (!late || wasLate) && state.camera === camera && asked === question()) {
+      const taken = began - (result.picture?.age ?? 0);
+      Object.assign(camera, { fresh: Boolean(result.picture), heard: Date.now(), taken });
       update(result);
-      expectAnswer(camera);
     }
+    wasLate = late;
     await pause(result?.fault ? FAULT_PAUSE_MS : FRAME_PAUSE_MS);
   }
 }
@@ -84,12 +105,11 @@ async function look(camera) {
   }
 }
 
-function expectAnswer(camera) {
-  clearTimeout(watchdog);
-  watchdog = setTimeout(() => {
-    camera.fresh = false;
-    update({ answer: null, fault: state.picture ? LATE : DARK });
-  }, STALE_MS);
+/** It goes by the clock, since timers stand still while a tablet sleeps. Each update draws the age anew. */
+function tick(camera) {
+  if (Math.abs(Date.now() - camera.heard) <= STALE_MS) return update({});
+  camera.fresh = false;
+  update({ answer: null, fault: state.picture ? LATE : DARK });
 }
 
 onChange(() => {

@@ -38,14 +38,18 @@ export async function call(path, { query = {}, body, method = body ? "POST" : "G
   const token = sessionStorage.getItem("token");
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  const patience = new AbortController(); // Safari before 16 has no AbortSignal.timeout
+  const timer = setTimeout(() => patience.abort(), 1000 * seconds);
   let response, refusal;
   try {
-    const options = { method, body, headers, cache: "no-store", signal: AbortSignal.timeout(1000 * seconds) };
+    const options = { method, body, headers, cache: "no-store", signal: patience.signal };
     response = await fetch(`${path}?${given}`, options);
     if (response.ok) return await read(response);
     refusal = (await response.json()).error;
   } catch {
     // No connection, no answer in time, or a page from a proxy in place of the service's JSON.
+  } finally {
+    clearTimeout(timer);
   }
   if (response?.status === 401) update({ link: "locked" });
   const fromService = typeof refusal === "string";

@@ -1,6 +1,6 @@
 // The picture on show, with a defect task's heat map and boxes over it.
 
-import { isFrozen } from "./cameras.js";
+import { frameAge, isFrozen } from "./cameras.js";
 import { $, element, fill, place, show, write } from "./dom.js";
 import { onChange, state } from "./state.js";
 
@@ -30,7 +30,8 @@ function drawFindings(answer) {
 function badge() {
   if (!state.camera) return "Still picture";
   if (!state.picture) return "Starting…";
-  if (isFrozen()) return "Not live";
+  if (!state.camera.fresh) return "Not live";
+  if (frameAge()) return `Taken ${frameAge()}`;
   return state.recording ? "● Collecting" : "● Live";
 }
 
