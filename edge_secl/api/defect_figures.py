@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.core.names import natural_order
-from edge_secl.data.listing import Sample, Source
+from edge_secl.data.listing import Listing, Sample, Source
 from edge_secl.data.pixels import load_pixels, picture_size
 from edge_secl.errors import ImageError
 from edge_secl.inference.answers import DefectPrediction, Flaw, HeatMap
@@ -18,6 +18,7 @@ from edge_secl.inference.heatmaps import enlarged
 from edge_secl.tasks.defect.metrics import PixelScores, auroc
 
 LONGEST_SIDE = 640  # at which a map and its mask are compared
+UNUSED = "This mask is not used: neither its name nor that of its folder fits exactly one picture."
 
 
 class Part(NamedTuple):
@@ -29,13 +30,14 @@ class Part(NamedTuple):
 class DefectFigures:
     """Takes one answer at a time and keeps no map, so that memory does not grow with the images."""
 
-    def __init__(self, good: Collection[str], masks: Sequence[Source]) -> None:
+    def __init__(self, good: Collection[str], listing: Listing) -> None:
         """`good` are the folder's classes that should pass."""
-        self._good, self._masks = good, _by_picture(masks)
+        self._good, self._masks = good, _by_picture(listing, good)
         self._parts: list[Part] = []
         self._pixels = PixelScores()
         self._located: list[bool] = []
-        self.skipped: dict[str, str] = {}  # masks that could not be read → why
+        used = {mask for masks in self._masks.values() for mask in masks}
+        self.skipped = {str(mask): UNUSED for mask in listing.masks if mask not in used}  # path → reason
 
     def add(self, sample: Sample, answer: DefectPrediction) -> None:
         """The answer must have its map."""
@@ -72,28 +74,43 @@ class DefectFigures:
         }
 
     def _mask(self, picture: Source, heatmap: HeatMap, size: Size) -> np.ndarray | None:
-        """True at the flawed pixels of the part that the task saw. Each kind of flaw may have its own 000_mask.png."""
-        path = PurePosixPath(str(picture))
-        named = self._masks.get(path.stem.lower(), [])
-        found = [mask for mask in named if path.parent.name in PurePosixPath(str(mask)).parts[-3:-1]] or named
-        if len(found) != 1:
-            return None
-        seen = Box(heatmap["x"], heatmap["y"], heatmap["width"], heatmap["height"])
-        try:
-            levels = load_pixels(found[0], Framing(size, region=Region.of(seen, picture_size(picture)))).max(2)
-        except ImageError as error:
-            self.skipped[str(found[0])] = str(error)
-            return None
-        return levels > levels.max() / 2
+        """True at the flawed pixels of the part that the task saw, in any of the picture's masks."""
+        seen, flaws = Box(heatmap["x"], heatmap["y"], heatmap["width"], heatmap["height"]), []
+        for mask in self._masks.get(picture, []):
+            try:
+                levels = load_pixels(mask, Framing(size, region=Region.of(seen, picture_size(picture)))).max(2)
+            except ImageError as error:
+                self.skipped[str(mask)] = str(error)
+                return None
+            flaws.append(levels > levels.max() / 2)
+        return np.any(flaws, 0) if flaws else None
 
 
-def _by_picture(masks: Sequence[Source]) -> dict[str, list[Source]]:
-    """By the names that their pictures may have: 017_mask.png annotates 017_mask or 017."""
-    found = defaultdict(list)
-    for mask in masks:
-        stem = PurePosixPath(str(mask)).stem.lower()
-        for name in {stem, re.sub(r"[-_. ]*[a-z]+$", "", stem), re.sub(r"^[a-z]+[-_. ]+", "", stem)}:
-            found[name].append(mask)
+def _by_picture(listing: Listing, good: Collection[str]) -> dict[Source, list[Source]]:
+    """crack/017_mask.png and crack/017/000.png both annotate crack/017, though other folders have a 017 too."""
+    paths = {sample: PurePosixPath(str(sample.source).lower()) for sample in listing.samples}
+    folders, named, found = {path.parent.name for path in paths.values()}, defaultdict(list), defaultdict(list)
+    for sample, path in paths.items():
+        named[path.stem].append(sample)
+    for mask in listing.masks:
+        path = PurePosixPath(str(mask).lower())
+        names = {path.stem, re.sub(r"[-_. ]*[a-z]+$", "", path.stem), re.sub(r"^[a-z]+[-_. ]+", "", path.stem)}
+        if path.parent.name in named and path.parent.name not in folders:
+            names = {path.parent.name}
+        kinds = folders.intersection(path.parts[-3:-1])
+        fits = {
+            sample: (
+                len(set(paths[sample].parent.parts) & set(path.parts)),
+                sample.label not in good,
+                sample.split == "test",
+            )
+            for name in names
+            for sample in named.get(name, [])
+            if not kinds or paths[sample].parent.name in kinds
+        }
+        best = [sample for sample, fit in fits.items() if fit == max(fits.values())]
+        if len(best) == 1:
+            found[best[0].source].append(mask)
     return found
 
 

@@ -61,7 +61,7 @@ def evaluate(
     figures, passing = None, set()
     if expected in predictor.tasks and predictor.entries[expected]["kind"] == "defect":
         passing = _passing(listing, good, warnings)
-        figures = DefectFigures(passing, listing.masks)
+        figures = DefectFigures(passing, listing)
         listing = good_parts.with_masks_expected(listing)
     elif good:
         raise InputError("--good belongs to a defect task, and this is none. Leave it out.")

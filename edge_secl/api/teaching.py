@@ -14,7 +14,7 @@ from edge_secl.core.framing import Box, Framing, Region
 from edge_secl.core.names import checked_name, nearest, some
 from edge_secl.core.progress import silent
 from edge_secl.data.clips import lesson_images
-from edge_secl.data.deep import Seen, range_advice
+from edge_secl.data.deep import Seen, require_range
 from edge_secl.data.pairs import IMAGE_TYPES
 from edge_secl.data.pixels import ImageLike, decode_cost, load_picture, model_pixels
 from edge_secl.data.sources import Source
@@ -189,9 +189,6 @@ class _Reading:
         self.region: Region | None = None
         self._listed: dict[str, list[Source]] = {}  # since choosing a video's frames means decoding it
 
-    def warnings(self) -> list[str]:
-        return list(range_advice(self._deep, self._framing))
-
     def costliest(self, images: Any) -> tuple[int, str]:
         """The most bytes that decoding one of the files takes, and its name. An iterator cannot be looked through."""
         known = images if isinstance(images, list | tuple) else [images]
@@ -219,6 +216,7 @@ class _Reading:
             yield model_pixels(picture.image, self._framing.size)
         if not self.paths:
             raise first_fault or InputError("The lesson has no image. Give one at least.")
+        require_range(self._deep, self._framing, lesson=True)
 
     def _each(self, images: Any) -> Iterator[Any]:
         """An array of four dimensions is many images."""
@@ -242,7 +240,7 @@ def _result(before: Task, outcome: Outcome, label: str, reading: _Reading, versi
             reading.paths, answers, outcome.novelty.tolist(), unlike.tolist(), strict=True
         )
     ]
-    warnings = [*outcome.notes, *reading.warnings()]
+    warnings = list(outcome.notes)
     if odd_ones := [image.path for image in images if image.unlike]:
         warnings.append(lessons.unlike_warning(task.name, odd_ones))
     return Taught(

@@ -1,7 +1,7 @@
-"""Pictures of more than 8 bits: what their values mean, how they become 8, and advice on the range."""
+"""Pictures of more than 8 bits: what their values mean, how they become 8, and whether a range fits them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from PIL import Image
 
 from edge_secl.core.framing import Framing
 from edge_secl.data.headers import is_deep, is_deep_colour, packing
-from edge_secl.errors import ImageError
+from edge_secl.errors import ImageError, InputError
 
 FULL_RANGE = (0, 65535)
 NARROW = 1 / 8  # values that fill less of the range than this leave the model some 30 grey levels
@@ -99,13 +99,16 @@ def _extent(values: np.ndarray, percent: float) -> Range:
     return int(near.min()), int(near.max())
 
 
-def range_advice(pictures: Sequence[Seen], framing: Framing) -> Iterator[str]:
-    """A warning if the range leaves little of these pictures, and other options would leave more."""
-    if not pictures:
+def require_range(pictures: Sequence[Seen] | np.ndarray, framing: Framing, lesson: bool = False) -> None:
+    """Refuse pictures of which the range leaves little, where other options would leave more."""
+    if not len(pictures):
         return
     seen = np.array(pictures)
     (low, high), (black, white) = _extent(seen[:, :2], 5), np.median(seen[:, 2:], 0).astype(int)
     shown = min(high, white) - max(low, black)
+    given = framing.pixel_min, framing.pixel_max
+    if lesson and given != FULL_RANGE and shown >= CLIPPED * (high - low):
+        return  # the range was chosen for all of the task's classes, and one of them may well fill little of it
     if shown < NARROW * (white - black):
         place = ((low + high) / 2 - black) / (white - black)
         outcome = "nearly black" if place < NARROW else "nearly white" if place > 1 - NARROW else "nearly flat"
@@ -113,12 +116,12 @@ def range_advice(pictures: Sequence[Seen], framing: Framing) -> Iterator[str]:
         outcome = "nearly white" if high - white > black - low else "nearly black"
     else:
         return
-    given = framing.pixel_min, framing.pixel_max
     options = zip(("--pixel-min", "--pixel-max"), _fitting_range(low, high), given, strict=True)
     if changes := " ".join(f"{option} {value}" for option, value, before in options if value != before):
-        yield (
+        remedy = "A lesson cannot set that scale. Learn the whole task with" if lesson else "Learn them with"
+        raise InputError(
             f"The 16-bit images come out {outcome}: their values run from {low} to {high}, on a scale from {black} "
-            f"to {white}. Learn them with {changes}."
+            f"to {white}. {remedy} {changes}."
         )
 
 

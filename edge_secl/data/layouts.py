@@ -9,7 +9,7 @@ from edge_secl.data.labels import LABEL_FILES
 from edge_secl.data.matching import read_labelled
 from edge_secl.data.samples import GOOD_PARTS_HELP, LAYOUT_HELP, Found, Sample, means_unlabelled, split_named
 from edge_secl.data.sources import Source
-from edge_secl.data.split_names import splits_in
+from edge_secl.data.split_names import split_in_name, splits_in
 from edge_secl.data.tables import TableSearch
 from edge_secl.data.tree import Folder, file_name, suffix, words
 from edge_secl.errors import InputError
@@ -100,6 +100,8 @@ def _unwrapped(found: Found, folder: Folder, split: str | None = None) -> Folder
 
 def _read_splits(found: Found, top: Folder) -> str:
     named = splits_in(top)
+    labelled = {split for name, split in named.items() if _has_labels(top.folders[name])}
+    named = {name: split for name, split in named.items() if split not in labelled or _has_labels(top.folders[name])}
     rest = [folder for folder in top.filled() if folder.name not in named]
     if others := [folder.name for folder in rest if not _awaits_labels(folder)]:
         raise InputError(
@@ -125,11 +127,15 @@ def _read_splits(found: Found, top: Folder) -> str:
     return f"split folders, with {' and '.join(dict.fromkeys(kinds))}".removesuffix(", with class folders")
 
 
+def _has_labels(folder: Folder) -> bool:
+    return bool(folder.filled() or _table(folder))
+
+
 def _awaits_labels(folder: Folder) -> bool:
-    """Whether a folder beside the splits holds images that are there to be predicted."""
-    return means_unlabelled(folder.name) or any(
-        word == "pred" or word.startswith("predict") for word in words(folder.name)
-    )
+    """Whether a folder beside the splits holds images that are there to be predicted, as `test_private` does."""
+    predicted = any(word == "pred" or word.startswith("predict") for word in words(folder.name))
+    unsorted_test = split_in_name(folder.name) in ("val", "test") and not _has_labels(folder)
+    return predicted or unsorted_test or means_unlabelled(folder.name)
 
 
 def _unused(folder: Folder) -> str:

@@ -1,6 +1,5 @@
 """What a task folder holds, found from names, tables and a look at a few files that may be masks."""
 
-import heapq
 import os
 import re
 import unicodedata
@@ -15,13 +14,11 @@ from edge_secl.data.headers import VIDEO_HELP
 from edge_secl.data.layouts import read_layout
 from edge_secl.data.pixels import decode_cost
 from edge_secl.data.samples import LAYOUT_HELP, SPLITS, Found, Sample, means_unlabelled
-from edge_secl.data.sources import Source, file_bytes
+from edge_secl.data.sources import Source
 from edge_secl.data.tree import Folder, is_zip, read_tree
 from edge_secl.errors import InputError
 
 __all__ = ["LAYOUT_HELP", "SPLITS", "Listing", "Sample", "Source", "list_images", "list_task"]
-
-HEADERS = 1000  # of the largest files, and as many of the rest, are read to plan memory
 
 
 @dataclass(frozen=True)
@@ -42,8 +39,6 @@ class Listing:
         """`decode_cost`, and the image that takes it."""
         if framing not in self._costliest:
             sources = [sample.source for sample in self.samples if sample.split != "test"] or [self.samples[0].source]
-            if len(sources) > 2 * HEADERS:  # one that slips through is still held to the budget when it is decoded
-                sources = heapq.nlargest(HEADERS, sources, key=file_bytes) + sources[:: len(sources) // HEADERS]
             self._costliest[framing] = max(((decode_cost(s, framing), s) for s in sources), key=lambda pair: pair[0])
         return self._costliest[framing]
 

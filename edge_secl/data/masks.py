@@ -8,6 +8,7 @@ import heapq
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -64,6 +65,7 @@ class _Originals:
     def outside(self, folder: Folder, source: Source) -> Source | None:
         name, inside = _name(source), folder.below("")
         keys = [name, *(shorter for shorter, _ in _shortened(name)), _numbers(name)]
+        keys.append(PurePosixPath(str(source)).parent.name.lower())  # a picture's masks may have a folder of their own
         return next((o for key in keys for o in self._by_name.get(key, []) if not str(o).startswith(inside)), None)
 
 

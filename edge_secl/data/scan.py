@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from edge_secl.core.framing import Framing
 from edge_secl.core.names import natural_order, some
 from edge_secl.core.progress import Progress, silent
 from edge_secl.core.threads import in_parallel
 from edge_secl.data import duplicates, splitting
-from edge_secl.data.deep import Seen, range_advice
+from edge_secl.data.deep import Seen, require_range
 from edge_secl.data.listing import Listing
 from edge_secl.data.near_duplicates import Fingerprints, merged
-from edge_secl.data.pixels import load_picture, model_pixels
+from edge_secl.data.pixels import DecodingMemoryError, load_picture, model_pixels
 from edge_secl.data.samples import GOOD_PARTS_HELP, LAYOUT_HELP, SPLITS, Sample
-from edge_secl.errors import ImageError, InputError
+from edge_secl.errors import BudgetError, ImageError, InputError
 
 TESTS_COMPARED = 200  # with the training images while learning; a dry run compares them all
-RANGES_SEEN = 2000  # deep images, whose values stand for those of all
 TINY_CLASS = 20  # images; below it, validation has three or fewer
 SMALL_DECODE_BYTES = 1_750_000  # below it, an image's time goes to Python, where a second thread only waits
 
@@ -46,6 +46,7 @@ def scan(
     seed: int = 0,
     fewest_classes: int = 2,
     given: tuple[str, ...] = (),
+    lesson: bool = False,
     threads: int = 1,
     memory: int | None = None,
     keep: Callable[[int, np.ndarray], None] | None = None,
@@ -54,7 +55,8 @@ def scan(
     """`keep` is given the number and pixels of each training or validation image, from any thread.
 
     `memory` bounds the bytes that each thread may take to decode. With `given` classes, nothing is held out and a
-    class needs no training image: that is for a kind of task that validates in its own way.
+    class needs no training image: that is for a kind of task that validates in its own way. A `lesson` adds to
+    a task whose pixel range is already set.
     """
     samples = listing.samples
     if not given:
@@ -66,18 +68,23 @@ def scan(
     read = ~testing
     read[np.flatnonzero(testing)[:: 1 + int(testing.sum()) // (TESTS_COMPARED + 1) if keep else 1]] = True
     prints = Fingerprints(len(samples))
-    deep: dict[int, Seen] = {}
+    deep = np.zeros((len(samples), len(Seen._fields)), np.int32)  # a row stays 0 for an 8-bit image
     faults: dict[int, str] = {}
 
     def decode(rows: np.ndarray) -> int:
         for i in rows.tolist():
             try:
                 picture, seen, _ = load_picture(samples[i].source, framing, memory=memory)
+            except DecodingMemoryError as error:
+                if not testing[i]:
+                    raise BudgetError(f"{samples[i].source}: {error}") from error
+                read[i] = False  # the plan is not made for test images, which are only compared
+                continue
             except ImageError as error:
                 faults[i] = str(error)
                 continue
             prints.add(i, picture)
-            if seen and not testing[i] and i % (1 + len(samples) // RANGES_SEEN) == 0:
+            if seen and not testing[i]:
                 deep[i] = seen
             if keep and not testing[i]:
                 keep(i, model_pixels(picture, framing.size))
@@ -89,28 +96,47 @@ def scan(
     for count in in_parallel(decode, jobs, 1 if small and not keep else threads):
         progress("Reading images", done := done + count, len(rows))
 
+    def load(row: int) -> Image.Image:
+        return load_picture(samples[row].source, framing, memory=memory).image
+
+    require_range(deep[deep.any(1)], framing, lesson)
+    _require_readable(samples, faults)
+    sound = np.ones(len(samples), bool)
+    sound[list(faults)] = False
+    numbers = {name: i for i, name in enumerate(dict.fromkeys(sample.label for sample in samples))}
+    numbered, related = np.array([numbers[sample.label] for sample in samples]), None
+
+    def related_among(rows: np.ndarray) -> _Related:
+        """Each use has its own images, so that test images have no say in what is learned. Often they are the same."""
+        nonlocal related
+        if related is None or not np.array_equal(rows, related.rows):
+            related = _Related.among(rows, samples, numbered, prints)
+        return related
+
+    twice = _labelled_twice(related_among(np.flatnonzero(sound & ~testing)), samples, numbered, prints, load)
+    faults |= twice
+    sound[list(twice)] = False
     _require_readable(samples, faults)
     classes = given or _classes(samples, faults, fewest_classes)
     ids = {name: i for i, name in enumerate(dict.fromkeys([*classes, *(s.label for s in samples)]))}
     named = np.array([ids[sample.label] for sample in samples])
-    sound = np.ones(len(samples), bool)
-    sound[list(faults)] = False
     labels = np.where(sound & ~testing & (named < len(classes)), named, -1)
     train, val = (np.flatnonzero(side & (labels >= 0)) for side in (training, validating))
-    wrong_range = list(range_advice(list(deep.values()), framing))
-    warnings = [*listing.warnings, *wrong_range]
+    warnings = list(listing.warnings)
+    if twice:
+        warnings.append(
+            f"{len(twice)} images are left out, since each is also there under another label. They are listed as "
+            "skipped. To have them learned, remove the copies whose label is wrong."
+        )
 
-    everything = _Related.among(np.flatnonzero(read & sound), samples, named, prints)
     if split_here := not (given or len(val)):
-        # Found anew without the others, so that test images have no say in the split.
-        related = everything if len(train) == len(everything.rows) else _Related.among(train, samples, named, prints)
-        held, caveats = _split(related, labels[train], classes, seed)
+        held, caveats = _split(related_among(train), labels[train], classes, seed)
         train, val, warnings = train[~held], train[held], warnings + caveats
-    elif not given and len(crowded := np.unique(named[everything.rows[everything.crowded]])):
+    everything = related_among(np.flatnonzero(read & sound))
+    if not (given or split_here) and len(crowded := np.unique(named[everything.rows[everything.crowded]])):
         warnings.append(_crowded_warning([list(ids)[label] for label in crowded]))
     found = duplicates.sets_of(everything.duplicates, everything.samples)
-    if not wrong_range:  # or pictures are alike only because little is left of them
-        warnings += [*duplicates.label_conflicts(found), *duplicates.leaks(found, "is or looks just like")]
+    warnings += [*duplicates.label_conflicts(found), *duplicates.leaks(found, "is or looks just like")]
     warnings += duplicates.leaks(duplicates.sets_of(everything.declared, everything.samples), "is of one group with")
 
     tallies = [np.bincount(named[side], minlength=len(ids)).tolist() for side in (train, val, testing & sound)]
@@ -174,6 +200,21 @@ class _Related:
         crowded = splitting.crowded(alike, labels[rows])
         same = merged(np.where(crowded, np.arange(len(rows)), alike), prints.copies(rows))
         return cls(rows, chosen, same, splitting.declared_groups(chosen), crowded)
+
+
+def _labelled_twice(
+    related: _Related,
+    samples: list[Sample],
+    labels: np.ndarray,
+    prints: Fingerprints,
+    load: Callable[[int], Image.Image],
+) -> dict[int, str]:
+    """The images that are one picture under two labels, each with that reason. Neither label can be trusted."""
+    return {
+        row: f"The same picture is {samples[other].label!r} in {samples[other].source}. Keep the one that is right."
+        for rows in duplicates.sets_of(related.duplicates, related.rows.tolist())
+        for row, other in duplicates.twins(np.array(rows), labels, prints, load)
+    }
 
 
 def _split(related: _Related, labels: np.ndarray, classes: tuple[str, ...], seed: int) -> tuple[np.ndarray, list[str]]:

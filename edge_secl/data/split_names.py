@@ -19,14 +19,15 @@ def splits_in(folder: Folder) -> dict[str, str]:
     """Name → split, for the folders of images in `folder` that are splits.
 
     A longer name counts when a neighbour bears it out: one for another split, that is otherwise called the same or
-    holds the same classes.
+    holds the same classes. One class is enough if the neighbour has a split's usual name.
     """
     splits = {inner.name: split for inner in folder.filled() if (split := split_named(inner.name))}
     hinted = [(inner, split) for inner in folder.filled() if (split := split_in_name(inner.name))]
     for first, split in hinted:
         for second, other in hinted:
             same_name = "train" in (split, other) and _rest(first.name) == _rest(second.name)
-            if split != other and (same_name or _leaves(first) & _leaves(second)):
+            fewest = 1 if split_named(second.name) else 2
+            if split != other and (same_name or _leaves(first, fewest) & _leaves(second, fewest)):
                 splits[first.name] = split
                 break
     return splits
@@ -40,7 +41,7 @@ def _rest(name: str) -> list[str]:
     return [word for word in _telling_words(name) if word not in _SPLIT_WORDS]
 
 
-def _leaves(folder: Folder) -> set[str]:
+def _leaves(folder: Folder, fewest: int) -> set[str]:
     """The names of the folders of images below it, if there are enough to be classes."""
     names = {inner.name for inner in folder.walk() if inner.images and inner is not folder}
-    return names if len(names) > 1 else set()
+    return names if len(names) >= fewest else set()

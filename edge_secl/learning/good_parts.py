@@ -10,7 +10,7 @@ from pathlib import Path
 from edge_secl.core.framing import Size
 from edge_secl.core.names import natural_order, normal_name, some
 from edge_secl.data.listing import Listing
-from edge_secl.data.tree import is_zip
+from edge_secl.data.tree import is_zip, words
 from edge_secl.errors import InputError
 from edge_secl.model.structure import Task, Trunk
 from edge_secl.settings import METHODS, Settings
@@ -19,6 +19,7 @@ from edge_secl.tasks.defect.scoring import DEFECT, GOOD
 
 TRUNK = "dinov2"
 GOOD_NAMES = ("good", "ok", "pass", "normal")  # of a class that needs no --good
+BAD_NAMES = ("bad", "defect", "defects", "defective", "ng", "nok", "fail", "reject", "abnormal", "anomaly")
 HANDFUL = 20  # images
 PROPORTIONS = (1, 4 / 3, 16 / 9, 2.5, 3.5, 5, 7)  # few, so that products share views
 GRIDS = {"dinov2": (24, 14)}  # family → the cells along a square's side, and the pixels along a cell's
@@ -65,26 +66,43 @@ def good_classes(labels: set[str], given: str | Sequence[str] | None, where: str
     good = set(map(normal_name, given)) or usually_good(labels)
     if not good:
         raise InputError(f"No class of {where} is called good. Give --good with one or more of {known}.")
+    if not given:
+        _require_clear([name for name in labels - good if set(words(name)) & set(GOOD_NAMES)], good, where)
     return good
+
+
+def _require_clear(unclear: Iterable[str], good: set[str], where: str) -> None:
+    """A good part that is taken for a bad one lowers the pass mark, so no folder is taken so on a guess."""
+    if names := sorted(unclear, key=natural_order):
+        options = " ".join(f"--good {shlex.quote(name)}" for name in sorted(good))
+        raise InputError(
+            f"It is unclear whether the parts in {some(names, 20)} of {where} are good or bad. Give --good for each "
+            f"class of good parts, and all others count as bad. If only {some(sorted(good))} is good: {options}."
+        )
 
 
 def sorted_out(listing: Listing, settings: Settings) -> Listing:
     """With the classes `good` and `defect`. Bad parts are never learned, so they go to validation."""
     labels = {sample.label for sample in listing.samples if sample.split != "test"}
-    alone = len(labels) == 1 and not settings.good and not settings.extend
+    alone = len(labels) == 1 and not (settings.good or settings.extend or min(labels).lower() in BAD_NAMES)
     if settings.extend and labels == {DEFECT}:
         raise InputError(
             "--extend takes in good parts, and this folder has only bad ones. Give them to `edge-secl teach --label "
             "defect`."
         )
     good = labels if alone else good_classes(labels, settings.good, listing.name)
+    if not settings.good:  # a class that the user kept out of `train`, as MVTec's flaws are, is meant as a check
+        trained = {sample.label for sample in listing.samples if sample.split == "train"}
+        _require_clear([name for name in trained - good if name.lower() not in BAD_NAMES], good, listing.name)
+    bad = sorted(labels - good, key=natural_order)
+    taken = [f"Taken as bad parts, which can lower the pass mark: {some(bad, len(bad))}."] if bad else []
     samples = [
         replace(sample, label=GOOD)
         if sample.label in good
         else replace(sample, label=DEFECT, split="test" if sample.split == "test" else "val")
         for sample in listing.samples
     ]
-    return with_masks_expected(replace(listing, samples=samples))
+    return with_masks_expected(replace(listing, samples=samples, warnings=[*listing.warnings, *taken]))
 
 
 def with_masks_expected(listing: Listing) -> Listing:

@@ -1,4 +1,4 @@
-"""Pictures of more than 8 bits are scaled once, by what their values mean, and the advice on the range works."""
+"""Pictures of more than 8 bits are scaled once, by what their values mean, and a range that hides them is refused."""
 
 import io
 import re
@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 import png
 import pytest
-from folders import encoded, picture, write
+from folders import classes, encoded, picture, write
 from PIL import Image, ImageDraw
 from support import ROOT
 
@@ -18,7 +18,7 @@ from edge_secl.data.listing import list_task
 from edge_secl.data.pairs import list_pairs
 from edge_secl.data.pixels import load_pixels
 from edge_secl.data.scan import scan
-from edge_secl.errors import ImageError
+from edge_secl.errors import ImageError, InputError
 
 GREY = np.asarray(picture(0, 32).convert("L")).astype(int)
 
@@ -99,7 +99,11 @@ def test_a_cameras_array_is_as_the_same_picture_in_a_png():
 
 
 def advice(folder, framing):
-    return [warning for warning in scan(list_task(folder), framing).warnings if "--pixel" in warning]
+    try:
+        scan(list_task(folder), framing)
+    except InputError as error:
+        return [str(error)]
+    return []
 
 
 @pytest.mark.parametrize(
@@ -115,9 +119,9 @@ def advice(folder, framing):
         (-400, 620, {}, "--pixel-min -400 --pixel-max 700.$"),
     ],
 )
-def test_the_advice_quotes_the_range_seen_and_ends_when_it_is_followed(tmp_path, low, high, given, words):
+def test_the_refusal_quotes_the_range_seen_and_ends_when_it_is_followed(tmp_path, low, high, given, words):
     for label, i in product("ab", range(3)):
-        values = low + np.random.default_rng(i).integers(0, 256, (32, 32)) * (high - low) // 255
+        values = low + np.random.default_rng([ord(label), i]).integers(0, 256, (32, 32)) * (high - low) // 255
         values[0, :2] = low, high
         if 0 < low < 30000:
             values[5, 5:7] = 0, 65535  # dead pixels
@@ -128,13 +132,24 @@ def test_the_advice_quotes_the_range_seen_and_ends_when_it_is_followed(tmp_path,
     assert not advice(tmp_path, ranged(**given | advised))
 
 
-def test_a_lesson_gives_the_advice_too(tmp_path, trunk):
-    taught = Teacher(tmp_path, trunk=trunk, size=32).teach((29350 + GREY).astype(np.uint16), "heat", "warm", new=True)
-    assert any("--pixel-min" in warning for warning in taught.warnings)
+def test_a_lesson_of_nearly_black_pictures_is_refused(tmp_path, learn):
+    store, dark = tmp_path / "store", 16 * GREY.astype(np.uint16)
+    learn(write(tmp_path / "t", classes(a=3, b=3)), store, head="gaussian")
+    with pytest.raises(InputError, match=r"nearly black.* --pixel-max 4095"):
+        Teacher(store).teach(dark, "t", "a")
+    with pytest.raises(InputError, match=r"nearly black.* --pixel-max 4095"):
+        learn(write(tmp_path / "more", {"a/0.png": as_png(dark)}), store, name="t", extend=True)
+    assert Predictor(store).version == 1
 
 
 def test_a_12_bit_pgm_needs_no_advice(tmp_path):
-    write(tmp_path, {f"{label}/{i}.pgm": as_pgm(16 * GREY + i, 4095) for label, i in product("ab", range(2))})
+    write(
+        tmp_path,
+        {
+            f"{label}/{i}.pgm": as_pgm(16 * np.roll(GREY, 2 * ord(label) + i), 4095)
+            for label, i in product("ab", range(2))
+        },
+    )
     assert not advice(tmp_path, ranged()) and not advice(tmp_path, ranged(0, 4095))
 
 
@@ -149,3 +164,4 @@ def test_a_thermal_task_is_learned_in_its_band(tmp_path, learn):
     learn(tmp_path / "thermal", tmp_path / "store", pixel_min=29300, pixel_max=29900, head="gaussian")
     predictor = Predictor(tmp_path / "store/model.onnx")
     assert [predictor.predict(frame(i)).label for i in range(40, 60)] == ["cold", "warm"] * 10
+    assert Teacher(tmp_path / "store").teach(frame(60), "thermal", "cold").right == 1  # it fills little of the band

@@ -9,9 +9,10 @@ import zipfile
 
 import pytest
 from folders import classes, encoded, photo, picture, write, zipped
+from PIL import Image
 
 from edge_secl import InputError
-from edge_secl.data import labels, listing, samples, tree
+from edge_secl.data import labels, samples, tree
 from edge_secl.data.listing import list_images, list_task
 from edge_secl.data.pixels import decode_cost, load_pixels
 
@@ -255,10 +256,19 @@ def test_limits(tmp_path, monkeypatch, module, limit):
             list_task(path)
 
 
-def test_the_decode_cost_finds_one_large_file_among_many(tmp_path, monkeypatch):
-    monkeypatch.setattr(listing, "HEADERS", 4)
-    files = {"train/a/17.png": encoded(picture(0, 500)), "test/a/0.png": encoded(picture(0, 700))}
-    found, large = list_task(write(tmp_path, classes("train/", a=30, b=30) | files)), f"{tmp_path}/train/a/17.png"
+@pytest.mark.parametrize("unlabelled", ["test_private", "test", "holdout", "val_2024"])
+def test_a_labelled_test_split_is_found_beside_unlabelled_ones(tmp_path, unlabelled):
+    files = classes("train/", good=3) | classes("test_public/", 10, good=1, bad=2) | classes("", 20, **{unlabelled: 4})
+    found = list_task(write(tmp_path, files))
+    assert [(s.label, s.split) for s in found.samples if s.split != "train"] == [("bad", "test")] * 2 + [
+        ("good", "test")
+    ]
+    assert found.warnings == [f"The 4 images in {tmp_path}/{unlabelled} have no class, so they are not used."]
+
+
+def test_the_decode_cost_finds_one_large_file_among_many(tmp_path):
+    files = {"train/a/17.png": encoded(Image.new("1", (500, 500))), "test/a/0.png": encoded(picture(0, 700))}
+    found, large = list_task(write(tmp_path, classes("train/", a=1100, b=1100) | files)), f"{tmp_path}/train/a/17.png"
     assert found.costliest(32) == (found.decode_cost(32), large) == (decode_cost(large, 32), large)
 
 

@@ -20,6 +20,7 @@ from edge_secl.data.listing import list_task
 from edge_secl.data.pixels import load_pixels
 from edge_secl.data.scan import scan
 from edge_secl.data.splitting import held_out
+from edge_secl.errors import BudgetError
 
 
 def scanned(folder, **options):
@@ -65,9 +66,12 @@ def test_damaged_files_are_listed_until_a_class_loses_most(tmp_path):
         scanned(write(tmp_path, {"a/2.png": b""}))
 
 
-def test_an_image_over_the_memory_is_skipped_as_too_large(tmp_path):
-    found = scanned(write(tmp_path, classes(a=3, b=3) | {"a/0.png": encoded(picture(0, 900))}), memory=2 << 20)
-    assert "900 × 900 pixels is too large" in found.skipped[f"{tmp_path}/a/0.png"]
+def test_an_image_over_the_memory_stops_the_scan_unless_it_is_a_test_image(tmp_path):
+    large = encoded(picture(99, 900))
+    found = scanned(write(tmp_path, classes("train/", a=3, b=3) | {"test/a/0.png": large}), memory=2 << 20)
+    assert not found.skipped and found.counts["a"]["test"] == 1
+    with pytest.raises(BudgetError, match=r"train/a/0\.png: .*900 × 900 pixels is too large"):
+        scanned(write(tmp_path, {"train/a/0.png": large}), memory=2 << 20)
 
 
 def test_too_few_classes_or_images_are_named(tmp_path):
@@ -145,9 +149,34 @@ def test_small_parts_on_one_wide_background_are_alike_only_if_they_are_the_same(
     assert scanned(tmp_path, size=96).duplicates == [[f"{tmp_path}/bolt/0.jpg", f"{tmp_path}/bolt/again.jpg"]]
 
 
+@pytest.mark.parametrize("given", [(), ("a", "b")])
+@pytest.mark.parametrize("again", ["PNG", "BMP", "JPEG"])
+def test_one_picture_under_two_labels_is_learned_under_neither(tmp_path, again, given):
+    twins = {"a/x.png": encoded(picture(900, 96)), "b/y.jpg": encoded(picture(900, 96), again)}
+    found = scanned(write(tmp_path, classes(a=150, b=150) | twins), size=64, given=given)
+    assert list(found.skipped) == [f"{tmp_path}/{name}" for name in twins]
+    assert f"is 'b' in {tmp_path}/b/y.jpg" in found.skipped[f"{tmp_path}/a/x.png"]
+    assert len(found.train) + len(found.val) == 300 and warned(found, "2 images are left out")
+
+
+def test_a_part_with_a_small_flaw_is_not_its_good_twin(tmp_path):
+    ImageDraw.Draw(flawed := picture(900, 96)).rectangle((40, 40, 41, 42), "black")
+    pair = {"a/x.png": encoded(picture(900, 96)), "b/x.png": encoded(flawed)}
+    found = scanned(write(tmp_path, classes(a=9, b=9) | pair), size=96)
+    assert len(found.duplicates) == 1 and not found.skipped
+
+
+def test_a_class_that_is_mostly_a_copy_of_another_is_refused(tmp_path, learn):
+    store = tmp_path / "store"
+    learn(write(tmp_path / "t", classes(a=4, b=4)), store, head="gaussian")
+    more = write(tmp_path / "more", classes(first=20, a=2) | classes(first=20, b=2))
+    with pytest.raises(InputError, match=r"'a' would lose 2 of its 2 .* The same picture is 'b'"):
+        learn(more, store, name="t", extend=True)
+
+
 def test_duplicates_across_labels_and_the_users_splits_are_reported(tmp_path):
     files = {
-        "train/b/twin.png": 0,
+        "test/b/twin.png": 0,
         "val/a/0.png": 1,
         "test/a/0.png": 2,
         "train/a/x.rf.1.jpg": 70,

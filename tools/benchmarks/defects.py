@@ -109,11 +109,8 @@ class Bench:
         return [answer for answer in found if isinstance(answer, DefectPrediction)]
 
     def figures(self, store: Path, folder: Path) -> Result:
-        masks, pairs = (
-            list_task(folder).masks,
-            zip(samples_of(folder, "test"), self.answers(store, folder), strict=True),
-        )
-        parts = {name: DefectFigures({"good"}, masks) for name in ("all", "chosen_on", "held_out")}
+        listing, pairs = list_task(folder), zip(samples_of(folder, "test"), self.answers(store, folder), strict=True)
+        parts = {name: DefectFigures({"good"}, listing) for name in ("all", "chosen_on", "held_out")}
         seen: dict[str, int] = {}
         for sample, answer in pairs:
             seen[sample.label] = seen.get(sample.label, -1) + 1
