@@ -112,6 +112,7 @@ def _read_splits(found: Found, top: Folder) -> str:
     for name, split in named.items():
         if (first := splits.setdefault(split, top.folders[name])).name != name:
             raise InputError(f"{top.path} has both {first.name} and {name} as {split}. Merge them. {SPLIT_HELP}")
+    found.has_splits = True
     _skip_loose(found, top)
     found.warnings += map(_unused, rest)
     kinds = []

@@ -29,6 +29,7 @@ class Listing:
     skipped: dict[str, str] = field(default_factory=dict)  # path → reason
     warnings: list[str] = field(default_factory=list)
     masks: list[Source] = field(default_factory=list)  # annotation; each is in `skipped` too
+    has_splits: bool = False  # a folder or a table names a split
     _costliest: dict[Framing | int, tuple[int, Source]] = field(default_factory=dict, repr=False, compare=False)
 
     def decode_cost(self, framing: Framing | int) -> int:
@@ -72,7 +73,7 @@ def list_task(
         annotation = [mask for mask in annotation if mask not in labelled]
     skipped |= found.skipped | dict.fromkeys(map(str, annotation), masks.REASON)
     warnings = [*found.warnings, *([] if found.tables else mask_doubts), *_doubts(found)]
-    return Listing(normal_name(root.name), layout, found.samples, skipped, warnings, annotation)
+    return Listing(normal_name(root.name), layout, found.samples, skipped, warnings, annotation, found.has_splits)
 
 
 def _table_at(path: Path, root: Folder) -> Source:

@@ -94,8 +94,9 @@ class _Join:
             raise InputError(f"{place}: {row.split!r} is not a split. Write train, val or test, or nothing.")
         # val.csv beside train.csv names a split, even of images in train/. A lone test_results.csv does not.
         by_table = own_split if self._several and own_split != "train" else None
-        side = self._split or _row_split(row) or by_table or self._images.split(i) or "train"
-        sample = Sample(image, self._found.label(row.labels[0], place), side, sys.intern(row.group))
+        side = self._split or _row_split(row) or by_table or self._images.split(i)
+        self._found.has_splits |= bool(side)
+        sample = Sample(image, self._found.label(row.labels[0], place), side or "train", sys.intern(row.group))
         if (earlier := self.samples[i]) and (earlier.label, earlier.split) != (sample.label, sample.split):
             raise InputError(
                 f"{place}: {row.file!r} is {sample.label!r} ({sample.split}) here, and {earlier.label!r} "

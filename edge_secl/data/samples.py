@@ -37,6 +37,7 @@ class Found:
     warnings: list[str] = field(default_factory=list)
     classes: dict[str, str] = field(default_factory=dict)  # as written → its one spelling; also those with no image
     tables: list[Source] = field(default_factory=list)  # those that gave the labels
+    has_splits: bool = False  # a folder or a table names a split
     loose: str | None = None  # the class of training images that are in no class folder, if they may have one
 
     def label(self, written: str, place: str) -> str:
