@@ -1,12 +1,13 @@
 PYTHON ?= python3
 PYTHON310 ?= python3.10
+PYTHON_NEWEST ?= python3.14
 BIN := .venv/bin
 # Where jetpack6, aarch64 and oracle keep their environments, of up to 7 GB each.
 VENVS ?= .
 # On a Jetson, torch and onnxruntime are NVIDIA's system-wide builds.
 VENV_FLAGS := $(if $(findstring tegra,$(shell $(PYTHON) -c "import platform; print(platform.release())")),--system-site-packages)
 
-.PHONY: demo test gpu install-check jetpack6 jetpack6-install aarch64 oracle opencv
+.PHONY: demo test gpu install-check jetpack6 jetpack6-install aarch64 oracle opencv newest
 
 demo: .venv/installed
 	$(BIN)/edge-secl demo
@@ -58,6 +59,15 @@ opencv: .venv/installed-test .venv-opencv/installed
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet 'opencv-python-headless==4.8.0.*' 'numpy<2'
 	touch $@
+
+# Video, cameras and the service on the newest Python and the newest release of each dependency, without torch.
+newest:
+	$(PYTHON_NEWEST) -m venv --clear .venv-newest
+	.venv-newest/bin/pip install --quiet --requirement requirements-inference.txt \
+		pytest pytest-xdist hypothesis httpx playwright pypng 'tritonclient[http]' trustme
+	.venv-newest/bin/pip install --quiet --no-deps .
+	.venv-newest/bin/edge-secl doctor
+	.venv-newest/bin/pytest --numprocesses 2 tests/data/test_clips.py tests/camera tests/service
 
 # The constraints name the torch release that the tests and figures were run with.
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt

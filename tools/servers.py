@@ -82,8 +82,17 @@ def mosquitto(folder: Path, login: tuple[str, str] | None = None, certificate: P
     return Server(port, ["mosquitto", "-c", folder / "mosquitto.conf"])
 
 
-def rtsp_camera(folder: Path, video: Path, login: tuple[str, str] | None = None, speed: float = 1) -> Server:
-    """MediaMTX, to which FFmpeg plays `video` over and over, at the path /camera."""
+def rtsp_camera(
+    folder: Path,
+    video: Path,
+    login: tuple[str, str] | None = None,
+    speed: float = 1,
+    tls: tuple[int, Path] | None = None,
+) -> Server:
+    """MediaMTX, to which FFmpeg plays `video` over and over, at the path /camera.
+
+    `tls` is a second port, for rtsps://, and a PEM file with its key.
+    """
     port = free_port()
     reader = {"user": login[0], "pass": login[1]} if login else {"user": "any"}
     settings = {
@@ -96,6 +105,9 @@ def rtsp_camera(folder: Path, video: Path, login: tuple[str, str] | None = None,
         ],
         "paths": {"camera": {}},
     }
+    if tls:
+        settings |= {"rtspEncryption": "optional", "rtspsAddress": f"{HOST}:{tls[0]}"}
+        settings |= dict.fromkeys(("rtspServerCert", "rtspServerKey"), str(tls[1]))
     (folder / "mediamtx.yml").write_text(json.dumps(settings))
     play = ["ffmpeg", "-readrate", speed, "-stream_loop", "-1", "-i", video, "-c", "copy", "-rtsp_transport", "tcp"]
     return Server(port, ["mediamtx", folder / "mediamtx.yml"], [*play, "-f", "rtsp", f"rtsp://{HOST}:{port}/camera"])

@@ -1,25 +1,40 @@
 """Videos among a task's or a lesson's images: which are used, and the frames that then stand for them."""
 
+import logging
+import mimetypes
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from edge_secl.data.headers import SUFFIXES
 from edge_secl.data.samples import Found, Sample, split_named
 from edge_secl.data.sources import Source, Still
 from edge_secl.data.tree import Folder, file_name, is_zip, read_tree, suffix
 from edge_secl.errors import InputError
 
+# These are videos even when they cannot be read, and are then reported as broken.
 VIDEO_SUFFIXES = frozenset(
     {"mp4", "m4v", "mov", "avi", "mkv", "webm", "mpg", "mpeg", "wmv", "3gp", "ts", "mts", "m2ts"}
-    | {"mjpeg", "mjpg", "h264", "h265", "y4m"}
+    | {"mjpeg", "mjpg", "h264", "264", "h265", "265", "hevc", "y4m"}
 )
 BESIDE_PHOTOS = "A video beside photos. To use its frames too, pass --videos."
 _SIDELINES = {"video", "videos", "clips", "movies", "recordings", "footage"}  # beside photos, these are no classes
+log = logging.getLogger(__name__)
 
 
 def is_clip(source: Source) -> bool:
-    return not isinstance(source, Still) and suffix(file_name(source)) in VIDEO_SUFFIXES
+    """FFmpeg is asked about a file whose name does not tell."""
+    ending = suffix(file_name(source))
+    if isinstance(source, Still) or ending in SUFFIXES:
+        return False
+    if ending in VIDEO_SUFFIXES:
+        return True
+    if (mimetypes.guess_type(f"file.{ending}")[0] or "").endswith(("/plain", "/csv", "/json", "/xml")):
+        return False  # labels, of which there may be one for each photo
+    from edge_secl.data.stills import is_video
+
+    return is_video(source)
 
 
 def count_as_images(root: Folder, asked: bool) -> None:
@@ -27,8 +42,9 @@ def count_as_images(root: Folder, asked: bool) -> None:
 
     def visit(folder: Folder) -> None:
         if asked or not folder.count:  # `count` is still that of the photos
-            folder.images += filter(is_clip, folder.others)
-            folder.others = [source for source in folder.others if not is_clip(source)]
+            clips = dict.fromkeys(filter(is_clip, folder.others))
+            folder.images += clips
+            folder.others = [source for source in folder.others if source not in clips]
         has_splits = any(split_named(inner.name) for inner in folder.filled())
         for inner in folder.folders.values():
             aside = inner.name.lower() in _SIDELINES or (has_splits and not split_named(inner.name))
@@ -41,16 +57,18 @@ def count_as_images(root: Folder, asked: bool) -> None:
 
 def replace_with_frames(found: Found, asked: bool) -> None:
     """Unless `asked`, a class's videos are used only in a split where it has no photos."""
-    found.skipped.update({path: BESIDE_PHOTOS for path in found.skipped if is_clip(path) and not asked})
-    if not any(is_clip(sample.source) for sample in found.samples):
+    if not asked:
+        found.skipped.update({path: BESIDE_PHOTOS for path in found.skipped if suffix(path) in VIDEO_SUFFIXES})
+    clips = {sample.source for sample in found.samples if is_clip(sample.source)}
+    if not clips:
         return
-    photographed = {(sample.label, sample.split) for sample in found.samples if not is_clip(sample.source)}
+    photographed = {(sample.label, sample.split) for sample in found.samples if sample.source not in clips}
     samples = []
     for sample in found.samples:
-        if not is_clip(sample.source):
+        if sample.source not in clips:
             samples.append(sample)
         elif asked or (sample.label, sample.split) not in photographed:
-            samples += (replace(sample, source=still) for still in _frames(sample.source))
+            samples += (replace(sample, source=still) for still in _frames(sample.source, found.warnings.append))
         else:
             found.skipped[str(sample.source)] = BESIDE_PHOTOS
     found.samples = samples
@@ -79,11 +97,11 @@ def lesson_images(path: str | os.PathLike[str], asked: bool, skipped: dict[str, 
         if not sources:
             raise InputError(f"{path} has no images or videos in it. Give one, or a folder of them.")
     for source in sources:
-        yield from _frames(source) if is_clip(source) else [source]
+        yield from _frames(source, log.warning) if is_clip(source) else [source]
 
 
-def _frames(clip: Source) -> list[Still]:
+def _frames(clip: Source, warn: Callable[[str], None]) -> list[Still]:
     from edge_secl.data.stills import sample_clip  # PyAV takes memory that a folder of photos should not pay for
 
     assert not isinstance(clip, Still)
-    return sample_clip(clip)
+    return sample_clip(clip, warn)

@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from math import ceil
 
@@ -11,7 +11,7 @@ from PIL import Image
 
 from edge_secl.core.framing import Size
 from edge_secl.data.sources import Clip, Member, Still, open_source
-from edge_secl.data.video import Decoded, extent, read_video
+from edge_secl.data.video import Decoded, Warn, frame_times, moves, read_video
 from edge_secl.errors import ImageError, InputError
 
 EACH_SECOND = 5
@@ -23,13 +23,21 @@ THUMBNAIL = (32, 32)
 DIFFERS = 10  # grey levels in any cell of the thumbnail, so a small part that moves on a fixed background counts
 
 
-def sample_clip(source: str | Member) -> list[Still]:
+def is_video(source: str | Member) -> bool:
+    try:
+        with open_source(source) as file:
+            return moves(file)
+    except Exception:  # FFmpeg's refusal, or whatever zipfile raises on damaged bytes
+        return False
+
+
+def sample_clip(source: str | Member, warn: Callable[[str], None]) -> list[Still]:
     """Near-duplicates are dropped, but each stretch keeps a frame. A broken clip gives one, which names the fault."""
     try:
         with open_source(source) as file:
-            frames, rate = extent(file, "The file", MOST_FRAMES + 1)
-        if frames <= MOST_FRAMES:
-            return _distinct(source, _stretches(frames, rate))
+            times = frame_times(file, "The file", MOST_FRAMES + 1)
+        if len(times) <= MOST_FRAMES:
+            return _distinct(source, _stretches(times), lambda loss: warn(f"{source} {loss}"))
     except InputError as error:
         return [Still(Clip(source, fault=str(error)), 0, 0)]
     except Exception as error:  # on damaged bytes zipfile raises nearly every kind
@@ -38,17 +46,23 @@ def sample_clip(source: str | Member) -> list[Still]:
     raise InputError(f"{source} has more than {MOST_FRAMES:,} frames, which is the limit. Cut out the part to learn.")
 
 
-def _stretches(frames: int, rate: float) -> dict[int, int]:
+def _stretches(times: list[float]) -> dict[int, int]:
     """The number of each frame to look at → its stretch."""
-    step = max(1, round(rate / EACH_SECOND), ceil(frames / MOST_SAMPLED))
-    runs = np.array_split(np.arange(frames), STRETCHES)
-    return {int(number): i for i, run in enumerate(runs) for number in run[: ceil((1 - GAP) * len(run)) : step]}
+    # A pause has no frames to give, however long it is.
+    clock = np.diff(times, prepend=times[:1]).clip(0, 1 / EACH_SECOND).cumsum()
+    step = max(1 / EACH_SECOND, clock.max(initial=0) / (MOST_SAMPLED - STRETCHES))
+    stretch_of = {}
+    for stretch, run in enumerate(np.array_split(np.arange(len(times)), STRETCHES)):
+        used = run[: ceil((1 - GAP) * len(run))]
+        steps = np.floor((clock[used] - clock[used[:1]]) / step + 1e-6)
+        stretch_of |= dict.fromkeys(used[np.unique(steps, return_index=True)[1]].tolist(), stretch)
+    return stretch_of
 
 
-def _distinct(source: str | Member, stretch_of: dict[int, int]) -> list[Still]:
+def _distinct(source: str | Member, stretch_of: dict[int, int], warn: Warn) -> list[Still]:
     kept: dict[int, int] = {}
     thumbnails: list[np.ndarray] = []
-    for decoded in _decoded(source):
+    for decoded in _decoded(source, warn):
         if (stretch := stretch_of.get(decoded.number)) is None:
             continue
         picture = decoded.picture()
@@ -62,8 +76,8 @@ def _distinct(source: str | Member, stretch_of: dict[int, int]) -> list[Still]:
     return [Still(clip, number, stretch) for number, stretch in kept.items()]
 
 
-def _decoded(source: str | Member) -> Generator[Decoded, None, None]:
-    with open_source(source) as file, closing(read_video(file, "The file")) as frames:
+def _decoded(source: str | Member, warn: Warn = lambda _: None) -> Generator[Decoded, None, None]:
+    with open_source(source) as file, closing(read_video(file, "The file", warn)) as frames:
         yield from frames
 
 

@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,17 +12,19 @@ from typing import IO, Any
 import av
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
+from av.stream import Disposition, Stream
+from av.video.reformatter import ColorTrc, VideoReformatter
 from PIL import Image
 
 from edge_secl.errors import InputError
 
 MAX_PIXELS = 8192 * 4320  # of a frame
+SLACK_SECONDS = 0.2  # between the length that a header states and the end of a whole recording
 REMEDY = "Copy it again, or save it as MP4."
+Warn = Callable[[str], None]  # takes the rest of a sentence that begins with the recording's name
 File = str | os.PathLike[str] | IO[bytes]
 # Before release 19, PyAV must be told to bear tags that are not UTF-8. From then on it has no such argument.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-Turn = Image.Transpose | None
 # By the signs of the display matrix's a, b, c and d (ISO/IEC 14496-12).
 _TURNS = {
     (0, 1, -1, 0): Image.Transpose.ROTATE_270,
@@ -46,60 +48,96 @@ _converter = _Converter()
 
 
 @dataclass(frozen=True)
+class Display:
+    """How a stream's frames are to be shown."""
+
+    aspect: float  # a pixel's width, over its height
+    turn: Image.Transpose | None
+
+
+@dataclass(frozen=True)
 class Decoded:
     """A frame as the decoder left it. Many are never looked at, so RGB is made only on demand."""
 
     frame: av.VideoFrame
-    turn: Turn
+    display: Display
     number: int
     seconds: float
 
     def picture(self) -> Image.Image:
-        rgb = _converter.reformat(self.frame, format="rgb24", src_color_range=self.frame.color_range, threads=1)
+        frame, turn = self.frame, self.display.turn
+        width = round(frame.width * self.display.aspect)
+        rgb = _converter.reformat(frame, width, format="rgb24", src_color_range=frame.color_range, threads=1)
         picture = Image.fromarray(rgb.to_ndarray())
-        return picture if self.turn is None else picture.transpose(self.turn)
+        return picture if turn is None else picture.transpose(turn)
 
 
 def open_container(target: str | IO[bytes], **how: Any) -> InputContainer:
     return av.open(target, "r", **how, **_ANY_TAGS)
 
 
-def turn_of(frame: av.VideoFrame) -> Turn:
-    """What sets the frame upright. Ask once a stream: side data ties a frame into a cycle, which is freed late."""
+def pixel_aspect(stream: av.VideoStream) -> float:
+    return float(stream.sample_aspect_ratio or 1)
+
+
+def display_of(frame: av.VideoFrame, aspect: float, name: str) -> Display:
+    """Ask once a stream: side data ties a frame into a cycle, which is freed late."""
+    # FFmpeg's tone mapping does not give the colours of a photo, and a defect task takes the difference for a flaw.
+    if frame.color_trc in (ColorTrc.ARIB_STD_B67, ColorTrc.SMPTE2084):
+        raise InputError(
+            f"{name} is HDR video, whose colours do not match a photo's. Switch HDR off and record again. On an "
+            "iPhone it is Settings > Camera > Record Video > HDR Video; on Android, the camera's HDR10+ or 10-bit HDR."
+        )
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
-        return None
+        return Display(aspect, None)
     a, b, _, c, d = np.sign(np.frombuffer(bytes(matrix), np.int32)[:5]).tolist()
-    return _TURNS.get((a, b, c, d))
+    return Display(aspect, _TURNS.get((a, b, c, d)))
 
 
 def video_stream(container: InputContainer, name: str) -> av.VideoStream:
+    """The film: the largest picture that moves. Covers and previews are video streams too."""
+    films = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     # FFmpeg would play a text file, as a terminal's screen.
-    if not container.streams.video or container.format.name == "tty":
+    if not films or container.format.name == "tty":
         raise InputError(f"{name} has no video in it. Give a video, or a camera.")
-    stream = container.streams.video[0]
-    if stream.codec_context is None:
+    stream = max(films, key=lambda film: (film.frames != 1, _pixels(film)))
+    if (codec := stream.codec_context) is None:
         raise InputError(f"{name} is in a codec that cannot be decoded. Use H.264, H.265 or MJPEG.")
-    if stream.width * stream.height > MAX_PIXELS:
-        raise InputError(f"{name} is {stream.width} × {stream.height} pixels, and the limit is 8K. Scale it down.")
+    if _pixels(stream) * max(1, pixel_aspect(stream)) > MAX_PIXELS:
+        raise InputError(f"{name} is {codec.width} × {codec.height} pixels, and the limit is 8K. Scale it down.")
     return stream
 
 
-def read_video(file: File, name: str) -> Generator[Decoded, None, None]:
-    """Every frame of a recording. A damaged frame is left out, and leaves a gap in the numbers."""
+def _pixels(stream: av.VideoStream) -> int:
+    return stream.codec_context.width * stream.codec_context.height if stream.codec_context else 0
+
+
+def read_video(file: File, name: str, warn: Warn = lambda _: None) -> Generator[Decoded, None, None]:
+    """Every frame of a recording. `warn` is told of those that are lost, which leave a gap in the numbers."""
     with _opened(file, name) as container:
-        frames = _frames(container, video_stream(container, name))
+        frames = _frames(container, name, warn)
         if (first := next(frames, None)) is None:
             raise InputError(f"{name} has no frame that can be decoded. {REMEDY}")
         yield first
         yield from frames
 
 
-def extent(file: File, name: str, most: int) -> tuple[int, float]:
-    """The frames of a recording, counted up to `most` without decoding; and how many make a second."""
+def frame_times(file: File, name: str, most: int) -> list[float]:
+    """In seconds, of up to `most` of the frames that are shown. Nothing is decoded."""
     with _opened(file, name) as container:
         stream = video_stream(container, name)
-        return sum(1 for packet in islice(container.demux(stream), most) if packet.size), _rate(stream)
+        shown = (packet for packet in container.demux(stream) if packet.size and not packet.is_discard)
+        stamps = [packet.pts for packet in islice(shown, most)]
+        if None in stamps:
+            return [number / _rate(stream) for number in range(len(stamps))]
+        return sorted(_seconds(stamp, stream) for stamp in stamps)
+
+
+def moves(file: File) -> bool:
+    """Whether it has a second frame. That FFmpeg opens a file says little: it guesses at any bytes."""
+    with _opened(file, "The file") as container:
+        return len(list(islice(container.decode(video_stream(container, "The file")), 2))) == 2
 
 
 @contextmanager
@@ -107,28 +145,41 @@ def _opened(file: File, name: str) -> Iterator[InputContainer]:
     # Without the prefix, FFmpeg takes what stands before a colon in the name for a protocol.
     target = f"file:{Path(file)}" if isinstance(file, str | os.PathLike) else file
     try:
-        with open_container(target) as container:
+        # A playlist may name any address.
+        with open_container(target, container_options={"protocol_whitelist": "file"}) as container:
             yield container
     except av.FFmpegError as error:
         raise InputError(f"{name} is not a readable video ({error.strerror}). {REMEDY}") from error
 
 
 def _rate(stream: av.VideoStream) -> float:
+    """For a bare stream, which has no times."""
     return float(stream.guessed_rate or 25)
 
 
-def _frames(container: InputContainer, stream: av.VideoStream) -> Iterator[Decoded]:
-    rate = _rate(stream)  # for a bare stream, which has no times
-    number, start, turn = 0, None, None
-    for packet in container.demux(stream):
-        try:
-            frames = packet.decode()
-        except av.InvalidDataError:
-            number += 1
+def _seconds(ticks: int | None, stream: Stream) -> float:
+    return (ticks or 0) * float(stream.time_base or 0)
+
+
+def _frames(container: InputContainer, name: str, warn: Warn) -> Iterator[Decoded]:
+    stream = video_stream(container, name)
+    rate, number, expected, start, display, reached = _rate(stream), 0, 0, 0.0, None, 0.0
+    for packet in container.demux():  # the sound too, which may be what makes a recording as long as it says
+        reached = max(reached, _seconds(packet.pts, packet.stream) + _seconds(packet.duration, packet.stream))
+        if packet.stream.index != stream.index:
             continue
-        for frame in frames:
+        frames = None
+        with suppress(av.InvalidDataError):
+            frames = None if packet.is_corrupt else stream.decode(packet)
+        number += frames is None
+        for frame in frames or ():
             seconds = number / rate if frame.pts is None else frame.time
-            if start is None:
-                start, turn = seconds, turn_of(frame)
-            yield Decoded(frame, turn, number, round(seconds - start, 6))
-            number += 1
+            if display is None:
+                start, display = seconds, display_of(frame, pixel_aspect(stream), name)
+            if number > expected:
+                warn(f"is damaged before frame {number}. What cannot be decoded is left out.")
+            yield Decoded(frame, display, number, round(seconds - start, 6))
+            number = expected = number + 1
+    missing = (container.duration or 0) / av.time_base - reached if reached else 0
+    if expected and (number > expected or missing > max(SLACK_SECONDS, 2 * reached / number)):
+        warn(f"is cut short: it ends early, after {expected} frames. Copy it again to have the rest.")

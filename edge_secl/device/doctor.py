@@ -1,4 +1,4 @@
-"""`doctor`: what this machine has, with one real kernel and one real session tried, and a remedy for each fault."""
+"""`doctor`: what this machine has, with a real kernel, session and video tried, and a remedy for each fault."""
 
 import json
 import platform
@@ -58,6 +58,17 @@ session = Session(graph.cut(["x"], [total]), providers=listed)
 assert session({"x": ones})[total].sum() == 16, "a convolution gave a wrong sum"
 print(json.dumps({"version": onnxruntime.__version__, "listed": listed[0], "used": session.provider}))
 """
+_VIDEO = """
+import io, json, av
+from PIL import Image
+from edge_secl.data.video import read_video
+with av.open(file := io.BytesIO(), "w", "mp4") as container:
+    stream = container.add_stream("mpeg4", 10)
+    container.mux([*stream.encode(av.VideoFrame.from_image(Image.new("RGB", (64, 48), "red"))), *stream.encode()])
+red, green, _ = next(read_video(io.BytesIO(file.getvalue()), "A test clip")).picture().getpixel((9, 9))
+assert red > 200 > 50 > green, "a red frame came back in another colour"
+print(json.dumps({"version": av.__version__}))
+"""
 
 
 def examine(root: Path = jetson.ROOT) -> list[Finding]:
@@ -68,6 +79,7 @@ def examine(root: Path = jetson.ROOT) -> list[Finding]:
         Finding("JetPack", jetpack or "none found; a container may hide it"),
         Finding("Python", platform.python_version()),
         *_memory_and_heat(root),
+        _video(),
         _torch(on_jetson),
         _onnxruntime(on_jetson),
     ]
@@ -100,6 +112,14 @@ def _known_failure(subject: str, probed: dict[str, Any]) -> Finding | None:
         if re.search(printed, probed.get("log", "")):
             return Finding(subject, cause, remedy)
     return None
+
+
+def _video() -> Finding:
+    found = probe(_VIDEO)
+    if "error" in found:
+        remedy = "Run `pip install --force-reinstall av`. If it still fails, upgrade edge-secl."
+        return Finding("video", f"its first frame failed: {found['error']}", remedy)
+    return Finding("video", f"PyAV {found['version']}; a frame was decoded")
 
 
 def _torch(on_jetson: bool) -> Finding:

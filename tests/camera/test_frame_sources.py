@@ -1,27 +1,33 @@
 """Each source gives the pictures that were put in, and a live one never gives an old picture."""
 
 import os
+import ssl
 import subprocess
+import sys
 import threading
 import time
 from contextlib import nullcontext
 from fractions import Fraction
+from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import unquote, urlsplit
 
 import av
 import numpy as np
 import pytest
-from filming import encoded, film, lamp, mjpeg_camera, needs
+import trustme
+from filming import encoded, ffmpeg, film, lamp, mjpeg_camera, needs
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from edge_secl import InputError
 from edge_secl.camera import streams
-from edge_secl.camera.addresses import shown
+from edge_secl.camera.addresses import escaped, shown
 from edge_secl.camera.live import Camera
-from edge_secl.camera.sources import find_source, folder
-from tools.servers import rtsp_camera, wait_until
+from edge_secl.camera.sources import find_source
+from edge_secl.device import doctor
+from tools.servers import free_port, rtsp_camera, wait_until
 
 
 def frames_of(path):
@@ -86,6 +92,131 @@ def test_what_is_no_video_is_named(tmp_path, name):
     (tmp_path / "cut.mp4").write_bytes(film(tmp_path / "whole.mp4", [lamp("red")]).read_bytes()[:2000])
     with pytest.raises(InputError, match=name):
         frames_of(tmp_path / name)
+
+
+@needs("ffmpeg")
+@pytest.mark.parametrize("transfer", ["arib-std-b67", "smpte2084"])
+def test_hdr_is_refused_with_the_setting_to_change(tmp_path, transfer):
+    video = ffmpeg(film(tmp_path / "a.mp4", [lamp("red")] * 2), tmp_path / "hdr.mov", f"-color_trc {transfer}")
+    with pytest.raises(InputError, match=r"hdr\.mov is HDR.*iPhone"):
+        frames_of(video)
+
+
+@needs("ffmpeg")
+@pytest.mark.parametrize("name", ["b.mp4", "b.mkv"])
+def test_a_thumbnail_before_the_film_is_passed_over(tmp_path, name):
+    video, cover = film(tmp_path / "a.mp4", [lamp("red")] * 6), film(tmp_path / "c.mp4", [lamp("green").reduce(2)])
+    assert len(frames_of(ffmpeg(cover, tmp_path / name, f"-i {video} -map 0 -map 1 -c copy"))) == 6
+
+
+@needs("ffmpeg")
+@pytest.mark.parametrize("width", [80, 200])
+def test_pixels_that_are_not_square_are_made_so(tmp_path, width):
+    picture = lamp("red").crop((0, 0, 160, 96))
+    video = ffmpeg(
+        film(tmp_path / "a.mp4", [picture] * 3),
+        tmp_path / "b.ts",
+        f"-vf scale={width}:96,setsar=160/{width} -c:v libx264 -crf 5",
+    )
+    live = next(filter(None, streams.read_stream(lambda: av.open(video), "camera")))
+    assert difference(frames_of(video)[0].image, picture) < 5
+    assert difference(live.image, picture) < 5
+
+
+@needs("ffmpeg")
+@pytest.mark.parametrize(
+    ("name", "options"), [("b.mp4", "-movflags faststart"), ("b.mkv", ""), ("b.flv", ""), ("b.avi", "-c:v mjpeg")]
+)
+def test_a_recording_that_ends_early_gives_its_frames_and_a_warning(tmp_path, caplog, name, options):
+    video = film(tmp_path / "a.mp4", [lamp("red", seed) for seed in range(30)])
+    assert len(frames_of(ffmpeg(video, tmp_path / f"long-sound-{name}", f"-f lavfi -i sine=d=5 {options}"))) == 30
+    whole = ffmpeg(video, tmp_path / name, options).read_bytes()
+    assert len(frames_of(tmp_path / name)) == 30
+    assert not caplog.text
+    (tmp_path / name).write_bytes(whole[: len(whole) * 2 // 3])
+    assert 0 < len(frames_of(tmp_path / name)) < 30
+    assert f"{name} is cut short" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["late boundary", "chunked", "no length"])
+def test_jpegs_are_found_however_a_camera_wraps_them(kind):
+    picture = lamp("red").resize((640, 480))
+    jpeg = encoded(picture)
+    part = b"Content-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n--edge\r\n" % (len(jpeg), jpeg)
+    answers = {
+        "late boundary": b"multipart/x-mixed-replace;boundary=edge\r\n\r\n" + part * 5,
+        "chunked": b"image/jpeg\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(jpeg), jpeg),
+        "no length": b"image/jpeg\r\n\r\n" + jpeg,
+    }
+    with mjpeg_camera(picture) as server:
+        server.whole_answer = b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Type: " + answers[kind]
+        with Camera(f"{server.url}.jpg") as camera:
+            wait_until(lambda: showing(camera, picture), 10)
+
+
+@pytest.mark.parametrize("issued_to", ["127.0.0.1", "camera.test"])
+def test_a_certificate_is_checked_and_a_cameras_own_can_be_trusted(tmp_path, issued_to):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(issued_to).configure_cert(tls)
+    authority.cert_pem.write_to_path(pem := tmp_path / "camera.pem")
+    with mjpeg_camera(lamp("red"), tls=tls) as server:
+        for ending in ("", f"#ca_file={pem}&verifyhost=another.test"):
+            with pytest.raises(OSError, match=r"certificate is not trusted.*#ca_file="):
+                next(filter(None, find_source(server.url + ending, 5).read()))
+        for ending in (f"#ca_file={pem}&verifyhost={issued_to}", "#tls_verify=0"):
+            assert next(filter(None, find_source(server.url + ending, 5).read())).image.size == lamp("red").size
+
+
+@needs("mediamtx", "ffmpeg")
+def test_rtsp_checks_a_certificate_too(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(pem := tmp_path / "authority.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own := tmp_path / "camera.pem")
+    video, port = film(tmp_path / "a.mp4", [lamp("red")] * 50, rate=25), free_port()
+    with rtsp_camera(tmp_path, video, tls=(port, own)).start():
+        with Camera(f"rtsps://127.0.0.1:{port}/camera#ca_file={pem}") as camera:
+            wait_until(lambda: showing(camera, lamp("red")), 20)
+        with pytest.raises(OSError, match="certificate is not trusted"):
+            next(filter(None, find_source(f"rtsps://127.0.0.1:{port}/camera", 5).read()))
+
+
+@pytest.mark.parametrize("password", ["12/ab", "12?ab", "12/ab==", "ab%41", "100%", "a%ff", "a%40b@", "a+b c", "pä:ß"])
+def test_a_password_is_sent_as_it_was_typed(password):
+    with mjpeg_camera(lamp("red"), login=f"admin:{password}") as server:
+        assert next(filter(None, find_source(server.url, 5).read())).image.size == lamp("red").size
+
+
+def test_an_encoded_password_and_an_at_sign_in_a_path_keep_their_meaning():
+    for typed, meant in {"p%40ss!": "p@ss!", "ab%2541": "ab%41", "%c3%a4": "ä", "12/ab": "12/ab"}.items():
+        assert unquote(urlsplit(escaped(f"mqtt://me:{typed}@broker")).password) == meant
+    for url in ("rtsp://10.0.0.2:554/live@2", "http://camera:81/v?user=a&pwd=p@ss", "http://cam.local:80/a@2x.jpg"):
+        assert escaped(url) == url
+
+
+READ_THE_DEVICE = """
+import sys
+from edge_secl.camera.sources import v4l2
+try:
+    for frame in filter(None, v4l2.read(sys.argv[1], {}, 1)):
+        print(frame.image.getpixel((0, 0))[0], flush=True)
+except TimeoutError as error:
+    print(error.strerror)
+"""
+
+
+@needs("gcc")
+def test_a_usb_camera_gets_over_damaged_frames_and_a_hang_ends_the_connection(tmp_path):
+    driver, device = tmp_path / "driver.so", tmp_path / "video0"
+    subprocess.run(["gcc", "-shared", "-fPIC", Path(__file__).with_name("v4l2_driver.c"), "-o", driver], check=True)
+    device.write_bytes(b"".join(bytes([grey]) * 4096 for grey in range(0, 160, 10)))
+    # glibc then overwrites freed memory, so a buffer that is returned to a closed device crashes.
+    environment = os.environ | {"LD_PRELOAD": str(driver), "MALLOC_PERTURB_": "165"}
+    command = [sys.executable, "-c", READ_THE_DEVICE, device]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60, check=True)
+    *greys, end = done.stdout.splitlines()
+    assert greys[-1] == "90"
+    assert set(greys) <= {"0", "10", "20", "40", "50", "60", "80", "90"}
+    assert end == "no frame for 1 s"
 
 
 def test_a_camera_that_hangs_has_no_newest_frame_until_it_is_back():
@@ -158,7 +289,7 @@ def test_a_decoder_that_is_behind_jumps_to_the_last_key_frame(tmp_path):
             self.container.close()
             closed.set()
 
-    frames = streams.read_stream(Connection, "camera", borrowed=True)
+    frames = streams.read_stream(Connection, "camera")
     next(frames)
     assert closed.wait(30)
     rest = [frame for frame in frames if frame]
@@ -177,42 +308,6 @@ def test_a_recording_plays_as_a_camera_for_ever(tmp_path):
         assert camera.after(3, 30).time == pytest.approx(time.time(), abs=30)
 
 
-def test_a_folder_waits_for_a_half_written_file_and_gives_each_file_once(tmp_path):
-    slow, quick = encoded(lamp("red")), encoded(lamp("green"), "PNG")
-    (tmp_path / "slow.jpg").write_bytes(slow[:2000])
-    (tmp_path / "upload.png.part").write_bytes(quick)
-    with Camera(tmp_path, patient=True) as camera:
-        (tmp_path / "today").mkdir()
-        for i in range(5):
-            (tmp_path / "today" / f"{i}.png").write_bytes(quick)
-        assert [camera.after(i - 1, 30).path for i in range(5)] == [f"{tmp_path}/today/{i}.png" for i in range(5)]
-        assert camera.after(4, 0.3) is None
-        assert camera.alive
-        (tmp_path / "slow.jpg").write_bytes(slow)
-        assert camera.after(4, 30).image == slow
-        (tmp_path / "slow.jpg").write_bytes(quick)
-        assert camera.after(5, 30).image == quick
-        assert camera.after(6, 0.3) is None
-
-
-def test_a_folder_leaves_old_files_reports_broken_ones_and_may_go_away(tmp_path, monkeypatch, caplog):
-    (drop := tmp_path / "drop").mkdir()
-    lamp("red").save(drop / "old.png")
-    monkeypatch.setattr(folder, "PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(folder, "LATE_SECONDS", -1)
-    with Camera(drop) as camera:
-        wait_until(lambda: camera.alive)
-        monkeypatch.setattr(folder, "LATE_SECONDS", 100)
-        (drop / "broken.jpg").write_bytes(b"junk")
-        wait_until(lambda: "broken.jpg" in caplog.text)
-        drop.rename(tmp_path / "away")
-        wait_until(lambda: not camera.alive)
-        (tmp_path / "away").rename(drop)
-        lamp("red").save(drop / "new.png")
-        frame = camera.after(-1, 30)
-        assert (frame.number, frame.path) == (0, str(drop / "new.png"))
-
-
 def test_a_named_pipe_is_opened_again_for_the_next_writer(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with Camera(pipe, timeout=60) as camera:
@@ -229,3 +324,11 @@ def test_no_part_of_a_password_is_shown(before, after):
         assert set("XYZ").isdisjoint(shown(f"{start}{password}@127.0.0.1:554/live"))
     for key in ("password", "pwd", "loginpas", "token"):
         assert set("XYZ").isdisjoint(shown(f"http://127.0.0.1:81/v?user=a&{key}={password.replace('&', '')}&n=1"))
+
+
+def test_doctor_decodes_a_frame_and_names_a_pyav_that_cannot(tmp_path, monkeypatch):
+    assert "a frame was decoded" in doctor._video().found
+    (tmp_path / "sitecustomize.py").write_text("import av\ndel av.video.reformatter.VideoReformatter")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert "VideoReformatter" in doctor._video().found
+    assert "pip install" in doctor._video().remedy

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from filming import film, lamp
+from filming import ffmpeg, film, lamp, needs
 
 import edge_secl
 from edge_secl.core.framing import framed
@@ -18,10 +18,11 @@ from edge_secl.data.video import read_video
 
 @pytest.fixture(scope="module")
 def clips(tmp_path_factory):
-    """Seven seconds each: two lamps that move, and one that does not."""
+    """Seven seconds each: two lamps that move, and two that do not."""
     root = tmp_path_factory.mktemp("clips")
     pictures = {label: [lamp(label, seed) for seed in range(35)] for label in ("red", "green")}
     pictures["still"] = [lamp("amber")] * 35
+    pictures["calm"] = [lamp("green")] * 35
     return {name: film(root / f"{name}.mp4", frames, rate=5) for name, frames in pictures.items()}
 
 
@@ -39,11 +40,55 @@ def used(listing, root):
     return {(s.split, s.label, str(s.source).removeprefix(f"{root}/").partition("#")[0]) for s in listing.samples}
 
 
+def sampled(path):
+    return stills.sample_clip(str(path), pytest.fail)
+
+
+@needs("ffmpeg")
+@pytest.mark.parametrize(
+    ("name", "before", "options", "expected"),
+    [
+        ("plain.mp4", "", "-c copy", 21),
+        ("uneven.mkv", "", "-vf settb=1/1000,setpts=N*33+7*mod(N\\,3) -vsync 0 -enc_time_base 1:1000 -r 1000", 21),
+        ("paused.mkv", "", "-vf setpts=PTS+gte(N\\,54)*3600/TB -vsync 0", 21),
+        ("trimmed.mp4", "-ss 2.8", "-c copy", 7),
+    ],
+)
+def test_frames_are_sampled_by_the_times_at_which_they_are_shown(tmp_path, name, before, options, expected):
+    whole = film(tmp_path / "a.mp4", [lamp("red", seed) for seed in range(126)], rate=30)
+    found = sampled(
+        ffmpeg(ffmpeg(whole, tmp_path / "one-key.mp4", "-preset ultrafast"), tmp_path / name, options, before)
+    )
+    assert len(found) == expected
+    assert {still.stretch for still in found} == set(range(7))
+
+
+@needs("ffmpeg")
+@pytest.mark.parametrize(("name", "form"), [("a.264", "h264"), ("a.flv", "flv"), ("a.dat", "mpegts"), ("a", "mp4")])
+def test_a_video_is_known_by_what_is_in_it(clips, tmp_path, name, form):
+    write(tmp_path, clips, "green/green.mp4", "red/red.mp4")
+    ffmpeg(tmp_path / "red/red.mp4", tmp_path / "red" / name, f"-c copy -f {form}")
+    (tmp_path / "red/red.mp4").write_bytes(np.random.default_rng(0).bytes(100_000))
+    (tmp_path / "red/red.mp4").rename(tmp_path / "red/noise.bin")
+    (tmp_path / "red/NOTES").write_text("a few words\n" * 9000)
+    assert {path for *_, path in used(list_task(tmp_path), tmp_path)} == {"green/green.mp4", f"red/{name}"}
+
+
+@needs("ffmpeg")
+def test_a_clip_that_is_cut_short_is_used_with_a_warning(clips, tmp_path):
+    cut = ffmpeg(clips["red"], tmp_path / "a.mkv", "-c copy").read_bytes()
+    write(tmp_path / "task", clips, "green/green.mp4", "red/red.mp4")
+    (tmp_path / "task/red/red.mp4").write_bytes(cut[: len(cut) // 2])
+    listing = list_task(tmp_path / "task")
+    assert {sample.label for sample in listing.samples} == {"red", "green"}
+    assert [warning for warning in listing.warnings if "red.mp4 is cut short" in warning]
+
+
 def test_frames_are_sampled_and_near_duplicates_dropped(clips, tmp_path):
-    assert [still.number for still in stills.sample_clip(str(clips["red"]))] == [n for n in range(35) if n % 5 < 4]
-    assert [still.number for still in stills.sample_clip(str(clips["still"]))] == list(range(0, 35, 5))
+    assert [still.number for still in sampled(clips["red"])] == [n for n in range(35) if n % 5 < 4]
+    assert [still.number for still in sampled(clips["still"])] == list(range(0, 35, 5))
     quick = film(tmp_path / "a.mp4", [lamp("red", seed) for seed in range(70)], rate=20)
-    assert [still.number for still in stills.sample_clip(str(quick))] == [n for n in range(70) if n % 10 in (0, 4)]
+    assert [still.number for still in sampled(quick)] == [n for n in range(70) if n % 10 in (0, 4)]
 
 
 def test_a_frame_is_the_same_in_any_order_from_a_zip_and_in_another_process(clips, tmp_path):
@@ -77,7 +122,7 @@ def test_a_table_may_label_clips(clips, tmp_path):
     assert used(list_task(tmp_path), tmp_path) == {("train", "stop", "red.mp4"), ("train", "go", "green.mp4")}
 
 
-@pytest.mark.parametrize("names", [("a/red.mp4", "b/green.mp4"), ("a/still.mp4", "b/still.mp4")])
+@pytest.mark.parametrize("names", [("a/red.mp4", "b/green.mp4"), ("a/still.mp4", "b/calm.mp4")])
 @pytest.mark.parametrize("seed", range(3))
 def test_validation_takes_whole_stretches(clips, tmp_path, names, seed):
     listing = list_task(write(tmp_path, clips, *names))

@@ -3,13 +3,11 @@
 import av
 from av.container import InputContainer
 
-from edge_secl.camera.addresses import escaped, shown
-from edge_secl.camera.frames import Source
+from edge_secl.camera.addresses import shown
+from edge_secl.camera.frames import Frames, Source
+from edge_secl.camera.sources import network
 from edge_secl.camera.streams import read_stream
-from edge_secl.data.video import open_container
 from edge_secl.errors import InputError
-
-OPTIONS = {"analyzeduration": "1", "fpsprobesize": "0"}
 
 
 def source(text: str, timeout: float) -> Source | None:
@@ -18,11 +16,19 @@ def source(text: str, timeout: float) -> Source | None:
         return None
     url = f"{scheme.lower()}://{rest}"
 
-    def connect() -> InputContainer:
-        container = open_container(escaped(url), container_options=OPTIONS, timeout=timeout)
+    def connect(form: str | None) -> InputContainer:
+        container = network.connect(url, timeout, {}, form)
         if (container.duration or 0) >= av.time_base:  # played again and again, it would pass for the present
             container.close()
             raise InputError(f"{shown(url)} is a recording, not a camera. Download it, and watch the file.")
         return container
 
-    return Source(shown(url), lambda: read_stream(connect, shown(url), timeout=timeout))
+    def read() -> Frames:
+        try:
+            yield from read_stream(lambda: connect(None), shown(url), timeout=timeout)
+        except av.InvalidDataError:
+            # Small cameras wrap their JPEGs in ways that FFmpeg refuses. This reader finds them in any wrapping.
+            yield from read_stream(lambda: connect("jpeg_pipe"), shown(url), timeout=timeout)
+            raise
+
+    return Source(shown(url), read)

@@ -13,7 +13,8 @@ from edge_secl.data.video import open_container
 from edge_secl.errors import InputError
 
 OPTIONS = {"analyzeduration": "1", "fpsprobesize": "0"}
-EXAMPLE = "gst-launch-1.0 -q ... ! y4menc ! fdsink | edge-secl watch -"
+# The video gets a descriptor of its own, because nvarguscamerasrc prints to standard output.
+EXAMPLE = "gst-launch-1.0 ... ! y4menc ! fdsink fd=3 3>&1 >&2 | edge-secl watch -"
 
 
 def source(text: str, timeout: float) -> Source | None:

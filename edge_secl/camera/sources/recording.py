@@ -16,9 +16,5 @@ def source(text: str, timeout: float) -> Source | None:
 
 
 def read(path: str, name: str) -> Frames:
-    expected = 0
-    for decoded in read_video(path, name):
-        if decoded.number > expected:
-            log.warning("%s is damaged before frame %d. What cannot be decoded is left out.", name, decoded.number)
-        expected = decoded.number + 1
+    for decoded in read_video(path, name, lambda loss: log.warning("%s %s", name, loss)):
         yield Frame(decoded.number, decoded.seconds, name, decoded.picture)

@@ -1,17 +1,13 @@
 """A network camera, over RTSP."""
 
-from av.container import InputContainer
-
-from edge_secl.camera.addresses import escaped, shown
-from edge_secl.camera.frames import Source
+from edge_secl.camera.addresses import shown
+from edge_secl.camera.frames import Frames, Source
+from edge_secl.camera.sources import network
 from edge_secl.camera.streams import read_stream
-from edge_secl.data.video import open_container
 
 OPTIONS = {
     "rtsp_flags": "prefer_tcp",  # a packet lost over UDP smears the picture until the next key frame
     "allowed_media_types": "video",
-    "analyzeduration": "1",  # in microseconds; the default holds the first five seconds back
-    "fpsprobesize": "0",
 }
 
 
@@ -21,7 +17,7 @@ def source(text: str, timeout: float) -> Source | None:
         return None
     url = f"{scheme.lower()}://{rest}"
 
-    def connect() -> InputContainer:
-        return open_container(escaped(url), container_options=OPTIONS, timeout=timeout)
+    def read() -> Frames:
+        return read_stream(lambda: network.connect(url, timeout, OPTIONS), shown(url), timeout=timeout)
 
-    return Source(shown(url), lambda: read_stream(connect, shown(url), timeout=timeout))
+    return Source(shown(url), read)
