@@ -51,7 +51,7 @@ def tune(
 ) -> dict[str, Any]:
     """Miss at most a share of bad parts, or reject at most a share of good ones. Returns `tune --json`.
 
-    `good` names the classes that should pass; all others are bad. The images are those that `evaluate` scores.
+    `good` names the classes that should pass; all others are bad. It scores what `evaluate` does, but never `train`.
     """
     goal, share = _goal(miss, false_reject)
     target = Store(store)
@@ -60,6 +60,11 @@ def tune(
     task = _task(contents, listing, name)
     model = contents.model_of(task.name)
     split, samples, warnings = chosen_split(listing)
+    if split == "all" and listing.has_splits:
+        raise InputError(
+            f"{task_dir} has only a train split, and a pass mark set on images that were learned does not hold for new "
+            "ones. Add a test or val split, or give --task-dir a folder of other images, with a folder for each class."
+        )
     good_names, marked = _with_good(task, listing, [good] if isinstance(good, str) else good)
     _require_parts(goal, np.array([sample.label in good_names for sample in samples]), good_names, split)
 

@@ -95,6 +95,22 @@ def test_what_cannot_be_tuned_is_refused(options, message, learned, tasks):
         edge_secl.tune(tasks["lamps"], learned, dry_run=True, **options)
 
 
+def test_a_train_split_is_never_scored_but_a_folder_without_splits_is(tuned, tasks, tmp_path):
+    def tune(folder):
+        return edge_secl.tune(folder, tuned, name="lamps", miss=0.3, dry_run=True)
+
+    plain = shutil.copytree(tasks["lamps"] / "test", tmp_path / "lamps" / "train")
+    assert tune(plain)["split"] == "all"
+    with pytest.raises(InputError, match="only a train split"):
+        tune(plain.parent)
+    rows = [f"{path.relative_to(plain)},{path.parent.name}," for path in sorted(plain.glob("*/*"))]
+    (plain / "labels.csv").write_text("\n".join(["file,label,split", *rows]))
+    assert tune(plain)["split"] == "all"
+    (plain / "labels.csv").write_text("\n".join(["file,label,split", *(f"{row}train" for row in rows)]))
+    with pytest.raises(InputError, match="only a train split"):
+        tune(plain)
+
+
 def test_a_task_that_changes_meanwhile_keeps_its_change(changing, tasks):
     def change(task):
         return lambda _, done, total: done == total and edge_secl.set_threshold(task, 3, changing)
