@@ -16,9 +16,9 @@ from edge_secl.core.progress import silent
 from edge_secl.data.clips import lesson_images
 from edge_secl.data.deep import Seen, require_range
 from edge_secl.data.pairs import IMAGE_TYPES
-from edge_secl.data.pixels import ImageLike, decode_cost, load_picture, model_pixels
+from edge_secl.data.pixels import DecodingMemoryError, ImageLike, decode_cost, load_picture, model_pixels
 from edge_secl.data.sources import Source
-from edge_secl.device.memory import Meter, parse_size, trim
+from edge_secl.device.memory import Meter, default_budget, parse_size, trim
 from edge_secl.errors import ImageError, InputError, UnknownTaskError
 from edge_secl.features.cache import Cache
 from edge_secl.features.copies import Copies
@@ -173,7 +173,7 @@ class Teacher:
             work = Workload(model, MAPS_AT_ONCE, len(task.classes) + 1, *costliest, task.kind, tuple(maps))
             plan = make_plans(replace(work, lesson=True, streamed=True), self._settings, self._store.path)[-1]
             self._loaded = key, frozen_in_onnxruntime(model, maps), plan.estimate.decode_bytes
-        meter.budget = self._budget
+        meter.budget = self._budget or default_budget()
         meter.begin("extract")
         return self._loaded[1:]
 
@@ -204,6 +204,8 @@ class _Reading:
                 raise InputError(f"A lesson takes at most {MOST_IMAGES:,} images. Divide it.")
             try:
                 picture = load_picture(image, self._framing, memory=memory)
+            except DecodingMemoryError as error:  # the image is sound, so the lesson must not go on without it
+                raise DecodingMemoryError(f"{path}: {error}", error.needed) from error
             except ImageError as error:
                 self.skipped[path] = str(error)
                 first_fault = first_fault or (type(error)(f"{path}: {error}") if is_file else error)

@@ -18,7 +18,7 @@ from edge_secl.data.pixels import load_pixels
 from edge_secl.errors import ImageError, InputError, StoreError
 from edge_secl.inference.predictor import BoxLike
 from edge_secl.inference.runner import Runner
-from edge_secl.learning.good_parts import GOOD_NAMES
+from edge_secl.learning.good_parts import GOOD_NAMES, good_classes
 from edge_secl.learning.validation import require_frozen
 from edge_secl.model.contents import Contents
 from edge_secl.model.pass_mark import Goal, PassMark, Tuning
@@ -163,17 +163,16 @@ def _task(contents: Contents, listing: Listing, name: str | None) -> Task:
 
 def _with_good(task: Task, listing: Listing, given: Sequence[str]) -> tuple[list[str], Task]:
     """The folder's classes that are good, and the task with a pass mark for those, so that it has a score."""
-    in_folder = sorted({sample.label for sample in listing.samples}, key=natural_order)
-    choices = task.classes if task.kind == "classes" else in_folder  # another kind has classes of its own
-    names = list(dict.fromkeys(map(normal_name, given)))
+    if task.kind != "classes":  # its classes are not the folder's
+        labels = {sample.label for sample in listing.samples}
+        return sorted(good_classes(labels, given, listing.name), key=natural_order), task
+    choices, names = task.classes, list(dict.fromkeys(map(normal_name, given)))
     if not names and task.pass_mark:
-        names = [task.classes[class_id] for class_id in task.pass_mark.good if task.classes[class_id] in choices]
+        names = [choices[class_id] for class_id in task.pass_mark.good]
     names = names or [name for name in choices if name.casefold() in GOOD_NAMES]
     if not names or not set(names) <= set(choices):
         fault = f"There is no class {some(sorted(set(names) - set(choices)))}." if names else "Which parts are good?"
         raise InputError(f"{fault} Give --good for each class that should pass, of: {some(choices, 20)}.")
-    if task.kind != "classes":
-        return names, task
     if len(names) == len(choices):
         raise InputError(f"With every class of {task.name!r} good, no part is bad. Leave one out of --good.")
     return names, replace(task, pass_mark=PassMark(tuple(sorted(map(choices.index, names))), 0.0))

@@ -137,6 +137,7 @@ def _read(
         seed=settings.seed,
         fewest_classes=1 if model.method == "sparsegrow" and model.tasks else 2,
         given=given,
+        lesson=settings.extend,
         threads=plan.threads,
         memory=plan.estimate.decode_bytes,
         keep=(lambda i, image: cache.write(np.array([i]), {"image": image[None]})) if cache else None,

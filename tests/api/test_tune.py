@@ -168,7 +168,7 @@ def test_a_change_that_would_lose_the_mark_is_refused(changing, tasks, learn):
         ("no good class", lambda: edge_secl.forget("lamps", changing, label="green")),
         ("no good class", lambda: learn(tasks["gears"], changing, name="lamps", replace=True)),
         ("no good class", lambda: learn(tasks["gears"], changing, name="lamps", replace=True, dry_run=True)),
-        ("lose its pass mark", lambda: learn(tasks["plates"], changing, name="lamps", replace=True, kind="defect")),
+        ("lose its pass mark", lambda: learn(tasks["plates"], changing, name="lamps", replace=True, good="good")),
     ):
         with pytest.raises(InputError, match=message):
             change()
@@ -207,7 +207,7 @@ def test_the_verdict_reaches_the_command_the_service_and_the_bridge(tuned, tasks
 
 def test_a_defect_task_has_a_verdict_from_the_start_and_tune_moves_its_score(tasks, learn, tmp_path):
     store, plates = tmp_path / "store", tasks["plates"]
-    learn(plates, store, kind="defect")
+    learn(plates, store, kind="defect", good="good")
     before = Predictor(store, threads=1).predict(photos(plates)[0])
     assert before.verdict == ("fail" if before.score > 1 or before.unknown else "pass")
     result = edge_secl.tune(plates, store, miss=0.2)

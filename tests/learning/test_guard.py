@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 from support import cli, photos, snapshot
 
 import edge_secl
@@ -15,6 +16,7 @@ from edge_secl.api import reviewing
 from edge_secl.data import scan
 from edge_secl.device import memory
 from edge_secl.device.memory import MIB
+from edge_secl.errors import ImageTooLargeError
 from edge_secl.features import in_onnxruntime
 from edge_secl.learning import lessons
 from edge_secl.store import manifest
@@ -60,6 +62,21 @@ def test_the_default_budget_is_held_like_one_that_is_given(store, tasks, learn, 
     use(in_onnxruntime, "layer_graph", 1501, once=True)
     with pytest.raises(BudgetError, match="1501 MiB were in use, and the budget is 1500"):
         learn(tasks["gears"], store, head="gaussian")
+    assert snapshot(store) == before
+
+
+def test_a_lesson_has_a_default_budget(store, tasks, use, monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda: 2000 * MIB)
+    use(lessons, "give_lesson", 1501)
+    with pytest.raises(BudgetError, match="the budget is 1500"):
+        edge_secl.Teacher(store).teach(photos(tasks["lamps"])[0], "lamps", "red")
+
+
+def test_a_lesson_stops_at_a_picture_that_its_plan_did_not_see(store, tasks, use, tmp_path):
+    Image.new("1", (9000, 9000)).save(tmp_path / "large.png")
+    before, unseen = snapshot(store), iter([photos(tasks["lamps"])[0], tmp_path / "large.png"])
+    with pytest.raises(ImageTooLargeError, match=r"large\.png.*too large for the memory"):
+        edge_secl.Teacher(store, memory_budget="220MiB").teach(unseen, "lamps", "red")
     assert snapshot(store) == before
 
 

@@ -67,6 +67,13 @@ def test_replace_keeps_a_tuned_mark_and_calls_it_due(inspector, plates, learn, o
     assert result.rejected > 0.15 and after["pass_mark"]["due"] and "due to be checked" in result.warnings[-1]
 
 
+def test_tune_does_not_guess_that_a_second_folder_of_good_parts_is_bad(inspector, tmp_path):
+    for name in ("normal", "normal_test"):
+        write_plates(tmp_path / "checked" / name, range(300, 302))
+    with pytest.raises(InputError, match="unclear whether the parts in 'normal_test'"):
+        edge_secl.tune(tmp_path / "checked", inspector, name="plates", false_reject=0.1)
+
+
 def test_replace_keeps_a_mark_that_a_lesson_lowered_and_refuses_to_end_the_verdict(inspector, plates, tasks, learn):
     Teacher(inspector).teach(plate(0), "plates", "defect")
     learn(plates, inspector, replace=True)
