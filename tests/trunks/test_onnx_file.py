@@ -139,7 +139,7 @@ def test_a_network_that_scales_its_own_input_gets_the_pixels_it_expects(scale, e
 def test_unclear_scaling_is_refused_with_the_options_that_fit(way, std, tmp_path):
     network = convolutions()
     if way == "folded":
-        network[0].weight.data /= 255
+        network[0].weight.data /= 17  # as strong as a trained ResNet's that takes 0 to 255
     else:
         network = nn.Sequential(Scaled(lambda x: (x - 0.3) / 0.15), network)
     path = exported(network, tmp_path / "net.onnx")

@@ -15,7 +15,9 @@ SCALINGS: dict[str, Scaling] = {
 }
 USUAL = np.array([(-2.04, 2.43), (0, 1), (-1, 1), (-117, 138)])  # black and white, as first layers are trained on them
 TOLERANCE = 0.1  # of the span from black to white
-FAINT = 0.02  # a first layer that answers noise more weakly has had a division by 255 folded into its weights
+# A first layer that answers noise more weakly has the scaling folded into its weights, and expects larger values.
+# DINOv2's gives 0.3 and a ResNet's 3.5, or 0.06 once it takes pixels from 0 to 255.
+FAINT = 0.1
 
 
 def own_scaling(probe: Probe, name: str) -> Scaling:
