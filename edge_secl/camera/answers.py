@@ -18,14 +18,18 @@ class Answer(Prediction):
     time: float  # seconds into a file; Unix time when live
     region: str | None
     skipped: int  # frames so far that were not looked at
+    error: str | None = None  # why the frame could not be judged; a key only then
 
     def as_json(self) -> dict[str, Any]:
-        return {"path": self.path, **asdict(self)}
+        keys = {"path": self.path, **asdict(self)}
+        if self.error is None:
+            del keys["error"]
+        return keys
 
     @property
     def state(self) -> tuple[object, ...]:
         """What `--on-change` and `--hold` compare."""
-        return self.task, self.label, self.unknown, self.verdict
+        return self.task, self.label, self.unknown, self.verdict, self.error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,11 @@ def placed(prediction: Prediction, **place: Any) -> Answer:
     """`place` has the fields that `Answer` adds."""
     kind = DefectAnswer if isinstance(prediction, DefectPrediction) else Answer
     return kind(**vars(prediction), **place)
+
+
+def unjudged(task: str | None, version: int) -> Prediction:
+    """What stands in for the prediction where a frame cannot be judged: no class, and a fail."""
+    return Prediction(task, "", 0.0, None, {}, -1, None, version, verdict="fail")
 
 
 class States:
@@ -54,7 +63,7 @@ class States:
             state, frames = self._streaks.get(subject, (None, 0))
             frames = frames + 1 if state == answer.state else 1
             self._streaks[subject] = answer.state, frames
-            if frames >= self._hold:
+            if frames >= self._hold or answer.error:
                 earlier, self.current[subject] = self.current.get(subject), answer
                 if not self._on_change or earlier is None or earlier.state != answer.state:
                     reported.append(answer)

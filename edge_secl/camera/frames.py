@@ -1,6 +1,7 @@
 """What every source of frames gives."""
 
 from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,7 @@ class Frame:
     time: float  # seconds into a recording; when live, the Unix time at which it arrived
     path: str  # its file, or the source's name
     load: Callable[[], Image.Image | bytes]
+    done: Callable[[], None] = lambda: None  # to be called once its answers are out
 
     @cached_property
     def image(self) -> Image.Image | bytes:
@@ -32,3 +34,7 @@ class Source:
     live: bool = True
     reopens: bool = True  # False where the end of the frames is the end of the source
     triggered: bool = False  # a frame comes when a part does: each one counts, and silence is no fault
+    # While this is entered, each frame waits until the one before is `done`, and the source goes on from where the
+    # last watcher of that name stopped.
+    resume: Callable[[str], AbstractContextManager[object]] = nullcontext
+    lost: Callable[[], int] = lambda: 0  # a triggered source's frames that went before they could be given

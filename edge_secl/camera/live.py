@@ -15,6 +15,8 @@ from edge_secl.camera.sources import find_source
 from edge_secl.errors import InputError
 
 RETRY_SECONDS = 0.5
+REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError)
+LOGIN_RETRY_SECONDS = 30.0
 STARTING = "no frame has come yet"
 log = logging.getLogger(__name__)
 
@@ -29,15 +31,14 @@ class Camera:
     A recording is played at its own speed, over and over.
     """
 
-    def __init__(self, source: str | os.PathLike[str], timeout: float = TIMEOUT, *, patient: bool = False) -> None:
-        """If `patient`, a triggered source waits until `after` has handed out each frame."""
+    def __init__(self, source: str | os.PathLike[str], timeout: float = TIMEOUT) -> None:
         self.source, self._timeout = find_source(source, timeout), timeout
         self.name = self.source.name  # without a password
         self.ended = False  # no more frames will come
         self.error: Exception | None = None  # what ended it, if not the source's own end
-        self._patient = patient and self.source.triggered
         self._frame: Frame | None = None
-        self._count, self._handed = 0, -1
+        self._count = 0
+        self._accepted = False  # a frame has come since the last refused login
         self._heard = time.monotonic()
         self._fault: str | None = STARTING
         self._changed, self._stopped = threading.Condition(), threading.Event()
@@ -50,8 +51,6 @@ class Camera:
 
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
-        with self._changed:
-            self._changed.notify_all()
         self._thread.join(self._timeout)
 
     @property
@@ -79,10 +78,7 @@ class Camera:
 
         with self._changed:
             self._changed.wait_for(lambda: later() or self.ended, seconds)
-            if frame := later():
-                self._handed = frame.number
-                self._changed.notify_all()
-            return frame
+            return later()
 
     @property
     def _silence(self) -> str:
@@ -98,6 +94,8 @@ class Camera:
                 count = self._count
                 try:
                     self._read()
+                except REFUSALS as error:
+                    self._refused(self._reason(error))
                 except (av.FFmpegError, OSError) as error:
                     # A camera that sends one picture and hangs up is not gone: the next try will tell.
                     if self._count == count:
@@ -111,6 +109,17 @@ class Camera:
             self._fault = str(self.error) if isinstance(self.error, InputError) else "it has ended"
             self.ended = True
             self._changed.notify_all()
+
+    def _refused(self, reason: str) -> None:
+        """Cameras lock an address out after a few bad logins. Only one that has worked is tried again, and once."""
+        if self._accepted:
+            self._accepted = False
+            self._fail(reason)
+            self._stopped.wait(LOGIN_RETRY_SECONDS)
+        else:
+            advice = "Check the user and password, and that the camera allows MD5 digests; then start again"
+            self._fail(f"{reason}. {advice}", "It is not tried again, since that could lock this device out.")
+            self._stopped.wait()
 
     def _read(self) -> None:
         first, started = self._count, time.monotonic()
@@ -132,13 +141,13 @@ class Camera:
                 log.info("%s is back.", self.name)
             self._heard, self._fault = time.monotonic(), None
             if frame:
-                self._frame, self._count = frame, frame.number + 1
+                self._frame, self._count, self._accepted = frame, frame.number + 1, True
                 self._changed.notify_all()
-                if self._patient:
-                    self._changed.wait_for(lambda: self._handed == frame.number or self._stopped.is_set())
 
-    def _fail(self, fault: str) -> None:
+    def _fail(self, fault: str, outlook: str = "Trying again.") -> None:
         with self._changed:
-            news, self._fault, self._frame = fault != self._fault, fault, None
+            news, self._fault = fault != self._fault, fault
+            if not self.source.triggered:  # a part's frame may still await its answer
+                self._frame = None
         if news:
-            log.warning("%s is offline: %s. Trying again.", self.name, fault)
+            log.warning("%s is offline: %s. %s", self.name, fault, outlook)

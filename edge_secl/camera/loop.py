@@ -3,10 +3,12 @@
 import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from edge_secl.camera.answers import Answer, States, Subject, placed
 from edge_secl.camera.frames import Frame
@@ -18,7 +20,7 @@ from edge_secl.camera.questions import Questions
 from edge_secl.camera.settings import WatchSettings
 from edge_secl.core.threads import cores, in_parallel
 from edge_secl.device.memory import parse_size
-from edge_secl.errors import InputError
+from edge_secl.errors import ImageError, InputError
 from edge_secl.inference.predictor import Prediction, Predictor
 from edge_secl.inference.providers import choose_providers
 from edge_secl.inference.reloader import Reloader
@@ -27,7 +29,12 @@ from edge_secl.store import Store
 TICK_SECONDS = 0.1  # how often the outputs hear of the camera while no frame comes
 log = logging.getLogger(__name__)
 
-Answered = tuple[Frame, Predictor, dict[Subject, Prediction]]
+
+class Answered(NamedTuple):
+    frame: Frame
+    predictor: Predictor
+    predictions: dict[Subject, Prediction]
+    error: InputError | None = None
 
 
 class Loop:
@@ -37,14 +44,15 @@ class Loop:
         self, source: str | os.PathLike[str], store: str | os.PathLike[str] | None, settings: WatchSettings
     ) -> None:
         self._settings, self._questions = settings, Questions(settings.tasks, settings.regions)
-        self._camera = Camera(source, settings.timeout, patient=True)
-        self.live = self._camera.source.live
+        self._camera = Camera(source, settings.timeout)
+        self.live, self._triggered = self._camera.source.live, self._camera.source.triggered
+        self.stopping = False  # set it to end `run` between two frames
         self.frames = self.skipped = 0  # answered, and not looked at
-        self._fault: str | None = None  # why frames that do come get no answer
+        self._fault: str | None = None  # why frames that do come get no current answer
         self._threads = settings.threads or cores()
         self._publisher = self._table = self._keeper = None
         if settings.mqtt is not None:
-            repeats = not self._camera.source.triggered  # a part's answer must not be counted twice
+            repeats = not self._triggered  # a part's answer must not be counted twice
             self._publisher = Publisher(
                 settings.mqtt, settings.device_name, settings.mqtt_ca, settings.discovery, repeats
             )
@@ -55,7 +63,8 @@ class Loop:
         if settings.keep is not None:
             if Path(settings.keep).resolve().is_relative_to(Path(source).resolve()):
                 raise InputError("What is kept inside the watched folder would be watched. Give --keep another.")
-            self._keeper = Keeper(Path(settings.keep), parse_size(settings.keep_limit), settings.keep_every)
+            limit = parse_size(settings.keep_limit)
+            self._keeper = Keeper(Path(settings.keep), limit, settings.keep_every, every_failure=self._triggered)
         if settings.csv is not None:
             self._table = Table(Path(settings.csv), self.live)
 
@@ -63,42 +72,83 @@ class Loop:
     def problem(self) -> str | None:
         return (self._camera.problem if self.live else None) or self._fault
 
+    @property
+    def lost(self) -> Counter[str]:
+        """How many of what the outputs have lost so far."""
+        return sum((output.lost for output in (self._publisher, self._table, self._keeper) if output), Counter())
+
     def run(self) -> Generator[Answer, None, None]:
         states = States(self._settings.hold, self._settings.on_change)
         with ExitStack() as stack:
+            stack.callback(self._count_losses)
+            stack.enter_context(self._camera.source.resume(self._settings.device_name or ""))
             stack.enter_context(self._model)
             if self._publisher:
                 stack.enter_context(self._publisher)
             for answered in stack.enter_context(closing(self._live() if self.live else self._recorded())):
+                if self.stopping:
+                    return
                 if answered is None:
                     self._idle(states)
                     continue
-                frame, predictor, predictions = answered
-                answers = self._placed(frame, predictions)
-                reported = states.update(answers)
-                if self._publisher:
-                    self._publisher.update(True, list(states.current.values()), reported)
-                if self._table:
-                    self._table.write(reported)
-                yield from reported
-                if self._keeper:
-                    for answer in answers.values():
-                        self._keeper.consider(answer, partial(self._questions.lesson, predictor, frame, answer))
+                reported = self._report(answered, states)
+                yield from reported[:-1]
+                try:
+                    yield from reported[-1:]
+                finally:  # a reader that stops at a frame's last answer has had them all
+                    answered.frame.done()
+
+    def _report(self, answered: Answered, states: States) -> list[Answer]:
+        frame, predictor, _, error = answered
+        # What is wrong from the start is an error. A task that goes later may return, and one bad file is only that.
+        if error and not self.frames and not (self._triggered and isinstance(error, ImageError)):
+            raise error
+        answers = self._placed(answered)
+        reported = states.update(answers)
+        # A failure to judge lets no part through, so it is never too late.
+        fresh_for = self._settings.timeout - (time.time() - frame.time if self.live and not error else 0)
+        fault = str(error) if error else "The answer took longer than --timeout." if fresh_for < 0 else None
+        if self._triggered and (not error or isinstance(error, ImageError)):
+            fault = None  # it concerns this file alone
+        if fault and fault != self._fault:
+            log.warning("No current answer for %s: %s", frame.path, fault)
+        self._fault = fault
+        if self._publisher:
+            self._publisher.update(not fault and fresh_for >= 0, list(states.current.values()), reported, fresh_for)
+        if self._keeper:
+            for answer in answers.values():
+                self._keeper.consider(answer, partial(self._questions.lesson, predictor, frame, answer))
+        if self._table:
+            self._table.write(reported)
+        return reported
 
     def _idle(self, states: States) -> None:
-        if problem := self.problem:
+        if self._camera.problem:
             states.clear()
         if self._publisher:
+            problem = self.problem
             self._publisher.update(None if problem == STARTING else not problem, list(states.current.values()), [])
 
-    def _placed(self, frame: Frame, predictions: dict[Subject, Prediction]) -> dict[Subject, Answer]:
+    def _count_losses(self) -> None:
+        self.skipped = max(self.skipped, self._camera.source.lost())
+        for what, count in self.lost.items():
+            log.warning("%d %s.", count, what)
+
+    def _placed(self, answered: Answered) -> dict[Subject, Answer]:
+        frame, _, predictions, error = answered
         self.skipped, self.frames = frame.number - self.frames, self.frames + 1
         place = {"path": frame.path, "frame": frame.number, "time": frame.time, "skipped": self.skipped}
-        return {asked: placed(found, **place, region=asked[1]) for asked, found in predictions.items()}
+        return {
+            asked: placed(found, **place, region=asked[1], error=error and str(error))
+            for asked, found in predictions.items()
+        }
 
     def _answer(self, frame: Frame) -> Answered:
         predictor = self._model.current  # one version for the whole frame
-        return frame, predictor, self._questions.answer(predictor, frame)
+        try:
+            return Answered(frame, predictor, self._questions.answer(predictor, frame))
+        except InputError as error:
+            return Answered(frame, predictor, self._questions.fail(predictor), error)
 
     def _recorded(self) -> Generator[Answered | None, None, None]:
         with closing(self._camera.source.read()) as frames:
@@ -118,27 +168,13 @@ class Loop:
                     number = frame.number
                     if fps := self._settings.fps:
                         due = max(due + 1 / fps, time.monotonic() + 0.5 / fps)
-                    yield self._answer_if_possible(frame)
+                    yield self._answer(frame)
                 elif not ended:
                     yield None
                 elif camera.error:
                     raise camera.error
                 else:
                     return
-
-    def _answer_if_possible(self, frame: Frame) -> Answered | None:
-        """What is wrong from the start is an error. A task that goes later, or a picture that shrinks, may return."""
-        try:
-            answered = self._answer(frame)
-        except InputError as error:
-            if not self.frames:
-                raise
-            if str(error) != self._fault:
-                log.warning("No answer for %s: %s", frame.path, error)
-            self._fault = str(error)
-            return None
-        self._fault = None
-        return answered
 
 
 def _thinned(frames: Iterator[Frame], fps: float | None) -> Iterator[Frame]:

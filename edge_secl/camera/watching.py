@@ -38,3 +38,8 @@ class Watch:
     def problem(self) -> str | None:
         """Why the last answers are not current. Any thread may ask."""
         return self._loop.problem
+
+    @property
+    def lost(self) -> dict[str, int]:
+        """What the outputs have lost, and how many of it. The counts are complete once it is closed."""
+        return dict(self._loop.lost)

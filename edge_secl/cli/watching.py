@@ -5,6 +5,7 @@ import signal
 import sys
 from contextlib import closing, suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,10 +59,10 @@ def watch(
     keep: Annotated[Path | None, Option(metavar="DIR", help="Save unknown, failed and doubtful frames.")] = None,
     keep_limit: Annotated[str, Option(metavar="SIZE", help="Past it, the oldest go.")] = str(WatchSettings.keep_limit),
     keep_every: Annotated[
-        float, Option(metavar="SECONDS", help="Between two pictures of one task, region and reason.")
+        float, Option(metavar="SECONDS", help="Between pictures of one kind. A folder's failed files are all kept.")
     ] = WatchSettings.keep_every,
     timeout: Annotated[
-        float, Option(metavar="SECONDS", help="With no frame for this long, the camera is offline.")
+        float, Option(metavar="SECONDS", help="After this long a silent camera is offline, and an answer late.")
     ] = WatchSettings.timeout,
     provider: Annotated[Provider, Option(help="auto is CUDA if it works, else the CPU.")] = Provider.auto,
     threads: Annotated[int | None, Option(metavar="N", help="Cores to infer on. [default: all]")] = None,
@@ -97,6 +98,14 @@ def watch(
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # systemd's stop ends it as Ctrl-C does
     context.call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))
     loop = Loop(source, repaired(store, model), settings)
+
+    def stop(number: int, _: object) -> None:
+        """The frame in hand reaches every output first. A second signal does not wait."""
+        loop.stopping = True
+        signal.signal(number, signal.default_int_handler)
+
+    signal.signal(signal.SIGTERM, stop)
+    context.call_on_close(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, stop)))
     with suppress(KeyboardInterrupt), closing(loop.run()) as answers:
         for answer in answers:
             if as_json:
@@ -121,6 +130,8 @@ def _named(regions: list[str]) -> dict[str, str]:
 def _line(answer: "Answer", live: bool) -> str:
     moment = f"{datetime.fromtimestamp(answer.time):%H:%M:%S}" if live else f"{answer.time:.2f} s"
     about = " ".join(filter(None, (answer.task, answer.region)))
+    if answer.error:
+        return f"{moment}  frame {answer.frame}  {about}: cannot judge {answer.path} (fail). {answer.error}"
     label = f"unknown; nearest is {answer.label}" if answer.unknown else answer.label
     measure = f"score {answer.score:.2f}" if hasattr(answer, "score") else percent(answer.confidence)
     notes = filter(None, (measure, answer.verdict))

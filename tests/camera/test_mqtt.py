@@ -15,6 +15,7 @@ from support import ROOT, cli
 
 import edge_secl
 from edge_secl.camera.outputs import mqtt
+from edge_secl.camera.sources import folder
 from tools.servers import Subscriber, mosquitto, rtsp_camera, wait_until
 
 pytestmark = needs("mosquitto")
@@ -156,11 +157,12 @@ def test_what_waited_for_the_broker_is_bounded_and_sent_as_offline(answer, broke
     monkeypatch.setattr(mqtt, "QUEUE", 30)
     sender, present = publisher(broker), replace(answer, frame=100)
     sender.update(True, [present], [replace(answer, frame=frame) for frame in range(100)])
-    monkeypatch.setattr(mqtt, "LATE_SECONDS", 0)
+    sender._queue = type(sender._queue)((each._replace(since=each.since - 60) for each in sender._queue), 30)
     with Subscriber(broker.port, "edge-secl/#") as heard, sender:
         wait_until(lambda: len(heard.messages) == 33)
         said = [json.loads(m.text)["frame"] if m.topic == LAMPS else m.text for m in heard.messages]
     assert said == ["offline", *range(70, 100), "online", 100]
+    assert sender.lost.total() == 70
 
 
 def test_a_loop_that_is_stuck_goes_offline(answer, broker, monkeypatch):
@@ -180,3 +182,56 @@ def test_names_stay_one_level_of_a_topic_and_a_task_not_picked_is_unavailable(an
         wait_until(lambda: home_assistant(heard) == {"a/+# Größe {{1}}": "unknown"})
     topics = {message.topic for message in heard.messages if message.topic.startswith("edge-secl/")}
     assert topics == {STATUS, "edge-secl/line/%73tatus", "edge-secl/line/a%2F%2B%23/Größe {{1}}"}
+
+
+def under_status(heard):
+    """Each answer's frame, and the status when it came."""
+    status, found = None, {}
+    for message in list(heard.messages):
+        if message.topic == STATUS:
+            status = message.text
+        elif message.topic == LAMPS:
+            found[json.loads(message.text)["frame"]] = status
+    return found
+
+
+def test_what_came_while_the_broker_hung_arrives_under_offline(answer, broker, monkeypatch):
+    with Subscriber(broker.port) as heard, publisher(broker) as sender:
+        sender.update(True, [answer], [answer])
+        wait_until(lambda: home_assistant(heard))
+        broker.freeze()
+        monkeypatch.setattr(mqtt, "LATE_SECONDS", 0.2)
+        for frame in range(1, 6):
+            sender.update(True, [], [replace(answer, frame=frame)])
+        time.sleep(0.3)
+        broker.thaw()
+        wait_until(lambda: 5 in under_status(heard) and heard.last(STATUS) == "online")
+    assert [under_status(heard)[frame] for frame in range(1, 6)] == ["offline"] * 5
+
+
+def test_a_file_that_waited_is_sent_as_offline_and_a_broken_one_is_the_last_word(
+    learned, broker, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(folder, "PATIENCE_SECONDS", 0)
+    (drop := tmp_path / "drop").mkdir()
+    settings = {"tasks": "lamps", "mqtt": f"mqtt://127.0.0.1:{broker.port}", "device_name": "line", "timeout": 0.05}
+    with Subscriber(broker.port) as heard, edge_secl.watch(drop, learned, **settings) as answers:
+        lamp("red").save(drop / "0.png")
+        next(answers)  # a file must be the same at two looks, which takes longer than this time-out
+        wait_until(lambda: under_status(heard))
+        (drop / "1.jpg").write_bytes(encoded(lamp("red"))[:900])
+        next(answers)
+        wait_until(lambda: home_assistant(heard) == {"lamps": "error"})
+        assert under_status(heard) == {0: "offline", 1: "online"}
+    last = json.loads(heard.last(LAMPS))
+    assert last["verdict"] == "fail" and last["error"]
+
+
+@pytest.mark.parametrize(("label", "state"), [("red", "red"), ("None", '"None"')])
+def test_home_assistant_gets_the_state_though_it_subscribes_late(answer, broker, label, state):
+    with Subscriber(broker.port) as heard, publisher(broker) as sender:
+        sender.update(True, [replace(answer, label=label)], [replace(answer, label=label)])
+        wait_until(lambda: home_assistant(heard))
+        with Subscriber(broker.port) as late:
+            wait_until(lambda: home_assistant(late) == {"lamps": state})
+            assert not late.texts(LAMPS)

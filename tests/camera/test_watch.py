@@ -18,9 +18,10 @@ from PIL import Image
 from support import ROOT, cli
 
 import edge_secl
+from edge_secl.camera import live
 from edge_secl.camera.answers import States
 from edge_secl.camera.outputs.keeper import Keeper
-from edge_secl.camera.outputs.table import Table
+from edge_secl.camera.outputs.table import HEADER, Table
 from tools.servers import wait_until
 
 SIGNALS = ["red"] * 6 + ["green"] * 2 + ["red"] * 3 + ["green"] * 5
@@ -132,8 +133,9 @@ def test_standard_input_is_watched_to_its_last_frame(video, learned):
 
 def test_a_dropped_file_answers_as_predict_does_and_sigterm_ends_cleanly(learned, tmp_path):
     command = [sys.executable, "-m", "edge_secl", "watch", tmp_path, "--store", learned, "--json", "--threads", "1"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=ROOT) as process:
         try:
+            assert any(b"Watching" in line for line in process.stderr)
             lamp("green").save(tmp_path / "part.jpg")
             line = json.loads(process.stdout.readline())
         finally:
@@ -230,3 +232,65 @@ def test_a_frame_kept_for_a_task_with_its_own_region_answers_as_it_did(tasks, le
     (found,) = edge_secl.watch(video, store, tasks="lamps", regions=regions, keep=tmp_path / "kept")
     (kept,) = tmp_path.glob("kept/lamps/unknown/*")
     assert edge_secl.Predictor(store, threads=1).predict(kept, "lamps").novelty == found.novelty
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_a_region_scales_with_the_stream_and_other_proportions_fail(tasks, learn, tmp_path, own):
+    learn(tasks["lamps"], store := tmp_path / "store", head="gaussian", region=(20, 20, 120, 120) if own else None)
+    picture = lamp("green") if own else pair("red", "green")
+    settings = {"tasks": "lamps", "regions": {} if own else {"right": REGIONS["right"]}, "timeout": 60}
+    with mjpeg_camera(picture) as camera, edge_secl.watch(camera.url, store, **settings) as answers:
+
+        def answer_at(across, down):
+            size = picture.width * across, picture.height * down
+            camera.data = encoded(picture.resize(size))
+            wait_until(lambda: (frame := answers._loop._camera.newest()) and frame.image.size == size)
+            return next(answers)
+
+        assert next(answers).label == answer_at(2, 2).label == "green"
+        stretched = answer_at(1, 2)
+        assert (stretched.label, stretched.verdict) == ("", "fail")
+        assert "proportions" in stretched.error and answers.problem == stretched.error
+        assert (answer_at(1, 1).label, answers.problem) == ("green", None)
+
+
+@pytest.mark.parametrize("worked", [False, True])
+def test_a_refused_login_is_not_tried_until_the_camera_locks(monkeypatch, caplog, worked):
+    monkeypatch.setattr(live, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(live, "LOGIN_RETRY_SECONDS", 0)
+    with mjpeg_camera(lamp("red"), "me:s3cret") as server:
+        server.login = "me:s3cret" if worked else "me:other"
+        camera, logins = live.Camera(server.url), []
+        read = camera.source.read
+        camera.source = replace(camera.source, read=lambda: logins.append(server.login) or read())
+        with camera:
+            if worked:
+                wait_until(camera.newest)
+                server.login, server.closed = "me:other", True
+            wait_until(lambda: "not tried again" in caplog.text)
+            assert camera.after(10**6, 0.2) is None
+            assert "password" in camera.problem and "s3cret" not in caplog.text
+    assert logins.count("me:other") == 1 + worked
+
+
+def test_a_model_file_replaced_by_another_of_its_version_is_taken_up(tasks, learn, tmp_path):
+    for name in ("lamps", "fasteners"):
+        learn(tasks[name], tmp_path / name, head="gaussian", name="parts")
+    model = shutil.copy(tmp_path / "lamps" / "model.onnx", tmp_path / "model.onnx")
+    with mjpeg_camera(lamp("red")) as camera, edge_secl.watch(camera.url, model) as answers:
+        before = next(answers)
+        shutil.copy2(tmp_path / "fasteners" / "model.onnx", model)
+        wait_until(lambda: next(answers).model != before.model)
+        after, image = next(answers), answers._loop._camera.newest().image
+    assert after.version == before.version
+    assert after.probabilities == pytest.approx(edge_secl.Predictor(model).predict(image).probabilities, abs=1e-4)
+
+
+def test_a_csv_without_the_error_column_is_added_to_and_lost_rows_are_counted(answer, tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(HEADER.replace(b",error", b""))
+    (table := Table(path, live=False)).write([answer])
+    assert [row["label"] for row in csv.DictReader(path.read_text("utf-8-sig").splitlines())] == ["red"]
+    path.unlink()
+    path.mkdir()
+    table.write([answer] * 3)
+    assert table.lost.total() == 3

@@ -5,6 +5,7 @@ import os
 import ssl
 import sys
 import threading
+import time
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -32,6 +33,7 @@ class Broker:
         self.news = threading.Event()
         self.greetings = 0  # connections, and starts of Home Assistant: after each, listeners may know nothing
         self.sent = self.acknowledged = 0
+        self._asking, self._replied = False, 0.0
         self._discovery = discovery
         self._fault: str | None = None
         self._closed = False
@@ -42,6 +44,7 @@ class Broker:
         client.reconnect_delay_set(RETRY_SECONDS, RETRY_SECONDS)
         client.on_connect, client.on_connect_fail = self._connected, self._unreachable
         client.on_disconnect, client.on_publish, client.on_message = self._lost, self._published, self._heard
+        client.on_unsubscribe = self._answered
 
     def _configure(self, url: str, ca: str | os.PathLike[str] | None) -> None:
         try:
@@ -79,6 +82,13 @@ class Broker:
     def ready(self) -> bool:
         return self._client.is_connected() and self.sent - self.acknowledged < WINDOW
 
+    def awake_since(self, moment: float) -> bool:
+        """Whether it has replied since `moment`, by the monotonic clock. If not, it is asked, and `news` will tell."""
+        if self._replied < moment and not self._asking:
+            self._asking = True
+            self._client.unsubscribe("edge-secl-control/nothing")  # every broker replies, and nobody else hears it
+        return self._replied >= moment
+
     def publish(self, topic: str, payload: str, retain: bool = False) -> None:
         """At least once: paho sends it again on the next connection until it is acknowledged."""
         self.sent += 1
@@ -92,7 +102,7 @@ class Broker:
             log.info("%s is back.", self.name)
         if self._discovery:
             client.subscribe(BIRTH_TOPIC)
-        self._fault = None
+        self._fault, self._asking, self._replied = None, False, 0.0
         self.greetings += 1
         self.news.set()
 
@@ -111,6 +121,10 @@ class Broker:
         if fault != self._fault:
             log.warning("%s is offline: %s. Trying again.", self.name, fault)
         self._fault = fault
+
+    def _answered(self, *_: Any) -> None:
+        self._replied, self._asking = time.monotonic(), False
+        self.news.set()
 
     def _published(self, *_: Any) -> None:
         self.acknowledged += 1

@@ -10,6 +10,7 @@ from edge_secl.camera.answers import Answer
 
 PREFIX = "homeassistant"
 BIRTH_TOPIC = f"{PREFIX}/status"  # Home Assistant says `online` here when it starts, and has forgotten every state
+RESERVED = ("None", "unknown", "unavailable")  # Home Assistant takes these for the lack of a state
 
 
 def status_topic(device: str) -> str:
@@ -23,11 +24,15 @@ def answer_topic(device: str, answer: Answer) -> str:
 
 
 def sensors(device: str, answer: Answer) -> dict[str, str]:
-    """Topic → configuration. Names go into no template, so Home Assistant never runs them."""
+    """Topic → configuration, and the sensors' state. Names go into no template, so Home Assistant never runs them.
+
+    The state has a retained topic of its own, since Home Assistant subscribes some time after it hears of a sensor.
+    """
     topic, title = answer_topic(device, answer), " ".join(filter(None, (answer.task or "label", answer.region)))
     identity = _identity(topic)
+    state_topic = f"{PREFIX}/edge-secl/{identity}/state"
     shared = {
-        "state_topic": topic,
+        "state_topic": state_topic,
         "device": {"identifiers": [_identity(f"edge-secl/{device}")], "name": device, "model": "edge-secl"},
         "availability_mode": "all",
         "availability": [
@@ -42,17 +47,20 @@ def sensors(device: str, answer: Answer) -> dict[str, str]:
         "sensor": {
             "name": title,
             "unique_id": identity,
-            "value_template": "{{ 'unknown' if value_json.unknown else value_json.label }}",
+            "value_template": "{{ value_json.state }}",
         }
     }
-    if answer.verdict:
+    if answer.verdict and not answer.error:  # the task has a pass mark
         kinds["binary_sensor"] = {
             "name": f"{title} fails",
             "unique_id": f"{identity}_fails",
             "device_class": "problem",
             "value_template": "{{ 'ON' if value_json.verdict == 'fail' else 'OFF' }}",
         }
-    return {f"{PREFIX}/{kind}/{identity}/config": json.dumps(own | shared) for kind, own in kinds.items()}
+    label = f'"{answer.label}"' if answer.label in RESERVED else answer.label
+    state = {"state": "error" if answer.error else "unknown" if answer.unknown else label, "verdict": answer.verdict}
+    configurations = {f"{PREFIX}/{kind}/{identity}/config": json.dumps(own | shared) for kind, own in kinds.items()}
+    return configurations | {state_topic: json.dumps(state)}
 
 
 def current(device: str, topics: Iterable[str]) -> dict[str, str]:

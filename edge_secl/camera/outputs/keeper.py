@@ -7,7 +7,7 @@ into other folders is safe.
 import io
 import logging
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -19,7 +19,7 @@ from PIL import Image
 from edge_secl.camera.answers import Answer
 from edge_secl.core.files import PARTIAL, write_whole
 from edge_secl.data.headers import SUFFIXES
-from edge_secl.errors import InputError
+from edge_secl.errors import ImageError, InputError
 
 REASONS = ("unknown", "failed", "doubtful")
 DOUBTFUL = 0.8  # a confidence below this
@@ -41,9 +41,13 @@ def reason_to_keep(answer: Answer) -> str | None:
 class Keeper:
     """At the limit, the oldest pictures make room."""
 
-    def __init__(self, root: Path, limit: int, every: float) -> None:
-        """`limit` is in bytes. `every` is the least seconds between two pictures of one task, region and reason."""
-        self._root, self._limit, self._every = root, limit, every
+    def __init__(self, root: Path, limit: int, every: float, *, every_failure: bool = False) -> None:
+        """`limit` is in bytes. `every` is the least seconds between two pictures of one task, region and reason.
+
+        With `every_failure`, for frames that are each another part, no picture that fails is passed over.
+        """
+        self._root, self._limit, self._every, self._every_failure = root, limit, every, every_failure
+        self.lost: Counter[str] = Counter()
         self._last: dict[tuple[str | None, ...], float] = {}
         self._failing = False
         try:
@@ -57,20 +61,29 @@ class Keeper:
         if (reason := reason_to_keep(answer)) is None:
             return
         key = answer.task, answer.region, reason
-        if key in self._last and 0 <= answer.time - self._last[key] < self._every:
+        recent = key in self._last and 0 <= answer.time - self._last[key] < self._every
+        if recent and not (self._every_failure and answer.verdict == "fail"):
             return
         self._last[key] = answer.time
-        if isinstance(data := picture(), bytes):  # a dropped file, whole
+        try:
+            fault = self._keep(answer, reason, picture())
+        except ImageError as error:
+            fault = str(error).rstrip(".")
+        if fault:
+            self.lost[f"pictures could not be kept in {self._root}"] += 1
+            if not self._failing:
+                log.warning("Cannot keep a picture in %s: %s.", self._root, fault)
+        self._failing = bool(fault)
+
+    def _keep(self, answer: Answer, reason: str, data: Image.Image | bytes) -> str | None:
+        if isinstance(data, bytes):  # a dropped file, whole
             suffix = Path(answer.path).suffix
         else:
             data.save(file := io.BytesIO(), "PNG", compress_level=1)  # lossless, so it answers as the frame did
             data, suffix = file.getvalue(), ".png"
         words = [f"{datetime.now():%Y%m%d-%H%M%S-%f}", f"frame{answer.frame}", answer.region, answer.label]
         name = "_".join(_plain(word, 80) for word in words if word) + suffix
-        fault = self._write(self._root / _plain(answer.task or "all", 200) / reason / name, data)
-        if fault and not self._failing:
-            log.warning("Cannot keep a picture in %s: %s.", self._root, fault)
-        self._failing = bool(fault)
+        return self._write(self._root / _plain(answer.task or "all", 200) / reason / name, data)
 
     def _write(self, path: Path, data: bytes) -> str | None:
         if len(data) > self._limit:
@@ -92,6 +105,7 @@ class Keeper:
                 oldest.unlink()
                 self._kept.popleft()
                 self._used -= freed
+                self.lost[f"older pictures were deleted from {self._root} to stay within --keep-limit"] += 1
             else:  # the user has been sorting
                 self._count()
 

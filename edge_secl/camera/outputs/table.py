@@ -1,8 +1,11 @@
 """Answers as rows of a CSV file, which a spreadsheet opens as text."""
 
 import csv
+import errno
 import io
 import logging
+import os
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +15,7 @@ from edge_secl.errors import InputError
 
 COLUMNS = (
     *("path", "frame", "time", "clock", "task", "region"),
-    *("label", "confidence", "unknown", "verdict", "score", "novelty", "model", "version", "skipped"),
+    *("label", "confidence", "unknown", "verdict", "score", "novelty", "model", "version", "skipped", "error"),
 )
 HEADER = ("\ufeff" + ",".join(COLUMNS) + "\r\n").encode()  # without the mark, Excel does not read UTF-8
 log = logging.getLogger(__name__)
@@ -23,11 +26,12 @@ class Table:
 
     def __init__(self, path: Path, live: bool) -> None:
         self._path, self._live, self._failing = path, live, False
+        self.lost: Counter[str] = Counter()
         try:
             with path.open("a+b") as file:
                 file.seek(0)
                 start = file.read(len(HEADER))
-            if start not in (b"", HEADER):
+            if not HEADER.startswith(start.partition(b"\r")[0]):  # a file may lack the last columns
                 raise InputError(f"{path} holds something other than `watch`'s rows. Give --csv another file.")
             self._append(b"")
         except OSError as error:
@@ -42,19 +46,21 @@ class Table:
             self._append(rows.getvalue().encode(errors="backslashreplace"))
             self._failing = False
         except OSError as error:
+            self.lost[f"rows could not be written to {self._path}"] += len(answers)
             if not self._failing:
                 log.warning("Cannot write %s: %s. Rows are lost until it can be.", self._path, error.strerror)
             self._failing = True
 
     def _append(self, rows: bytes) -> None:
-        with self._path.open("a+b") as file:
-            if not file.tell():
-                file.write(HEADER)
-            else:
-                file.seek(-1, io.SEEK_END)
-                if file.read(1) != b"\n":  # the power went in the middle of a row
-                    file.write(b"\r\n")
-            file.write(rows)
+        """All of them or none, so that the count of lost rows is true."""
+        with self._path.open("a+b", buffering=0) as file:
+            if not (end := file.tell()):
+                rows = HEADER + rows
+            elif os.pread(file.fileno(), 1, end - 1) != b"\n":  # the power went in the middle of a row
+                rows = b"\r\n" + rows
+            if file.write(rows) < len(rows):
+                file.truncate(end)
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _row(self, answer: Answer) -> list[object]:
         values = answer.as_json()
