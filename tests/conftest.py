@@ -41,6 +41,12 @@ def child_process(pytestconfig):
         yield
 
 
+@pytest.fixture(autouse=True)
+def state_directory(tmp_path_factory, monkeypatch):
+    """Where `watch` keeps its position in a folder."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
 @pytest.fixture
 def in_process(monkeypatch):
     """For a test that patches what runs in training."""

@@ -17,6 +17,10 @@ from edge_secl.errors import InputError
 RETRY_SECONDS = 0.5
 REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError)
 LOGIN_RETRY_SECONDS = 30.0
+LOGIN_ADVICE = (
+    "Check the user and password (write a % in it as %25), and set the camera's digest algorithm to MD5: FFmpeg knows "
+    "no other"
+)
 STARTING = "no frame has come yet"
 log = logging.getLogger(__name__)
 
@@ -117,8 +121,8 @@ class Camera:
             self._fail(reason)
             self._stopped.wait(LOGIN_RETRY_SECONDS)
         else:
-            advice = "Check the user and password, and that the camera allows MD5 digests; then start again"
-            self._fail(f"{reason}. {advice}", "It is not tried again, since that could lock this device out.")
+            outlook = "It is not tried again until a restart, since that could lock this device out."
+            self._fail(f"{reason}. {LOGIN_ADVICE}", outlook)
             self._stopped.wait()
 
     def _read(self) -> None:

@@ -21,8 +21,7 @@ RED, GREEN = encoded(lamp("red")), encoded(lamp("green"))
 
 
 @pytest.fixture
-def drop(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+def drop(tmp_path):
     (tmp_path / "drop").mkdir()
     return tmp_path / "drop"
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import ssl
 import sys
 import threading
@@ -44,7 +45,7 @@ class Broker:
         client.reconnect_delay_set(RETRY_SECONDS, RETRY_SECONDS)
         client.on_connect, client.on_connect_fail = self._connected, self._unreachable
         client.on_disconnect, client.on_publish, client.on_message = self._lost, self._published, self._heard
-        client.on_unsubscribe = self._answered
+        client.on_socket_open, client.on_unsubscribe = self._opened, self._answered
 
     def _configure(self, url: str, ca: str | os.PathLike[str] | None) -> None:
         try:
@@ -84,7 +85,8 @@ class Broker:
 
     def awake_since(self, moment: float) -> bool:
         """Whether it has replied since `moment`, by the monotonic clock. If not, it is asked, and `news` will tell."""
-        if self._replied < moment and not self._asking:
+        # Asked before all is acknowledged, the broker's TCP may hold the reply back, and it would be old news.
+        if self._replied < moment and not self._asking and self.acknowledged >= self.sent:
             self._asking = True
             self._client.unsubscribe("edge-secl-control/nothing")  # every broker replies, and nobody else hears it
         return self._replied >= moment
@@ -93,6 +95,9 @@ class Broker:
         """At least once: paho sends it again on the next connection until it is acknowledged."""
         self.sent += 1
         self._client.publish(topic, payload, qos=1, retain=retain)
+
+    def _opened(self, _: Client, __: Any, connection: Any) -> None:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # an answer follows the broker's reply at once
 
     def _connected(self, client: Client, _: Any, __: Any, reason: ReasonCode, ___: Any) -> None:
         if reason.is_failure:
