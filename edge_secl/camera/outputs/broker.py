@@ -7,6 +7,7 @@ import ssl
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -27,11 +28,12 @@ log = logging.getLogger(__name__)
 
 
 class Broker:
-    """Callbacks run under paho's locks, so they only count and set `news`."""
+    """Callbacks run under paho's locks, so they only count and set `news`. `on_awake` alone may publish."""
 
     def __init__(self, url: str, device: str, ca: str | os.PathLike[str] | None, discovery: bool) -> None:
         self.name = shown(url)
         self.news = threading.Event()
+        self.on_awake: Callable[[], None] = lambda: None
         self.greetings = 0  # connections, and starts of Home Assistant: after each, listeners may know nothing
         self.sent = self.acknowledged = 0
         self._asking, self._replied = False, 0.0
@@ -84,7 +86,7 @@ class Broker:
         return self._client.is_connected() and self.sent - self.acknowledged < WINDOW
 
     def awake_since(self, moment: float) -> bool:
-        """Whether it has replied since `moment`, by the monotonic clock. If not, it is asked, and `news` will tell."""
+        """Whether it has replied since `moment`, by the monotonic clock. If not, it is asked, and `on_awake` tells."""
         # Asked before all is acknowledged, the broker's TCP may hold the reply back, and it would be old news.
         if self._replied < moment and not self._asking and self.acknowledged >= self.sent:
             self._asking = True
@@ -129,6 +131,7 @@ class Broker:
 
     def _answered(self, *_: Any) -> None:
         self._replied, self._asking = time.monotonic(), False
+        self.on_awake()
         self.news.set()
 
     def _published(self, *_: Any) -> None:

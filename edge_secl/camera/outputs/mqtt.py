@@ -43,6 +43,8 @@ class Publisher:
         """`announces` turns discovery on. `repeats` lets a current answer be sent again to those who missed it."""
         self._device = checked_name(socket.gethostname() if device is None else device)
         self._broker = Broker(url, self._device, ca, announces)
+        self._broker.on_awake = self._send  # on paho's thread, which leaves the broker the least time to hang
+        self._sending = threading.Lock()
         self._announces, self._repeats = announces, repeats
         self._lock = threading.Lock()  # for the next five
         self._queue: deque[_Queued] = deque(maxlen=QUEUE)
@@ -98,10 +100,15 @@ class Publisher:
             if not self._closing or broker.acknowledged != acknowledged:
                 acknowledged, progressed = broker.acknowledged, time.monotonic()
             closing = self._closing
-            while broker.ready and self._send_next(closing):
+            self._send()
+            with self._sending:
+                if closing and broker.ready and broker.acknowledged >= broker.sent and not self._queue:
+                    return
+
+    def _send(self) -> None:
+        with self._sending:
+            while self._broker.ready and self._send_next(self._closing):
                 pass
-            if closing and broker.ready and broker.acknowledged >= broker.sent and not self._queue:
-                return
 
     def _send_next(self, closing: bool) -> bool:
         """Bring the status up to date, and send one answer. False when there is no more to do for now."""
