@@ -32,7 +32,7 @@ def add_pictures(app: FastAPI, reloader: Reloader, workers: Workers, camera: "Ca
     async def newest_frame() -> Response:
         """The newest frame of `--camera`, as an image to post to /predict or /teach.
 
-        `Picture-Age` has the seconds since it came. 503 while there is none, and 400 if it cannot be read.
+        `Picture-Age` has the seconds since it came. 503 while there is none, and 400 if it cannot be opened.
         """
         if camera is None:
             raise HTTPException(404, "This service has no camera. Start it with `edge-secl serve --camera SOURCE`.")

@@ -14,10 +14,7 @@ const UNITS = Object.entries({ days: 86400, h: 3600, min: 60, s: 1 });
 const LATE = new Fault("Waiting for the device", "It has not answered for a few seconds.");
 const DARK = new Fault("Waiting for the camera", "It has given no picture yet.");
 const UNPLUGGED = new Fault("The camera has stopped", "Check that it is plugged in, and start it again.");
-const LINE_FAULTS = {
-  400: ["The last picture cannot be judged", "Treat that part as failed. Details has the reason."],
-  503: ["The line camera gives no picture", "Check its cable and power. This page keeps trying."],
-};
+const UNJUDGED = ["The last picture cannot be judged", "Treat that part as failed. Details has the reason."];
 const REFUSALS = {
   NotAllowedError: ["The camera is blocked", "Allow it for this page in the browser’s settings, or choose photos."],
   NotFoundError: ["No camera was found", "Plug one in, or choose photos."],
@@ -46,7 +43,8 @@ export function startDeviceCamera() {
   const read = async (response) => [await response.blob(), 1000 * response.headers.get("Picture-Age")];
   const grab = async () => {
     const [blob, age] = await call("camera", { seconds: 5, read }).catch((fault) => {
-      throw fault.status in LINE_FAULTS ? new Fault(...LINE_FAULTS[fault.status], fault) : fault;
+      const advice = "Check its cable and power. This page keeps trying.";
+      throw fault.status === 503 ? new Fault("The line camera gives no picture", advice, fault) : fault;
     });
     return { ...(await pictureOf(blob)), age };
   };
@@ -89,7 +87,8 @@ async function run(camera) {
     if (result && (!late || wasLate) && state.camera === camera && asked === question()) {
       const taken = began - (result.picture?.age ?? 0);
       Object.assign(camera, { fresh: Boolean(result.picture), heard: Date.now(), taken });
-      update(result);
+      const unjudged = [400, 413].includes(result.fault?.status);
+      update({ ...result, fault: unjudged ? new Fault(...UNJUDGED, result.fault) : result.fault });
     }
     wasLate = late;
     await pause(result?.fault ? FAULT_PAUSE_MS : FRAME_PAUSE_MS);
