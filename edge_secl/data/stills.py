@@ -51,7 +51,7 @@ def _stretches(times: list[float]) -> dict[int, int]:
     # A pause has no frames to give, however long it is.
     clock = np.diff(times, prepend=times[:1]).clip(0, 1 / EACH_SECOND).cumsum()
     step = max(1 / EACH_SECOND, clock.max(initial=0) / (MOST_SAMPLED - STRETCHES))
-    stretch_of = {}
+    stretch_of: dict[int, int] = {}
     for stretch, run in enumerate(np.array_split(np.arange(len(times)), STRETCHES)):
         used = run[: ceil((1 - GAP) * len(run))]
         steps = np.floor((clock[used] - clock[used[:1]]) / step + 1e-6)

@@ -1,5 +1,7 @@
 """A network camera, over HTTP: MJPEG, or one JPEG for each request."""
 
+from contextlib import closing
+
 import av
 from av.container import InputContainer
 
@@ -24,11 +26,16 @@ def source(text: str, timeout: float) -> Source | None:
         return container
 
     def read() -> Frames:
+        heard = False
         try:
-            yield from read_stream(lambda: connect(None), shown(url), timeout=timeout)
+            with closing(read_stream(lambda: connect(None), shown(url), timeout=timeout)) as frames:
+                for frame in frames:
+                    heard = heard or frame is not None
+                    yield frame
         except av.InvalidDataError:
             # Small cameras wrap their JPEGs in ways that FFmpeg refuses. This reader finds them in any wrapping.
-            yield from read_stream(lambda: connect("jpeg_pipe"), shown(url), timeout=timeout)
+            if not heard:  # or the frames' numbers would start again
+                yield from read_stream(lambda: connect("jpeg_pipe"), shown(url), timeout=timeout)
             raise
 
     return Source(shown(url), read)
