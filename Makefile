@@ -64,7 +64,7 @@ opencv: .venv/installed-test .venv-opencv/installed
 newest:
 	$(PYTHON_NEWEST) -m venv --clear .venv-newest
 	.venv-newest/bin/pip install --quiet --requirement requirements-inference.txt \
-		pytest pytest-xdist hypothesis httpx playwright pypng 'tritonclient[http]' trustme
+		pytest pytest-xdist hypothesis httpx pillow-heif playwright pypng 'tritonclient[http]' trustme
 	.venv-newest/bin/pip install --quiet --no-deps .
 	.venv-newest/bin/edge-secl doctor
 	.venv-newest/bin/pytest --numprocesses 2 tests/data/test_clips.py tests/camera tests/service

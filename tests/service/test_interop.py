@@ -101,6 +101,7 @@ def test_an_exported_task_is_a_model_of_its_own(learned, tasks, tmp_path):
 
 
 def test_a_task_over_a_cnn_is_exported_with_the_blocks_that_it_reads(learn, tasks, tmp_path):
+    pytest.importorskip("torch")
     store = Store(tmp_path / "store")
     for name in ("lamps", "gears"):
         learn(tasks[name], store.path, trunk="cnn-small", size=32, epochs=2)
