@@ -33,10 +33,8 @@ NO_BF16 = ("env", "ATEN_CPU_CAPABILITY=avx2")  # torch then trains in fp32
 PLAIN, FAIR = "fine-tuning", "fair fine-tuning"
 
 
-def run_stream(
-    folders: list[Path], options: list[str], store: Store, full_matrix: bool, prefix: Sequence[str] = ()
-) -> dict[str, Any]:
-    """Without `full_matrix`, tasks are tested only at the end, which leaves forgetting unmeasured."""
+def run_stream(folders: list[Path], options: list[str], store: Store, prefix: Sequence[str] = ()) -> dict[str, Any]:
+    """After each task, it and all the earlier ones are tested."""
     tasks, matrix, unchanged, size = [], [], True, 0
     first_answers: dict[Path, list[dict[str, float]]] = {}
     for count, folder in enumerate(folders, 1):
@@ -51,15 +49,13 @@ def run_stream(
         )
         size = store.size()
         print(f"  {folder.name}: {run.seconds:.1f} s, {run.peak_mib:.0f} MiB", file=sys.stderr)
-        if full_matrix or count == len(folders):
-            row = []
-            for earlier in folders[:count]:
-                accuracy, answers = test(store, earlier)
-                unchanged &= first_answers.setdefault(earlier, answers) == answers
-                row.append(accuracy)
-            matrix.append(row)
-    result = summary(tasks, matrix)
-    return result | ({"probabilities_unchanged": unchanged} if full_matrix else {"forgetting": None})
+        row = []
+        for earlier in folders[:count]:
+            accuracy, answers = test(store, earlier)
+            unchanged &= first_answers.setdefault(earlier, answers) == answers
+            row.append(accuracy)
+        matrix.append(row)
+    return summary(tasks, matrix) | {"probabilities_unchanged": unchanged}
 
 
 def test(store: Store, folder: Path) -> tuple[float, list[dict[str, float]]]:
@@ -136,7 +132,7 @@ def report(runs: dict[str, dict[str, Any]], names: list[str]) -> None:
             (
                 name,
                 f"{100 * run['average_accuracy']:.1f}",
-                "-" if run["forgetting"] is None else f"{run['forgetting']:.3f}",
+                f"{run['forgetting']:.3f}",
                 f"{run['seconds']:.1f}",
                 f"{run['seconds'] / run['floor_seconds']:.2f}" if "floor_seconds" in run else "-",
                 speed_up(name, PLAIN),
@@ -181,7 +177,7 @@ def main() -> None:
         print(name, file=sys.stderr)
         with tempfile.TemporaryDirectory(dir=".", prefix=".benchmark-") as scratch:  # /tmp may be RAM on a board
             store = Store(scratch)
-            runs[name] = run_stream(folders, [*options, *shlex.split(extra)], store, name == "edge-secl", prefix)
+            runs[name] = run_stream(folders, [*options, *shlex.split(extra)], store, prefix)
             runs[name]["floor_seconds"] = floor_seconds(folders, store.load())
 
     rivals: dict[str, tuple[Sequence[str], str]] = {} if args.no_baseline else {PLAIN: ((), "")}
