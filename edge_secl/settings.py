@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from edge_secl.core.framing import Box, Size
@@ -42,16 +42,20 @@ METHODS = {
     ),
 }
 
+# The module of each kind of task. It holds `KIND`, and is imported when that is first needed.
+KINDS = {"classes": "edge_secl.kinds.classes.kind", "defect": "edge_secl.kinds.defect.kind"}
+DEFAULT_KIND = next(iter(KINDS))
+
 
 @dataclass(frozen=True)
 class Settings:
-    """None means the value of the store's first task of classes or, without one, the default."""
+    """None means the value of the store's usual view or, without one, the default."""
 
     name: str | None = None
     labels: str | os.PathLike[str] | None = None  # the table to read, whatever else the folder holds
     videos: bool = False  # use those that lie beside photos too
-    kind: str | None = None  # "classes" or "defect"; left out, the folder's layout decides
-    good: str | Sequence[str] | None = None  # the classes that are good parts, for a defect task
+    kind: str | None = None  # a key of `KINDS`; left out, the folder's layout decides
+    good: str | Sequence[str] | None = None  # the classes that are good parts, for a kind that learns from those
     trunk: str | None = None
     trunk_outputs: str | Sequence[str] | None = None  # the values of an ONNX trunk that tasks read
     trunk_mean: str | float | Sequence[float] | None = None  # and its normalisation, as shares of white
@@ -99,8 +103,6 @@ class Settings:
                 per_channel(given, option)
         if self.region is not None:
             Box.parse(self.region)
-        if self.good and self.kind == "classes":
-            raise InputError("--good belongs to a defect task. For a task of classes, give it to `edge-secl tune`.")
         if self.preview and not self.dry_run:
             raise InputError("--preview belongs to a dry run. Add --dry-run.")
         if self.extend and self.replace:
@@ -128,8 +130,8 @@ def per_channel(given: str | float | Sequence[float], option: str) -> tuple[floa
     return values * (3 // len(values))
 
 
-_CHOICES = {
-    "kind": ("classes", "defect"),
+_CHOICES: dict[str, Collection[str]] = {
+    "kind": KINDS,
     "method": tuple(METHODS),
     "device": ("auto", "cpu", "cuda"),
     "head": ("auto", "gaussian"),

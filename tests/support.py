@@ -10,6 +10,7 @@ import pytest
 from edge_secl import Predictor
 from edge_secl.core.framing import framed
 from edge_secl.data.pixels import load_pixels
+from edge_secl.kinds.answers import Question
 from edge_secl.model.structure import Model, Trunk, View
 from edge_secl.trunks.cnn import CNNS
 
@@ -47,3 +48,12 @@ def answers(store, folder, task):
 def snapshot(store):
     """The content of every file of a store."""
     return {path.relative_to(store): path.read_bytes() for path in store.rglob("*.*") if path.is_file()}
+
+
+def predict_all(predictor, images, task=None):
+    return [predictor.predict(image, task) for image in images]
+
+
+def seen_by(predictor, image, task=None):
+    """The pixels that a task's graph is given, or else the first view's."""
+    return predictor.crops(image, Question(task))[0].pixels

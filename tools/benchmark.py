@@ -18,10 +18,10 @@ from edge_secl.cli.output import print_table
 from edge_secl.core.threads import cores, in_parallel
 from edge_secl.data.listing import list_task
 from edge_secl.data.pixels import load_pixels
+from edge_secl.kinds.graph import build_graph
 from edge_secl.model.session import Session
 from edge_secl.model.structure import Model
 from edge_secl.store import Store
-from edge_secl.tasks.graph import build_graph
 
 if TYPE_CHECKING or __package__:
     from tools.measure import EDGE_SECL, average_accuracy, forgetting, measure, task_folders, write_results

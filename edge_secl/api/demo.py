@@ -1,4 +1,4 @@
-"""`demo`: the whole story on synthetic parts. Tasks in turn, a correction, a defect, and nothing forgotten."""
+"""`demo`: the whole story on synthetic parts. Tasks in turn, a correction, a flaw, and nothing forgotten."""
 
 import random
 import shutil
@@ -7,26 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from edge_secl.api.evaluation import evaluate
+from edge_secl.api.heatmap_files import LONGEST_SIDE
 from edge_secl.api.learning import learn
 from edge_secl.api.teaching import Teacher
 from edge_secl.core.progress import Progress
 from edge_secl.data import synthetic
 from edge_secl.errors import InputError
-from edge_secl.inference import heatmaps
-from edge_secl.inference.answers import DefectPrediction, Prediction
 from edge_secl.inference.predictor import Predictor
+from edge_secl.kinds.answers import Prediction
 from edge_secl.learning.results import Learned
-from edge_secl.store import Store
 
 NEW_LAMP, LESSON_IMAGES = "blue", 3
-DEFECT_TASK = "surfaces"
+SURFACES = "surfaces"
 
 
 @dataclass(frozen=True)
 class Inspection:
     learned: Learned
-    good: DefectPrediction
-    cracked: DefectPrediction
+    good: dict[str, Any]  # the answers, as JSON
+    cracked: dict[str, Any]
     picture: Path  # the cracked plate, with its heat map
 
 
@@ -62,14 +61,14 @@ class Demo:
     def inspect(self, progress: Progress) -> Inspection:
         """Learn from good plates alone, and answer for a good one and a cracked one."""
         plates = ((synthetic.render("plates", "good", self._random), "good") for _ in range(self._images))
-        learned = self._learn(plates, progress, name=DEFECT_TASK, kind="defect")
+        learned = self._learn(plates, progress, name=SURFACES, good="good")
         pictures = [synthetic.render("plates", label, self._random) for label in ("good", "cracked")]
         predictor = Predictor(self._store)
-        good, cracked = (predictor.predict(picture, DEFECT_TASK, heatmap=True) for picture in pictures)
-        assert isinstance(good, DefectPrediction) and isinstance(cracked, DefectPrediction)
+        good, cracked = (predictor.predict(picture, SURFACES, heatmap=True) for picture in pictures)
         path = self._folder / "heat-map.png"
-        heatmaps.draw(pictures[1], cracked, Store(self._store).load(DEFECT_TASK).view.framing).save(path)
-        return Inspection(learned, good, cracked, path)
+        if drawn := cracked.drawn(pictures[1], predictor.views_for(SURFACES)[0].framing, LONGEST_SIDE):
+            drawn.save(path)
+        return Inspection(learned, vars(good), vars(cracked), path)
 
     def first_is_unchanged(self) -> bool:
         return self._answers_of_first() == self._first_answers

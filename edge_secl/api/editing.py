@@ -7,18 +7,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from edge_secl.core.names import checked_name, normal_name, some
+from edge_secl.core.names import checked_name, normal_name
 from edge_secl.errors import InputError, OutdatedError
+from edge_secl.kinds.good import require_both_sides
+from edge_secl.kinds.kind import fixed_classes, kind_named
+from edge_secl.kinds.metrics import relabelled
 from edge_secl.learning.validation import require_frozen
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import TRUNK, Task
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb
-from edge_secl.tasks.classes import editing
-from edge_secl.tasks.classes.intake import is_copy, lessons_of
-from edge_secl.tasks.classes.pass_mark import require_both_sides
-from edge_secl.tasks.kinds import KINDS
-from edge_secl.tasks.metrics import relabelled
 
 StorePath = str | os.PathLike[str] | None
 
@@ -55,8 +53,8 @@ def rename(
             require_frozen(contents, "--join")
             if old == new:
                 raise InputError(f"--join takes two classes, and both of these are {old!r}.")
-            _owner(contents, task, new)
-            contents = contents.with_task(editing.join(_owner(contents, task, old), old, new))
+            kind = kind_named(_owner(contents, task, new).kind)
+            contents = contents.with_task(kind.joined(_owner(contents, task, old), old, new))
             require_both_sides(contents.task(task))
         else:
             owner = _owner(contents, task, old)
@@ -72,8 +70,8 @@ def rename(
 def _owner(contents: Contents, task: str, name: str) -> Task:
     """The task, once it is known to have this class and to let it be changed."""
     owner = contents.task(task)
-    if not KINDS[owner.kind].open_classes:
-        raise InputError(f"{task!r} is a {owner.kind} task, whose classes are always {some(owner.classes)}.")
+    if kind_named(owner.kind).classes:
+        raise fixed_classes(owner)
     if name not in owner.classes:
         raise InputError(f"Task {task!r} has no class {name!r}. Its classes are: {', '.join(owner.classes)}.")
     return owner
@@ -153,14 +151,11 @@ def _forget_class(name: str, label: str, store: StorePath) -> dict[str, Any]:
         task = _owner(last, next(t.name for t in last.tasks if t.output == output), label)
         if contents.task(name).classes == (label,):
             raise InputError(f"{label!r} is the only class of {name!r}. Leave --class out to forget the task.")
-        keys = editing.keys_of(task, label)
-        if is_copy(task, contents.task(name)) and not set(keys).isdisjoint(lessons_of(contents.task(name)).keys):
-            _owner(contents, name, label)  # refuses a name that the class no longer has
+        without_class = kind_named(task.kind).forgetting(task, label, contents.task(name))
 
         def scrubbed(version: Contents) -> Contents:
-            """A task that `--replace` ended has rows of its own, so there the class goes by its name."""
             for old in (t for t in version.tasks if t.output == output and t.kind == task.kind):
-                left = editing.without_rows(old, keys if is_copy(old, task) else editing.keys_of(old, label))
+                left = without_class(old)
                 if left is None:
                     return version.without(output)
                 if left is not old:

@@ -10,10 +10,10 @@ from onnx import TensorProto
 
 from edge_secl.core import files
 from edge_secl.errors import InputError
+from edge_secl.kinds.graph import build_graph
 from edge_secl.model.graph import Graph
 from edge_secl.model.structure import Model
 from edge_secl.store import Store
-from edge_secl.tasks.graph import build_graph
 
 TRITON_BATCH = 16
 MODEL = "edge_secl"

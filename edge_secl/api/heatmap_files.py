@@ -4,15 +4,16 @@ import os
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from edge_secl.core.names import normal_name
+from edge_secl.core.names import normal_name, some
 from edge_secl.data.drawings import write_drawing
 from edge_secl.data.sources import Source
 from edge_secl.errors import InputError
-from edge_secl.inference.answers import DefectPrediction
-from edge_secl.inference.heatmaps import draw
 from edge_secl.inference.predictor import Predictor
+from edge_secl.kinds.answers import Prediction
+from edge_secl.kinds.kind import kind_named
 from edge_secl.store import Store
 
+LONGEST_SIDE = 1024  # of a drawn picture
 LONGEST_NAME = 200  # bytes, which leaves room for a number and the suffix
 
 
@@ -21,8 +22,9 @@ class HeatMapFiles:
 
     def __init__(self, folder: Path, given: Sequence[Path], predictor: Predictor, task: str | None) -> None:
         routed = [name for view in predictor.views_for(task) for name in view.routed]
-        if all(predictor.entries[name]["kind"] != "defect" for name in ([normal_name(task)] if task else routed)):
-            raise InputError("Only a defect task has heat maps. Leave --heatmaps out, or give --task such a task.")
+        names = [normal_name(task)] if task else routed
+        if not any(kind_named(predictor.entries[name]["kind"]).draws for name in names):
+            raise InputError(f"There are no heat maps for {some(names)}. Leave --heatmaps out, or give another --task.")
         places = (folder.resolve(), *folder.resolve().parents)
         if any(Store(place).exists() for place in places):
             raise InputError(f"{folder} is in a store, which never holds pictures. Give --heatmaps another folder.")
@@ -31,10 +33,11 @@ class HeatMapFiles:
         self._folder, self._given, self._predictor = folder, [path.as_posix() for path in given], predictor
         self._taken: set[str] = set()
 
-    def write(self, source: Source, answer: DefectPrediction) -> Path:
-        (view,) = self._predictor.views_for(answer.task)
-        path = self._folder / f"{self._name(source)}.heatmap.png"
-        write_drawing(path, draw(source, answer, view.framing), "--heatmaps")
+    def write(self, source: Source, answer: Prediction) -> Path | None:
+        """None for an answer with nothing to draw."""
+        if (drawn := answer.drawn(source, self._predictor.views_for(answer.task)[0].framing, LONGEST_SIDE)) is None:
+            return None
+        write_drawing(path := self._folder / f"{self._name(source)}.heatmap.png", drawn, "--heatmaps")
         return path
 
     def _name(self, source: Source) -> str:

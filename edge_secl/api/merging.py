@@ -7,13 +7,13 @@ from typing import Any
 from edge_secl.api.editing import StorePath
 from edge_secl.core.names import checked_name
 from edge_secl.errors import InputError
+from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.validation import output_for, require_frozen
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import TRUNK, Model, Task, weights
 from edge_secl.store import Store
 from edge_secl.store.tensors import StoredTensor
 from edge_secl.store.versions import Verb, Version
-from edge_secl.tasks.kinds import KINDS
 from edge_secl.trunks import capacity
 
 
@@ -40,7 +40,7 @@ def merge(
             before, ours = contents.model_of(name), contents.task(name)
             _check_alike(before, ours, source, incoming)
             earlier = [*_versions_of(ours, versions), *_versions_of(incoming, Store(other).versions())]
-            merged = KINDS[ours.kind].merge(ours, incoming, earlier)
+            merged = kind_named(ours.kind).merge(ours, incoming, earlier)
             model = before if merged is ours else before.with_task(merged)
         if model is not before:
             contents = target.commit(contents.with_model(model), Verb.MERGE, name)

@@ -5,13 +5,13 @@ from dataclasses import asdict
 from typing import Any
 
 from edge_secl.errors import StoreError
+from edge_secl.kinds.graph import describe
+from edge_secl.kinds.identity import is_due, model_hash
+from edge_secl.kinds.kind import kind_named
 from edge_secl.model.structure import TRUNK, Model, Task, Tensor, weights
 from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.store.tensors import StoredTensor, tensors_in
-from edge_secl.tasks.defect.pass_mark import expected_rejected
-from edge_secl.tasks.graph import describe
-from edge_secl.tasks.identity import is_due, model_hash
 from edge_secl.trunks import capacity
 
 
@@ -28,7 +28,6 @@ def status(store: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         "store": str(target.path),
         "version": contents.version,
         "method": contents.method,
-        **{key: views[0][key] for key in ("trunk", "size", "layers", "onnx_bytes")},
         "views": views,
         "parameters": sum(tensor.nbytes for tensor in _distinct(parts)) // 4,
         "tasks": [_task(contents.model_of(task.name), task) for task in contents.tasks],
@@ -53,7 +52,7 @@ def _view(store: Store, model: Model) -> dict[str, Any]:
     return {
         "file": model.file,
         "description": str(model.view),
-        **{key: about[key] for key in ("trunk", "size", "width", "height", "pixel_min", "pixel_max")},
+        **{key: about[key] for key in ("trunk", "width", "height", "pixel_min", "pixel_max")},
         "tasks": [task.name for task in model.tasks],
         "layers": [
             {"level": stage, "capacity": room, "important": used, "free": left, "importance": _omega(model, stage)}
@@ -81,8 +80,10 @@ def _task(model: Model, task: Task) -> dict[str, Any]:
         "model": model_hash(model, task),
         "pass_mark": _pass_mark(model, task),
         "bytes": sum(tensor.nbytes for tensor in tensors_in([task, own])),
-        "expected_rejected": expected_rejected(task),
+        "accuracy": None,
+        "expected_rejected": None,
         **record,
+        **kind_named(task.kind).status(task),
     }
 
 

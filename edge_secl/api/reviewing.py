@@ -15,24 +15,20 @@ from edge_secl.api import sheets
 from edge_secl.core.framing import Framing
 from edge_secl.core.names import natural_order, normal_name, some
 from edge_secl.core.progress import Progress, silent
-from edge_secl.core.threads import in_parallel
 from edge_secl.data.listing import LAYOUT_HELP, Listing, Sample, list_task
-from edge_secl.data.pixels import DecodingMemoryError, load_pixels
-from edge_secl.device import memory
-from edge_secl.errors import BudgetError, ImageError, InputError
-from edge_secl.features.cache import Cache
-from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
+from edge_secl.data.samples import GOOD_PARTS_HELP
+from edge_secl.device.memory import Meter
+from edge_secl.errors import InputError
+from edge_secl.kinds.review import margins
 from edge_secl.learning import views
-from edge_secl.learning.plan import Plan, Workload
-from edge_secl.learning.planner import make_plans
+from edge_secl.learning.extraction import Extractor
+from edge_secl.learning.pictures import Pictures
 from edge_secl.model.contents import Contents
-from edge_secl.model.structure import POOLED, Model
-from edge_secl.settings import METHODS, Settings
+from edge_secl.model.structure import Task
+from edge_secl.settings import DEFAULT_KIND, METHODS, Settings
 from edge_secl.store import Store
-from edge_secl.tasks.classes.review import margins
 
 HARD_BELOW = 0.8  # the share of labels that cross-validation agrees with
-RUNNING_BYTES = 24 * memory.MIB  # that a thread may take to run the trunk on one image
 
 
 def review(
@@ -70,20 +66,17 @@ def review(
     sheet = None if output is None else sheets.checked_path(output, target)
     found = list_task(task_dir, labels, videos=videos)
     listing = Listing(found.name, found.layout, [replace(sample, split="train") for sample in found.samples])
-    samples, count = listing.samples, len(_classes(listing.samples))
-    model, framing = _view(target, listing, settings)
-    decode_bytes, largest = listing.costliest(framing)
-    scratch = Path(tempfile.gettempdir())
-    plan = make_plans(Workload(model, len(samples), count, decode_bytes, str(largest)), settings, scratch)[0]
-
-    with ExitStack() as files:
-        pooled = Cache(files, scratch, np.arange(len(samples)), np.float16, {POOLED: model.shapes()[POOLED]})
-        faults = _extract(model, listing, framing, plan, pooled, progress)
-        memory.release()
-        read = [sample for row, sample in enumerate(samples) if row not in faults]
+    samples, pictures = listing.samples, _pictures(target, listing, settings)
+    scratch = Store(tempfile.gettempdir())  # only a place for the caches
+    with ExitStack() as files, Meter() as meter:
+        plan = pictures.plans(scratch.path)[0]
+        run = pictures.read(files, Task(listing.name, "", DEFAULT_KIND), plan, scratch, meter, progress)
+        features = files.enter_context(Extractor(run)).features(pictures.model, plan)
+        meter.begin("fit")
+        read = [samples[row] for row in run.dataset.train]
         ids = {label: class_id for class_id, label in enumerate(_classes(read))}
-        rows = np.array([row for row, sample in enumerate(samples) if row not in faults and sample.label in ids])
-        margin, rival = margins(pooled, rows, np.array([ids[samples[row].label] for row in rows]), progress)
+        rows = np.array([row for row in run.dataset.train if samples[row].label in ids])
+        margin, rival = margins(features.pooled, rows, np.array([ids[samples[row].label] for row in rows]), progress)
 
     worst, classes = np.argsort(margin, kind="stable")[: np.count_nonzero(margin < 0)], list(ids)
     doubted = [samples[rows[i]] for i in worst]
@@ -102,10 +95,10 @@ def review(
             "These classes are hard to tell apart, or have few images, so many suspects will be labelled rightly. "
             "Look at the first ones."
         )
-    skipped = found.skipped | {str(samples[row].source): fault for row, fault in faults.items()}
+    skipped = found.skipped | run.dataset.skipped
     result = {"task": listing.name, "images": len(rows), "suspects": suspects, "warnings": warnings}
     if sheet:
-        _write_sheet(sheet, target, result, doubted, framing)
+        _write_sheet(sheet, target, result, doubted, pictures.framing)
     return result | {"skipped": list(skipped), "skip_reasons": skipped}
 
 
@@ -115,13 +108,14 @@ def _classes(samples: list[Sample]) -> list[str]:
     if len(classes) < 2:
         raise InputError(
             f"review needs two classes, each with two images or more that can be read. {LAYOUT_HELP} "
-            "Among good parts alone, `edge-secl learn --kind defect` lists those that look defective."
+            f"{GOOD_PARTS_HELP} `learn` then lists those that look flawed."
         )
     return classes
 
 
-def _view(store: Store, listing: Listing, settings: Settings) -> tuple[Model, Framing]:
+def _pictures(store: Store, listing: Listing, settings: Settings) -> Pictures:
     """What the options leave out is as in the task of the folder's name or, without one, as `learn` would have it."""
+    _classes(listing.samples)  # what the names alone show need not wait for the trunk
     contents = store.contents() if store.exists() or settings.name is not None else Contents()
     name = normal_name(listing.name if settings.name is None else settings.name)
     task = contents.task(name) if name in contents.order or settings.name is not None else None
@@ -132,33 +126,8 @@ def _view(store: Store, listing: Listing, settings: Settings) -> tuple[Model, Fr
     model = views.model_for(contents, settings)
     if not model.trunk.pooled:
         raise InputError(f"review trains nothing, so it cannot use --trunk {model.trunk.name}. Give a pretrained one.")
-    return model, replace(model.view.framing, region=views.region_for(listing, settings, task))
-
-
-def _extract(
-    model: Model, listing: Listing, framing: Framing, plan: Plan, pooled: Cache, progress: Progress
-) -> dict[int, str]:
-    """Fill `pooled`, and return why each of the other rows could not be read."""
-    frozen, costliest = frozen_in_onnxruntime(model, []), listing.decode_cost(framing)
-    memory.release()
-    room = plan.budget - memory.resident()  # decoding goes on beside the trunk, so it has only what that leaves
-    threads = max(1, min(plan.threads, room // (costliest + RUNNING_BYTES)))
-    allowance = max(0, room // threads - RUNNING_BYTES)
-    faults: dict[int, str] = {}
-
-    def work(row: int) -> None:
-        try:
-            pixels = load_pixels(listing.samples[row].source, framing, memory=allowance)
-        except DecodingMemoryError as error:
-            raise BudgetError(f"{listing.samples[row].source}: {error}") from error
-        except ImageError as error:
-            faults[row] = str(error)
-        else:
-            pooled.write(np.array([row]), frozen(pixels[None]))
-
-    for done, _ in enumerate(in_parallel(work, range(len(listing.samples)), threads), 1):
-        progress("Running the trunk", done, len(listing.samples))
-    return dict(sorted(faults.items()))
+    region, classes = views.region_for(listing, settings, task), tuple({x.label: None for x in listing.samples})
+    return Pictures(listing, model, DEFAULT_KIND, settings, region, classes=classes, lenient=True)
 
 
 def _write_sheet(path: Path, store: Store, result: dict[str, Any], doubted: list[Sample], framing: Framing) -> None:

@@ -2,35 +2,34 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from edge_secl.api.evaluation import chosen_split
+from edge_secl.api import labelled
 from edge_secl.core.framing import Box
-from edge_secl.core.names import natural_order, normal_name, some
+from edge_secl.core.names import natural_order, some
 from edge_secl.core.progress import Progress, silent
-from edge_secl.core.threads import cores, in_parallel
-from edge_secl.data.listing import Listing, Sample, list_task
+from edge_secl.data.listing import Listing, Source
 from edge_secl.data.pixels import load_pixels
-from edge_secl.errors import ImageError, InputError, StoreError
+from edge_secl.errors import InputError, StoreError
 from edge_secl.inference.predictor import BoxLike
 from edge_secl.inference.runner import Runner
-from edge_secl.learning.good_parts import GOOD_NAMES, good_classes
+from edge_secl.kinds import tuning
+from edge_secl.kinds.good import good_classes
+from edge_secl.kinds.graph import build_graph
+from edge_secl.kinds.identity import model_hash
+from edge_secl.kinds.kind import kind_named
+from edge_secl.kinds.verdict import score_value
 from edge_secl.learning.validation import require_frozen
-from edge_secl.model.contents import Contents
 from edge_secl.model.pass_mark import Goal, PassMark, Tuning
 from edge_secl.model.session import CPU
 from edge_secl.model.structure import Model, Task
+from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb
-from edge_secl.tasks import tuning
-from edge_secl.tasks.graph import build_graph
-from edge_secl.tasks.identity import model_hash
-from edge_secl.tasks.kinds import KINDS
-from edge_secl.tasks.verdict import score_value
 
 TRADED = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3)  # the other shares that are shown
 
@@ -55,11 +54,13 @@ def tune(
     """
     goal, share = _goal(miss, false_reject)
     target = Store(store)
-    contents, listing = target.contents(), list_task(task_dir, labels, videos=videos)
+    contents = target.contents()
     require_frozen(contents, "tune")
-    task = _task(contents, listing, name)
-    model = contents.model_of(task.name)
-    split, samples, warnings = chosen_split(listing)
+    kinds = {task.name: task.kind for task in contents.tasks}
+    named, listing = labelled.listed(task_dir, Settings(name=name, labels=labels, videos=videos), kinds)
+    labelled.require_task(named, contents.order, name is not None)
+    model, task, skipped = contents.model_of(named), contents.task(named), dict(listing.skipped)
+    split, samples, warnings = labelled.chosen_split(listing)
     if split == "all" and listing.has_splits:
         raise InputError(
             f"{task_dir} has only a train split, and a pass mark set on images that were learned does not hold for new "
@@ -68,10 +69,9 @@ def tune(
     good_names, marked = _with_good(task, listing, [good] if isinstance(good, str) else good)
     _require_parts(goal, np.array([sample.label in good_names for sample in samples]), good_names, split)
 
-    scores, faults = scores_of(model, marked, samples, None if region is None else Box.parse(region), progress)
-    if len(faults) == len(samples):
-        raise InputError(f"None of the {len(samples)} images could be read. The first: {next(iter(faults.items()))}")
-    read = [sample.label for sample in samples if str(sample.source) not in faults]
+    score = scorer(model, marked, None if region is None else Box.parse(region))
+    found = list(labelled.tried(samples, score, skipped, progress))
+    read, scores = [sample.label for sample, _ in found], np.array([value for _, value in found])
     is_good = np.array([label in good_names for label in read])
     _require_parts(goal, is_good, good_names, split)
     if np.isinf(scores).all():
@@ -79,10 +79,10 @@ def tune(
     bad, passing = scores[~is_good], scores[is_good]
     choice = tuning.choose(bad, passing, goal, share)
 
-    if task.kind == "classes" and (new := sorted(set(read) - set(task.classes), key=natural_order)):
+    if not kind_named(task.kind).classes and (new := sorted(set(read) - set(task.classes), key=natural_order)):
         warnings.append(f"These classes were never learned, and their images count as bad parts: {some(new)}.")
     warnings += _doubts(goal, share, choice, bad, passing, task.name)
-    tuned = KINDS[task.kind].with_pass_mark(marked, choice.mark)
+    tuned = kind_named(task.kind).with_pass_mark(marked, choice.mark)
     assert tuned.pass_mark is not None
     counts = Tuning(goal, share, len(bad), choice.missed, len(passing), choice.rejected, model_hash(model, tuned))
     tuned = replace(tuned, pass_mark=replace(tuned.pass_mark, tuning=counts))
@@ -90,7 +90,6 @@ def tune(
 
     # Shares that lead to the same mark are shown once: the one asked for, or else the least.
     asked = {tuning.choose(bad, passing, goal, each): each for each in (*reversed(TRADED), share)}
-    skipped = listing.skipped | faults
     return {
         "task": task.name,
         "split": split,
@@ -113,30 +112,17 @@ def tune(
     }
 
 
-def scores_of(
-    model: Model, task: Task, samples: Sequence[Sample], region: Box | None, progress: Progress
-) -> tuple[np.ndarray, dict[str, str]]:
-    """The scores of the images that can be read, infinite for an unknown one; and why the others cannot."""
+def scorer(model: Model, task: Task, region: Box | None) -> Callable[[Source], float]:
+    """What gives a picture's score, as the graph compares it with the pass mark. That of an unknown one is infinite."""
     view = Runner(build_graph(model.with_task(task)), model.file, model.version, 1, CPU)
     framing = replace(view.framing, region=region or task.region)
-    outputs = score_value(task), view.entries[task.name]["novelty"]
+    outputs = tuple(filter(None, [score_value(task), view.entries[task.name]["novelty"]]))
 
-    def score(sample: Sample) -> float | ImageError:
-        try:
-            pixels = load_pixels(sample.source, framing)
-        except ImageError as error:
-            return error
-        value, novelty = view.session(*outputs)(view.trunk({"image": pixels[None]})).values()
-        return math.inf if novelty.item() > task.threshold else value.item()
+    def score(source: Source) -> float:
+        value, *novelty = view.session(*outputs)(view.trunk({"image": load_pixels(source, framing)[None]})).values()
+        return math.inf if novelty and novelty[0].item() > task.threshold else value.item()
 
-    scores, faults = [], {}
-    for done, (sample, found) in enumerate(zip(samples, in_parallel(score, samples, cores()), strict=True), 1):
-        if isinstance(found, ImageError):
-            faults[str(sample.source)] = str(found)
-        else:
-            scores.append(found)
-        progress("Predicting", done, len(samples))
-    return np.array(scores), faults
+    return score
 
 
 def _goal(miss: float | None, false_reject: float | None) -> tuple[Goal, float]:
@@ -153,26 +139,12 @@ def _goal(miss: float | None, false_reject: float | None) -> tuple[Goal, float]:
     return goal, float(share)
 
 
-def _task(contents: Contents, listing: Listing, name: str | None) -> Task:
-    if name is None and contents.order and listing.name not in contents.order:
-        raise InputError(
-            f"No task is named {listing.name!r}, like the folder. Give --name: {', '.join(contents.order)}."
-        )
-    return contents.task(listing.name if name is None else name)
-
-
 def _with_good(task: Task, listing: Listing, given: Sequence[str]) -> tuple[list[str], Task]:
     """The folder's classes that are good, and the task with a pass mark for those, so that it has a score."""
-    if task.kind != "classes":  # its classes are not the folder's
-        labels = {sample.label for sample in listing.samples}
-        return sorted(good_classes(labels, given, listing.name), key=natural_order), task
-    choices, names = task.classes, list(dict.fromkeys(map(normal_name, given)))
-    if not names and task.pass_mark:
-        names = [choices[class_id] for class_id in task.pass_mark.good]
-    names = names or [name for name in choices if name.casefold() in GOOD_NAMES]
-    if not names or not set(names) <= set(choices):
-        fault = f"There is no class {some(sorted(set(names) - set(choices)))}." if names else "Which parts are good?"
-        raise InputError(f"{fault} Give --good for each class that should pass, of: {some(choices, 20)}.")
+    if kind_named(task.kind).classes:  # those are not the folder's
+        return good_classes({sample.label for sample in listing.samples}, given), task
+    choices, marked = task.classes, task.pass_mark.good if task.pass_mark else ()
+    names = good_classes(choices, given or [choices[class_id] for class_id in marked])
     if len(names) == len(choices):
         raise InputError(f"With every class of {task.name!r} good, no part is bad. Leave one out of --good.")
     return names, replace(task, pass_mark=PassMark(tuple(sorted(map(choices.index, names))), 0.0))

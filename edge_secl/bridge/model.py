@@ -7,9 +7,9 @@ from pathlib import Path
 
 from edge_secl.core.names import task_index
 from edge_secl.errors import EdgeSeclError, ImageError, ImageTooLargeError, InputError
-from edge_secl.inference.answers import Question
 from edge_secl.inference.predictor import Predictor
 from edge_secl.inference.reloader import Reloader
+from edge_secl.kinds.answers import Question
 from edge_secl.store import Store
 from firmware_bridge.images import Picture
 from firmware_bridge.messages import Answer, Code, Refusal
@@ -59,5 +59,7 @@ class LiveModel:
         with refusing(Code.NO_TASK):
             predictor = self.having(task)
             found = predictor.predict_frame(picture, [Question(task)], max_pixels=MAX_PIXELS)[0]
+            if found.label is None or found.class_id is None or found.confidence is None:
+                raise InputError(f"{found.task!r} gives a picture no single label, which is all that a board can read.")
         judged = found.confidence, found.unknown
         return Answer(found.task, found.class_id, found.label, *judged, found.version, found.verdict)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from edge_secl.inference.answers import DefectPrediction, Prediction
+from edge_secl.kinds.answers import Prediction
+from edge_secl.kinds.defect.answers import DefectPrediction
 
 Subject = tuple[str | None, str | None]  # a task, or None for the model's pick; and a region's name
 

@@ -11,8 +11,8 @@ from edge_secl.core.framing import Box, Region, Size, framed
 from edge_secl.core.names import checked_name, normal_name
 from edge_secl.data.pixels import load_picture
 from edge_secl.errors import ImageError
-from edge_secl.inference.answers import Prediction, Question
 from edge_secl.inference.predictor import Predictor
+from edge_secl.kinds.answers import Prediction, Question
 
 
 class Questions:

@@ -15,7 +15,8 @@ from edge_secl.cli.options import (
     TaskDirOption,
     VideosOption,
 )
-from edge_secl.cli.output import percent, print_caveats, print_json, print_table, progress_bars, say
+from edge_secl.cli.output import print_caveats, print_json, print_table, progress_bars, say
+from edge_secl.core.text import percent
 
 LISTED = 20  # suspects in plain output
 SheetOption = Annotated[

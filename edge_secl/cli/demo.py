@@ -10,7 +10,8 @@ from typer import Exit, Option
 
 from edge_secl.cli.learning import TrunkOption, print_learned
 from edge_secl.cli.options import JsonOption
-from edge_secl.cli.output import percent, print_json, print_table, progress_bars, say
+from edge_secl.cli.output import print_json, print_table, progress_bars, say
+from edge_secl.core.text import percent
 
 if TYPE_CHECKING:
     from edge_secl.api.demo import Demo, Inspection
@@ -24,7 +25,7 @@ def demo(
     images: Annotated[int, Option(min=4, help="Training images a class.")] = 40,
     as_json: JsonOption = False,
 ) -> None:
-    """Show it at work on synthetic parts: learn, correct, find a defect, forget nothing."""
+    """Show it at work on synthetic parts: learn, correct, find a flaw, forget nothing."""
     from edge_secl.api.demo import Demo
 
     with nullcontext(folder) if folder else tempfile.TemporaryDirectory(prefix="edge-secl-demo-") as scratch:
@@ -60,7 +61,7 @@ def _run(story: "Demo", aloud: bool, kept: bool) -> dict[str, Any]:
         was, now = ("unknown" if answer.unknown else answer.label for answer in (before, after))
         say(f"2. A correction. A {NEW_LAMP} lamp is called {was}.")
         say(f"   After a lesson of {LESSON_IMAGES} others, it is called {now}.\n")
-        say("3. A defect, from good parts alone.\n")
+        say("3. A flaw, from good parts alone.\n")
 
     with progress_bars() as progress:
         inspection = story.inspect(progress)
@@ -70,7 +71,7 @@ def _run(story: "Demo", aloud: bool, kept: bool) -> dict[str, Any]:
         "tasks": story.tasks,
         "accuracy": story.accuracy,
         "correction": {"before": before.label, "after": after.label},
-        "defect_scores": {"good": inspection.good.score, "cracked": inspection.cracked.score},
+        "defect_scores": {"good": inspection.good["score"], "cracked": inspection.cracked["score"]},
         "first_unchanged": story.first_is_unchanged(),
     }
 
@@ -79,8 +80,7 @@ def _print_inspection(inspection: "Inspection", kept: bool) -> None:
     print_learned(inspection.learned)
     say()
     for name, answer in (("good", inspection.good), ("cracked", inspection.cracked)):
-        say(f"   A {name} plate scores {answer.score:.2f}: {answer.verdict}.")
+        say(f"   A {name} plate scores {answer['score']:.2f}: {answer['verdict']}.")
     say("   Its heat map, in which + and # are above the pass mark" + (f" ({inspection.picture}):" if kept else ":"))
-    assert inspection.cracked.heatmap is not None
-    for row in inspection.cracked.heatmap["scores"]:
+    for row in inspection.cracked["heatmap"]["scores"]:
         say("   " + "".join(SHADES[bisect(SHADE_FROM, score)] for score in row))

@@ -16,11 +16,12 @@ from edge_secl.cli.options import (
     TaskDirOption,
     VideosOption,
 )
-from edge_secl.cli.output import LISTED, complain, percent, print_caveats, print_json, print_table, progress_bars, say
+from edge_secl.cli.output import complain, print_caveats, print_json, print_table, progress_bars, say, show
 from edge_secl.cli.startup import importing
 from edge_secl.core.framing import Region, Size
+from edge_secl.core.text import Text
 from edge_secl.errors import InputError
-from edge_secl.settings import Settings
+from edge_secl.settings import KINDS, Settings
 
 if TYPE_CHECKING:
     from edge_secl.learning.results import DryRun, Learned
@@ -41,10 +42,10 @@ def learn(
     videos: VideosOption = False,
     store: StoreOption = None,
     kind: Annotated[
-        str | None, Option(help="classes, or defect to learn from good parts alone. [default: by the layout]")
+        str | None, Option(help=f"What the task answers: {' or '.join(KINDS)}. [default: by the layout]")
     ] = None,
     good: Annotated[
-        list[str] | None, Option(metavar="CLASS", help="Learn a defect task from this class; the others only check it.")
+        list[str] | None, Option(metavar="CLASS", help="Learn to find flaws from this class; the others only check.")
     ] = None,
     memory_budget: BudgetOption = None,
     flip: Annotated[bool, Option("--flip", help="Also learn from mirrored and slightly shifted copies.")] = False,
@@ -88,8 +89,8 @@ def learn(
 ) -> None:
     """Learn a folder of images as a task, and rewrite its ONNX file.
 
-    Left out, --trunk, --size and the pixel range are those of the store's first task of classes. A defect task has a
-    trunk and size of its own. --method belongs to the store.
+    Left out, --trunk, --size and the pixel range are those of the store's usual view. A task that learns from good
+    parts alone has a trunk and size of its own. --method belongs to the store.
     """
     options = {key: value for key, value in locals().items() if key in Settings.__dataclass_fields__}
     with importing():
@@ -125,53 +126,20 @@ def learn(
 
 
 def print_learned(result: "Learned") -> None:
+    from edge_secl.kinds.kind import kind_named
+
+    energy = f", {result.energy_joules:.0f} J" if result.energy_joules else ""
+    memory = f"{result.peak_mib:.0f} of {result.plan['budget_mib']:.0f} MiB"
+    costs: Text = [
+        f"  Cost      {result.seconds:.1f} s on {_where(result.plan)}, {memory}{energy}",
+        f"  Sees      {_sees(result.view)}",
+        f"  Model     {result.store}/{result.file}, version {result.version}",
+    ]
     if result.lesson:
         count, right = result.lesson["images"], result.lesson["right"]
         say(f"Extended {result.task}, which has {len(result.classes)} classes")
         say(f"  Right     {right} of {count} images now get their label; `eval` on other images shows the accuracy")
-    elif result.kind == "defect":
-        _print_pass_mark(result)
-    else:
-        _print_accuracy(result)
-    energy = f", {result.energy_joules:.0f} J" if result.energy_joules else ""
-    memory = f"{result.peak_mib:.0f} of {result.plan['budget_mib']:.0f} MiB"
-    say(f"  Cost      {result.seconds:.1f} s on {_where(result.plan)}, {memory}{energy}")
-    say(f"  Sees      {_sees(result.view)}")
-    say(f"  Model     {result.store}/{result.file}, version {result.version}")
-    if result.suspects:
-        say("These look defective, and were not learned. If they are good, give them to `teach --label good`:")
-        for suspect in result.suspects[:LISTED]:
-            say(f"  {suspect['path']} (score {suspect['score']:.2f})")
-        if len(result.suspects) > LISTED:
-            say(f"  and {len(result.suspects) - LISTED} more; --json lists them all.")
-
-
-def _print_pass_mark(result: "Learned") -> None:
-    say(f"Learned to find defects in {result.task} from {result.images['train']} good parts")
-    say(f"  Expect    about {result.rejected:.0%} of good parts to be rejected")
-    if result.bad:
-        say(f"  Caught    {result.bad['caught']} of the {result.bad['images']} bad parts that set the pass mark")
-
-
-def _print_accuracy(result: "Learned") -> None:
-    shown = ", ".join(result.classes[:12]) + (", ..." if len(result.classes) > 12 else "")
-    say(f"Learned {result.task} from {sum(result.images.values())} images: {shown}")
-    if result.lopsided:
-        say("  Accuracy  not known: all but a handful of the images are of one class")
-    else:
-        say(
-            f"  Accuracy  {percent(result.validation_accuracy)} on {result.images['val']} validation images "
-            f"({percent(result.balanced_accuracy)} balanced)"
-        )
-    trained, kept = result.filters["trained"], result.filters["kept"]
-    if not trained:
-        filters = "none trained" + ("; the Gaussian head answers" if result.head == "gaussian" else "")
-    elif result.head == "gaussian":
-        filters = f"{trained} trained, but the Gaussian head was clearly better, and answers"
-    else:
-        filters = f"{trained} trained, {trained - kept} pruned, {kept} kept"
-        filters += "; capacity expanded" if result.expanded else ""
-    say(f"  Filters   {filters}")
+    show(costs if result.lesson else kind_named(result.kind).tell_learned(vars(result), costs))
 
 
 def _sees(view: dict[str, Any]) -> str:
@@ -196,6 +164,8 @@ def _where(plan: dict[str, Any]) -> str:
 
 
 def _print_dry_run(result: "DryRun") -> None:
+    from edge_secl.kinds.kind import kind_named
+
     say(f"Task {result.task}, read as: {result.layout}\n")
     splits = ("train", "val", "test")
     print_table(("Class", *splits), ((name, *(row[s] for s in splits)) for name, row in result.counts.items()))
@@ -209,7 +179,7 @@ def _print_dry_run(result: "DryRun") -> None:
     work = {
         "block": f"train a block of {' + '.join(map(str, plan['filters']))} filters",
         "network": "train the whole network",
-        "nothing": "fit centres to the good parts' patches" if result.kind == "defect" else "fit the Gaussian head",
+        "nothing": kind_named(result.kind).work,
     }[plan["trains"]]
     steps = f", {plan['epochs']} epochs in batches of {plan['batch']}" if plan["trains"] != "nothing" else ""
     say(f"\nPlan: {work} on {_where(plan)}{steps}")

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from edge_secl.core.progress import Progress
-
-LISTED = 10  # skipped files that are named in plain output
+from edge_secl.core.text import LISTED, Table, Text
 
 
 def plain(text: object) -> str:
@@ -39,23 +38,25 @@ def print_caveats(warnings: Iterable[str], skipped: Mapping[str, str], all_skipp
         complain("Warning", warning)
 
 
-def percent(share: float | None) -> str:
-    return "not measured" if share is None else f"{share:.1%}"
+def show(text: Text) -> None:
+    for part in text:
+        if isinstance(part, Table):
+            print_table(*part)
+        else:
+            say(part)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
     """The first `left` columns are text, and the others numbers."""
-    from rich import box
+    from rich import box, table, text
     from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    shown = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for i, title in enumerate(header):
-        table.add_column(Text(plain(title)), justify="left" if i < left else "right", overflow="fold")
+        shown.add_column(text.Text(plain(title)), justify="left" if i < left else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+        shown.add_row(*(text.Text(plain(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 1000).print(shown)
 
 
 @contextmanager

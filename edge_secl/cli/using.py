@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -18,15 +18,12 @@ from edge_secl.cli.options import (
     TaskOption,
     VideosOption,
 )
-from edge_secl.cli.output import complain, percent, print_caveats, print_json, print_table, progress_bars, say
+from edge_secl.cli.output import complain, print_caveats, print_json, print_table, progress_bars, say, show
 from edge_secl.cli.startup import importing
 from edge_secl.core.framing import Region
+from edge_secl.core.text import Text, percent
 
 LISTED_MISTAKES = 5
-if TYPE_CHECKING:
-    from edge_secl.inference.answers import DefectPrediction
-
-WIDEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed instead
 
 
 def repaired(store: Path | None, model: Path | None = None) -> Path:
@@ -47,7 +44,7 @@ def predict(
     task: TaskOption = None,
     region: RegionOption = None,
     heatmaps: Annotated[
-        Path | None, Option(metavar="DIR", help="Draw each answer of a defect task on its picture, in this folder.")
+        Path | None, Option(metavar="DIR", help="Draw each answer that has a heat map on its picture, in this folder.")
     ] = None,
     store: StoreOption = None,
     model: ModelOption = None,
@@ -56,7 +53,6 @@ def predict(
     """Label images. Exits with 2 if any could not be read."""
     with importing():
         from edge_secl.data.listing import list_images
-        from edge_secl.inference.answers import DefectPrediction, without_heatmap
         from edge_secl.inference.predictor import Predictor
 
     # One core an image, always: the answer for an image must not depend on how many others are asked for.
@@ -73,22 +69,14 @@ def predict(
                 print_json({"path": str(source), "error": str(answer)})
             complain("Error", f"{source}: {answer}")
             continue
-        file = drawn.write(source, answer) if drawn and isinstance(answer, DefectPrediction) else None
+        file = drawn.write(source, answer) if drawn else None
         if as_json:
             extra = {"heatmap_file": str(file)} if file else {}
-            print_json({"path": str(source), **asdict(without_heatmap(answer)), **extra})
+            print_json({"path": str(source), **asdict(answer.without_heatmap()), **extra})
         else:
-            notes = _flaws(answer) if isinstance(answer, DefectPrediction) else [percent(answer.confidence)]
-            notes += [f"task {answer.task}"] if answer.task and not task else []
-            label = f"unknown; nearest is {answer.label}" if answer.unknown else answer.label
-            label = f"{answer.verdict.upper()}, {label}" if answer.verdict else label
-            say(f"{source}: {label} ({', '.join(notes)})" + (f", drawn in {file}" if file else ""))
+            notes = answer.details() + ([f"task {answer.task}"] if answer.task and not task else [])
+            say(f"{source}: {answer.headline()} ({', '.join(notes)})" + (f", drawn in {file}" if file else ""))
     raise Exit(2 if failed else 0)
-
-
-def _flaws(answer: "DefectPrediction") -> list[str]:
-    places = [f"worst at {box['x']},{box['y']},{box['width']},{box['height']}" for box in answer.boxes[:1]]
-    return [f"score {answer.score:.2f}", *places]
 
 
 def evaluate(
@@ -97,7 +85,8 @@ def evaluate(
     labels: LabelsOption = None,
     videos: VideosOption = False,
     good: Annotated[
-        list[str] | None, Option(metavar="CLASS", help="For a defect task: a class that should pass. [default: good]")
+        list[str] | None,
+        Option(metavar="CLASS", help="A class that should pass, if the others are flaws. [default: good]"),
     ] = None,
     route: Annotated[bool, Option("--route", help="Give the model no task, and report where images went.")] = False,
     region: RegionOption = None,
@@ -129,49 +118,15 @@ def evaluate(
 
 
 def _print_scores(result: dict[str, Any]) -> None:
-    say(f"{result['task'] or 'No task given'}: {result['images']} images ({result['split']})")
-    if "flaws" in result:
-        _print_defect_figures(result)
-    else:
-        say(f"  Accuracy  {percent(result['accuracy'])} ({percent(result['balanced_accuracy'])} balanced)")
+    from edge_secl.kinds.kind import kind_named
+
+    common: Text = []
     if result["unknown_rate"] is not None:
-        say(f"  Unknown   {percent(result['unknown_rate'])}")
-    if result.get("routed"):
-        say(
-            "  Routed    " + ", ".join(f"{percent(n / result['images'])} to {to}" for to, n in result["routed"].items())
-        )
-    if "flaws" not in result:
-        _print_classes(result)
-    elif result["flaws"]:
-        say()
-        rows = ((name, x["images"], percent(x["caught"]), percent(x["auroc"])) for name, x in result["flaws"].items())
-        print_table(("Flaw", "Images", "Caught", "AUROC"), rows)
-
-
-def _print_defect_figures(result: dict[str, Any]) -> None:
-    say(f"  Caught    {percent(result['caught'])} of bad parts")
-    say(f"  Rejected  {percent(result['rejected'])} of good parts")
-    by_pixel = "" if result["pixel_auroc"] is None else f", and {percent(result['pixel_auroc'])} by pixel"
-    say(f"  AUROC     {percent(result['auroc'])}{by_pixel}")
-    if result["located"] is not None:
-        say(f"  Located   the first box touches the mask in {percent(result['located'])} of those with a box")
-
-
-def _print_classes(result: dict[str, Any]) -> None:
-    confusion, classes = result["confusion"], list(result["per_class"])
-    columns = classes if len(classes) <= WIDEST_MATRIX else []
-    say()
-    print_table(
-        ("Class", "Images", "Accuracy", *(f"as {name}" for name in columns)),
-        (
-            (name, row["images"], percent(row["accuracy"]), *(confusion.get(name, {}).get(c, ".") for c in columns))
-            for name, row in result["per_class"].items()
-        ),
-    )
-    mistakes = [(name, guess, n) for name, row in confusion.items() for guess, n in row.items() if guess != name]
-    if mistakes and not columns:
-        say()
-        print_table(("Class", "Taken for", "Images"), sorted(mistakes, key=lambda row: -row[2])[:10], left=2)
+        common.append(f"  Unknown   {percent(result['unknown_rate'])}")
+    if routed := [f"{percent(n / result['images'])} to {task}" for task, n in result.get("routed", {}).items()]:
+        common.append(f"  Routed    {', '.join(routed)}")
+    say(f"{result['task'] or 'No task given'}: {result['images']} images ({result['split']})")
+    show(kind_named(result["kind"]).tell_scores(result, common))
 
 
 def _print_mistakes(mistakes: list[dict[str, Any]], sheet: Path | None) -> None:
@@ -193,13 +148,6 @@ def status(store: StoreOption = None, as_json: JsonOption = False) -> None:
     for damage in found["damaged"]:
         complain("Damaged", f"{damage['path']} ({damage['part']}). Restore it from a copy, or `forget` that task.")
     raise Exit(1 if found["damaged"] else 0)
-
-
-def _validated(task: dict[str, Any]) -> str:
-    if task["kind"] == "defect":
-        return f"rejects {task['expected_rejected']:.0%} of good"
-    scores = task["validation"]
-    return f"{percent(scores['accuracy'])} of {scores['images']}" if scores["images"] else percent(None)
 
 
 def _pass_mark(mark: dict[str, Any]) -> tuple[str, ...]:
@@ -225,7 +173,7 @@ def _print_status(found: dict[str, Any]) -> None:
                 sees(task),
                 task["head"],
                 len(task["classes"]),
-                _validated(task),
+                task["validated"],
                 task["taught"],
                 f"{sum(task['kept'])} of {sum(task['trained'])}",
                 megabytes(task["bytes"]),

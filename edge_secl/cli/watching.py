@@ -13,11 +13,12 @@ from typer import Argument, Context, Option
 
 from edge_secl.camera.settings import WatchSettings
 from edge_secl.cli.options import JsonOption, ModelOption, StoreOption
-from edge_secl.cli.output import percent, plain, print_json
+from edge_secl.cli.output import plain, print_json
 from edge_secl.cli.serving import Provider
 from edge_secl.cli.startup import importing
 from edge_secl.cli.using import repaired
 from edge_secl.core.names import normal_name
+from edge_secl.core.text import percent
 from edge_secl.errors import InputError
 
 if TYPE_CHECKING:

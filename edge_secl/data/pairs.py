@@ -21,12 +21,17 @@ from edge_secl.data.headers import is_deep
 from edge_secl.data.listing import Listing
 from edge_secl.data.pixels import ImageLike, load_picture
 from edge_secl.data.samples import Found, Sample
-from edge_secl.data.sources import Archive, Member, Source
+from edge_secl.data.sources import Archive, Member, Source, Still
 from edge_secl.errors import ImageError, InputError
 
 Pairs = Iterable[tuple[ImageLike, str | int]]
-IMAGE_TYPES = (str, os.PathLike, Member, bytes, bytearray, memoryview, Image.Image, np.ndarray)
+IMAGE_TYPES = (str, os.PathLike, Member, Still, bytes, bytearray, memoryview, Image.Image, np.ndarray)
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+
+
+class _Given(Member):
+    def __str__(self) -> str:
+        return f"image {self.name}"
 
 
 @contextmanager
@@ -35,16 +40,15 @@ def list_pairs(pairs: Pairs) -> Iterator[Listing]:
     found = Found()
     with tempfile.TemporaryFile() as file:  # it has no name, so a crash leaves no picture behind
         archive = Archive(f"/proc/{os.getpid()}/fd/{file.fileno()}")
-        archive.path = "images"  # messages then say images/12
         with ZipFile(file, "w") as packed:
             for number, pair in enumerate(pairs):
                 image, label = _checked(pair, number)
                 source: Source
-                if isinstance(image, str | os.PathLike | Member):
-                    source = image if isinstance(image, Member) else os.fspath(image)
+                if isinstance(image, str | os.PathLike | Member | Still):
+                    source = image if isinstance(image, Member | Still) else os.fspath(image)
                 else:
-                    source = Member(archive, str(number), len(packed.filelist))
-                    packed.writestr(str(number), _encoded(image, number))
+                    source = _Given(archive, str(number + 1), len(packed.filelist))
+                    packed.writestr(str(number + 1), _encoded(image, number))
                 found.samples.append(Sample(source, found.label(label, f"Image {number}"), "train"))
         file.flush()
         if not found.samples:

@@ -1,6 +1,7 @@
 """Labelled images, as the readers of each layout collect them."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from edge_secl.core.names import checked_name, normal_name
@@ -28,6 +29,7 @@ class Sample:
     label: str
     split: str  # one of SPLITS; "train" where the folder has none
     group: str = ""  # images with the same one stay on one side of a split
+    truth: Hashable = None  # what it shows, for a kind of task whose pictures have no single label
 
 
 @dataclass

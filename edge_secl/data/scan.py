@@ -37,6 +37,7 @@ class Dataset:
     skipped: dict[str, str]  # path → reason
     duplicates: list[list[str]]
     warnings: list[str]
+    sizes: np.ndarray  # the width and height of each whole picture
 
 
 def scan(
@@ -47,6 +48,7 @@ def scan(
     fewest_classes: int = 2,
     given: tuple[str, ...] = (),
     lesson: bool = False,
+    lenient: bool = False,
     threads: int = 1,
     memory: int | None = None,
     keep: Callable[[int, np.ndarray], None] | None = None,
@@ -56,7 +58,7 @@ def scan(
 
     `memory` bounds the bytes that each thread may take to decode. With `given` classes, nothing is held out and a
     class needs no training image: that is for a kind of task that validates in its own way. A `lesson` adds to
-    a task whose pixel range is already set.
+    a task whose pixel range is already set. If `lenient`, one image that can be read is enough.
     """
     samples = listing.samples
     if not given:
@@ -68,20 +70,21 @@ def scan(
     read = ~testing
     read[np.flatnonzero(testing)[:: 1 + int(testing.sum()) // (TESTS_COMPARED + 1) if keep else 1]] = True
     prints = Fingerprints(len(samples))
+    sizes = np.ones((len(samples), 2), np.int32)
     deep = np.zeros((len(samples), len(Seen._fields)), np.int32)  # a row stays 0 for an 8-bit image
-    faults: dict[int, str] = {}
+    faults: dict[int, Exception | str] = {}
 
     def decode(rows: np.ndarray) -> int:
         for i in rows.tolist():
             try:
-                picture, seen, _ = load_picture(samples[i].source, framing, memory=memory)
+                picture, seen, sizes[i] = load_picture(samples[i].source, framing, memory=memory)
             except DecodingMemoryError as error:
                 if not testing[i]:
                     raise BudgetError(f"{samples[i].source}: {error}") from error
                 read[i] = False  # the plan is not made for test images, which are only compared
                 continue
             except ImageError as error:
-                faults[i] = str(error)
+                faults[i] = type(error)(str(error))  # without its traceback, which holds the picture
                 continue
             prints.add(i, picture)
             if seen and not testing[i]:
@@ -100,7 +103,7 @@ def scan(
         return load_picture(samples[row].source, framing, memory=memory).image
 
     require_range(deep[deep.any(1)], framing, lesson)
-    _require_readable(samples, faults)
+    _require_readable(samples, faults, lenient)
     sound = np.ones(len(samples), bool)
     sound[list(faults)] = False
     numbers = {name: i for i, name in enumerate(dict.fromkeys(sample.label for sample in samples))}
@@ -116,7 +119,7 @@ def scan(
     twice = _labelled_twice(related_among(np.flatnonzero(sound & ~testing)), samples, numbered, prints, load)
     faults |= twice
     sound[list(twice)] = False
-    _require_readable(samples, faults)
+    _require_readable(samples, faults, lenient)
     classes = given or _classes(samples, faults, fewest_classes)
     ids = {name: i for i, name in enumerate(dict.fromkeys([*classes, *(s.label for s in samples)]))}
     named = np.array([ids[sample.label] for sample in samples])
@@ -143,18 +146,24 @@ def scan(
     counts = {name: {split: tally[ids[name]] for split, tally in zip(SPLITS, tallies, strict=True)} for name in classes}
     if not given:
         warnings += _class_warnings(samples, counts, split_here)
-    skipped = listing.skipped | {str(samples[i].source): faults[i] for i in sorted(faults)}
+    skipped = listing.skipped | {str(samples[i].source): str(faults[i]) for i in sorted(faults)}
     paths = [[str(sample.source) for sample in members] for members in found]
-    return Dataset(classes, labels, train, val, split_here, counts, skipped, paths, warnings)
+    return Dataset(classes, labels, train, val, split_here, counts, skipped, paths, warnings, sizes)
 
 
-def _trained(samples: Sequence[Sample], faults: dict[int, str]) -> tuple[Counter[str], Counter[str]]:
+def _trained(samples: Sequence[Sample], faults: dict[int, Exception | str]) -> tuple[Counter[str], Counter[str]]:
     """Each class's training images, and those of them that cannot be read."""
     listed = Counter(sample.label for sample in samples if sample.split == "train")
     return listed, Counter(samples[i].label for i in faults if samples[i].split == "train")
 
 
-def _require_readable(samples: Sequence[Sample], faults: dict[int, str]) -> None:
+def _require_readable(samples: Sequence[Sample], faults: dict[int, Exception | str], lenient: bool) -> None:
+    if lenient:
+        if len(faults) == len(samples):
+            raise (type(faults[0]) if isinstance(faults[0], ImageError) else InputError)(
+                f"{samples[0].source}: {faults[0]}"
+            )
+        return
     listed, lost = _trained(samples, faults)
     for name in lost:
         if 2 * lost[name] > listed[name]:
@@ -165,7 +174,7 @@ def _require_readable(samples: Sequence[Sample], faults: dict[int, str]) -> None
             )
 
 
-def _classes(samples: Sequence[Sample], faults: dict[int, str], fewest: int) -> tuple[str, ...]:
+def _classes(samples: Sequence[Sample], faults: dict[int, Exception | str], fewest: int) -> tuple[str, ...]:
     """The classes to learn; or the reason that these images cannot be a task."""
     listed, lost = _trained(samples, faults)
     classes = tuple(sorted(listed, key=natural_order))

@@ -15,6 +15,7 @@ from edge_secl.features.copies import Copies, all_copies
 from edge_secl.model.structure import POOLED, Model
 
 Frozen = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # pixels → pooled features, and maps as fp16 [N, H, W, C]
+MAPS_AT_ONCE = 16  # images whose maps a lesson reads together
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,18 +12,23 @@ from edge_secl.core.names import task_index
 from edge_secl.core.threads import cores, in_parallel
 from edge_secl.data.pixels import ImageLike, load_picture, model_pixels
 from edge_secl.errors import ImageError, InputError
-from edge_secl.inference.answers import Crop, Prediction, Question, without_heatmap
 from edge_secl.inference.runner import Runner, Values
+from edge_secl.kinds.answers import Prediction, Question
+from edge_secl.kinds.graph import build_graph
 from edge_secl.model.graph import Graph
-from edge_secl.model.session import CPU, Session
+from edge_secl.model.session import CPU
 from edge_secl.model.structure import FIRST_FILE
 from edge_secl.store import Store
-from edge_secl.tasks.graph import build_graph
-
-__all__ = ["Prediction", "Predictor"]
 
 Picture = TypeVar("Picture", bound=ImageLike)
 BoxLike = str | Sequence[int]  # X,Y,WIDTH,HEIGHT in pixels
+
+
+class Crop(NamedTuple):
+    """A picture as one view sees it."""
+
+    pixels: np.ndarray  # uint8 [height, width, 3]
+    box: Box  # the part of the whole picture that they show
 
 
 class Predictor:
@@ -54,15 +59,14 @@ class Predictor:
         self.entries = {name: self._view_of[name].entries[name] for name in order}  # as in the files' metadata
         self.tasks: dict[str, list[str]] = {name: entry["classes"] for name, entry in self.entries.items()}
         self.first = next((view for view in self.views if view.entries), self.views[0])
-        self.graph, self.metadata, self.size = self.first.graph, self.first.metadata, self.first.metadata["size"]
 
     def predict(
         self, image: ImageLike, task: str | None = None, *, region: BoxLike | None = None, heatmap: bool = False
     ) -> Prediction:
         """`image` is a path, a file's bytes, a PIL image or an array. Without `task`, the model picks it.
 
-        `region` is the part of the picture to look at, in place of the task's own. With `heatmap`, a defect task's
-        answer has its map.
+        `region` is the part of the picture to look at, in place of the task's own. With `heatmap`, an answer
+        keeps its map, if it has one.
         """
         return self.predict_frame(image, [Question(task, None if region is None else Box.parse(region), heatmap)])[0]
 
@@ -97,7 +101,7 @@ class Predictor:
                     crop = _cropped(image, framing, limits)
                     passes[view, framing] = view.trunk({"image": crop.pixels[None]}), [crop.box]
             (answer,) = _least_novel([view.answers(*passes[view, framing], task) for view, framing in looks])
-            answers.append(answer if question.heatmap else without_heatmap(answer))
+            answers.append(answer if question.heatmap else answer.without_heatmap())
         return answers
 
     def crops(self, image: ImageLike, question: Question, **limits: int) -> list[Crop]:
@@ -114,36 +118,11 @@ class Predictor:
             found.append(view.answers(shared, [crop.box for crop in crops], self._named(task)))
         return _least_novel(found)
 
-    def pixels(self, image: ImageLike, task: str | None = None, **limits: int) -> np.ndarray:
-        """What `predict_pixels` takes: the picture as `task` sees it, or else as the first view does."""
-        if task is None:
-            return _cropped(image, self.first.framing, limits).pixels
-        return self.crops(image, Question(task), **limits)[0].pixels
-
-    def predict_pixels(self, pixels: np.ndarray, task: str | None = None) -> list[Prediction]:
-        """One answer for each image of uint8 [N, height, width, 3]. Pixels are for one view: `task`'s, or the first."""
-        view, *_ = self.views_for(task)
-        if pixels.shape[1:] != view.framing.shape:
-            raise InputError(f"These pixels are {pixels.shape[1:]}, and the task takes {view.framing.shape}.")
-        boxes = [Box(0, 0, *view.framing.size)] * len(pixels)
-        return list(map(without_heatmap, view.answers(view.trunk({"image": pixels}), boxes, self._named(task))))
-
-    def run(self, pixels: np.ndarray, outputs: Sequence[str]) -> Values:
-        """`Runner.run`, of the first view."""
-        return self.first.run(pixels, outputs)
-
-    @property
-    def trunk(self) -> Session:
-        return self.first.trunk
-
     @property
     def provider(self) -> str | None:
         """Where the trunks run; for views that are not loaded yet, where they will."""
         loaded = [view.trunk.provider for view in self.views if view.loaded]
         return loaded[0] if loaded else self._providers[0] if self.tasks else None
-
-    def session(self, *outputs: str) -> Session:
-        return self.first.session(*outputs)
 
     def warm(self, earlier: "Predictor | None" = None, *, unasked: bool = True) -> "Predictor":
         """Build every session now. That checks every tensor, and frees this object from the store's later changes.

@@ -73,7 +73,7 @@ class Reloader:
         size = self._path.stat().st_size * 5 // 8  # it is in memory twice, where a session's weights are four times
         with self._room.filling(Slot(size, essential=True)) if self._room else nullcontext():
             predictor = Predictor(self._path, **self._options)
-            leave_on_disk(predictor.graph, self._path)
+            leave_on_disk(predictor.first.graph, self._path)
         return predictor
 
     def _reload(self) -> None:

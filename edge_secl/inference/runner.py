@@ -9,13 +9,13 @@ import numpy as np
 
 from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.errors import InputError
-from edge_secl.inference.answers import Prediction
-from edge_secl.inference.flaws import with_flaws
 from edge_secl.inference.sessions import Sessions, value_digests
+from edge_secl.kinds.answers import Prediction
+from edge_secl.kinds.identity import DIGITS
+from edge_secl.kinds.kind import kind_named
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import Session
-from edge_secl.tasks.calibration import log_softmax
-from edge_secl.tasks.identity import DIGITS
+from edge_secl.settings import DEFAULT_KIND
 
 ROUTER = ("task_scores", "novelty", "unknown")  # the outputs that depend on every task
 Values = dict[str, np.ndarray]
@@ -26,10 +26,12 @@ class Runner:
 
     def __init__(self, graph: Graph, file: str, version: int, threads: int, providers: Sequence[Any]) -> None:
         self.graph, self.metadata, self.file, self.version = graph, graph.metadata, file, version
-        about = {"width": graph.metadata["size"], "height": graph.metadata["size"], "pixel_min": 0} | graph.metadata
+        side = graph.metadata.get("size")  # all that a file of release 0.1 says
+        about: dict[str, Any] = {"width": side, "height": side, "pixel_min": 0} | graph.metadata
         self.framing = Framing(Size(about["width"], about["height"]), about["pixel_min"], about["pixel_max"])
         self.entries = _entries(graph)
-        self.routed = [name for name, entry in self.entries.items() if not entry["region"]]  # when no task is named
+        self._known = [name for name, entry in self.entries.items() if entry["novelty"]]  # the router's columns
+        self.routed = [name for name in self._known or self.entries if not self.entries[name]["region"]]  # if unnamed
         self.warm_when_asked = False
         self.sessions = Sessions(graph, threads, providers)
         self._lock = threading.RLock()
@@ -63,7 +65,7 @@ class Runner:
     def run(self, pixels: np.ndarray, outputs: Sequence[str]) -> Values:
         """Outputs of the view's file by name, at the cost of the trunk and those alone."""
         shared, found, wanted = self.trunk({"image": pixels}), {}, set(outputs)
-        entries = list(self.entries.values())
+        entries = [self.entries[name] for name in self._known]
         if not wanted.isdisjoint(ROUTER):  # as one session, these would hold every task's Gaussian a second time
             found["task_scores"] = self._scores(shared)
             picked = [entries[i] for i in found["task_scores"].argmax(1)]
@@ -94,7 +96,7 @@ class Runner:
         """For a batch of the trunk's outputs. `boxes` are the parts of their pictures that it was given."""
         if task is not None or self._one_head():
             return self._answers(task or self.routed[-1], shared, boxes, task is not None or len(self.routed) == 1)
-        names = list(self.entries)
+        names = self._known
         picked = self._scores(shared).argmax(1)
         rows = ({name: value[i : i + 1] for name, value in shared.items()} for i in range(len(boxes)))
         return [self._answers(names[i], row, [box], True)[0] for i, row, box in zip(picked, rows, boxes, strict=True)]
@@ -112,34 +114,25 @@ class Runner:
 
     def _answers(self, task: str, shared: Values, boxes: Sequence[Box], named: bool) -> list[Prediction]:
         entry = self.entries[task]
-        found = self.session(*_outputs(entry))(shared)
-        answers = []
-        for i, probabilities in enumerate(np.exp(log_softmax(found[entry["output"]].astype(np.float64)))):
-            best = int(probabilities.argmax())
-            novelty = float(found[entry["novelty"]][i, 0]) if entry["novelty"] else None
-            passed = found[entry["pass"]][i] if entry["pass"] else None
-            answers.append(
-                Prediction(
-                    task=entry["name"] if named else None,
-                    label=entry["classes"][best],
-                    confidence=float(probabilities[best]),
-                    unknown=None if novelty is None else novelty > entry["threshold"],
-                    probabilities=dict(zip(entry["classes"], probabilities.tolist(), strict=True)),
-                    class_id=best,
-                    novelty=novelty,
-                    version=self.version,
-                    model=entry["model"],
-                    verdict=None if passed is None else "pass" if passed else "fail",
-                )
-            )
-        if entry["kind"] == "defect":
-            return list(map(with_flaws, answers, found[entry["score"]].tolist(), found[entry["map"]], boxes))
+        found, answers = self.session(*_outputs(entry))(shared), []
+        for i, seen in enumerate(boxes):
+            values = {name: batch[i] for name, batch in found.items()}
+            novelty = values[entry["novelty"]].item() if entry["novelty"] else None
+            common = {
+                "task": entry["name"] if named else None,
+                "unknown": None if novelty is None else novelty > entry["threshold"],
+                "novelty": novelty,
+                "version": self.version,
+                "model": entry["model"],
+                "verdict": entry["pass"] and ("pass" if values[entry["pass"]] else "fail"),
+            }
+            answers.append(kind_named(entry["kind"]).answer(entry, values, seen, **common))
         return answers
 
 
 def _entries(graph: Graph) -> dict[str, dict[str, Any]]:
     """Each task's metadata. A file of release 0.1 lacks the newer keys, so its tasks are hashed by their nodes."""
-    newer = {"kind": "classes", "region": None, "pass": None, "good": None, "pass_mark_due": False}
+    newer = {"kind": DEFAULT_KIND, "region": None, "pass": None, "good": None, "pass_mark_due": False}
     entries = [newer | task for task in graph.metadata["tasks"]]
     if any("model" not in entry for entry in entries):
         digests = value_digests(graph)
@@ -150,4 +143,4 @@ def _entries(graph: Graph) -> dict[str, dict[str, Any]]:
 
 
 def _outputs(entry: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(filter(None, map(entry.get, ("output", "novelty", "pass", "score", "map"))))
+    return tuple(filter(None, map(entry.get, ("output", "novelty", "pass", *kind_named(entry["kind"]).answer_keys))))

@@ -13,12 +13,12 @@ import numpy as np
 from edge_secl.core.threads import cores
 from edge_secl.device import builds
 from edge_secl.device.memory import MIB, Meter
+from edge_secl.features.frozen import MAPS_AT_ONCE
+from edge_secl.kinds import gaussian
+from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.plan import Estimate, Plan, Runtime, Strategy, Workload
 from edge_secl.model.structure import POOLED, Layer, Model, Tensor, weights
 from edge_secl.settings import METHODS
-from edge_secl.tasks import gaussian
-from edge_secl.tasks.classes.refit import MAPS_AT_ONCE
-from edge_secl.tasks.defect import fitting
 from edge_secl.trunks import capacity, cnn
 from edge_secl.trunks.blueprint import Blueprint
 from edge_secl.trunks.catalog import family_of
@@ -28,7 +28,6 @@ TORCH_KERNELS = 60 * MIB  # what the first training step adds
 CUDA_HOST = 700 * MIB  # allowed for CUDA's libraries once they are used; an allowance, not a measurement
 ONNXRUNTIME_CUDA_HOST = 550 * MIB  # likewise, for a child that has onnxruntime with its CUDA provider, and no torch
 CUDA_WORKSPACE = 128 * MIB
-PATCHES_FIT = 60 * MIB
 READING = 8 * MIB  # decoders' libraries, and the search for duplicates
 PIXEL_BYTES = 60  # an input pixel on its way into a trunk: copied, varied, widened, normalised and reordered
 HISTORY_COPIES = 30  # a commit parses store.json, and writes it again
@@ -115,17 +114,15 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
         running = 20 * MIB + int(1.2 * frozen.weights) + plan.threads * (plan.frozen_batch * an_image + decoding)
         preloaded = torch_import() + Meter.MARGIN if plan.strategy is Strategy.BLOCK else 0
         phases["extract"] = base + max(building, running + preloaded)
+        if work.loaded:
+            phases["extract"] = base + plan.threads * (plan.frozen_batch * an_image + decoding)
     if trains:
         kept_by_autograd = plan.batch * (13 * trained.activations + 14 * trained.inputs)
         in_torch("train", METHODS[model.method].weight_copies * trained.weights + kept_by_autograd)
     if plan.copies:
         phases["fit"] = after + _fitting(plan, work, shapes[POOLED][0], maps)
-    if work.kind == "defect" and work.lesson:  # a batch of images' patches, raw and whitened, and their distances
-        sample = fitting.sample_bytes(model, min(work.images * plan.copies, MAPS_AT_ONCE))
-        phases["fit"] = max(phases["fit"], after + PATCHES_FIT + 5 * sample)
-    elif work.kind == "defect":  # the sample of patches, the part of it that a fold learns from, and their distances
-        sample = fitting.sample_bytes(model, work.images * plan.copies)
-        phases["fit"] = max(phases["fit"], after + PATCHES_FIT + int(2.5 * sample))
+        own = kind_named(work.kind).fitting_bytes(model, work.images * plan.copies, work.lesson)
+        phases["fit"] = max(phases["fit"], after + own)
     phases["commit"] = after + _committing(model, work) + HISTORY_COPIES * held.history
     decodes_in = ("read",) if plan.cache_pixels else ("read", "extract", "train", "validate")
     spare = plan.budget - max(phases.get(name, 0) for name in decodes_in)
@@ -135,7 +132,7 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
 
 def _classes(work: Workload) -> int:
     """The rows that the task's Gaussian may come to have."""
-    return work.classes + (_most_classes(work.model) if work.lesson and not work.streamed else 0)
+    return work.classes + (_most_classes(work.model) if work.lesson else 0)
 
 
 def _most_classes(model: Model) -> int:

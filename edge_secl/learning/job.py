@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from edge_secl.core.progress import Progress, silent
 from edge_secl.features.cache import Rows
 from edge_secl.features.copies import Copies
 from edge_secl.features.frozen import Features
-from edge_secl.model.structure import Model
+from edge_secl.kinds.classes.parameters import Classifier
+from edge_secl.model.structure import Head, Model, Task
 from edge_secl.settings import Settings
 from edge_secl.trunks.blueprint import Blueprint
 
@@ -20,6 +22,7 @@ class TrainingTask:
 
     name: str
     output: str
+    kind: str
     classes: tuple[str, ...]
     labels: np.ndarray
     train: np.ndarray
@@ -34,6 +37,10 @@ class TrainingTask:
     identity: str = ""  # of this command on these files; a checkpoint of another is not resumed
     progress: Progress = silent
     varied: Copies | None = None  # under `--vary`, what a whole network trains on
+
+    def learned(self, head: Head, **fields: Any) -> Task:
+        """The task with this head, as a method returns it. `fields` are any others of `Task`."""
+        return Task(self.name, self.output, self.kind, self.classes, Classifier((head,)), **fields)
 
 
 @dataclass(frozen=True)

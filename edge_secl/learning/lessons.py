@@ -10,11 +10,11 @@ import numpy as np
 from edge_secl.core.names import near_names, some
 from edge_secl.errors import InputError
 from edge_secl.features.frozen import Features
+from edge_secl.kinds.kind import kind_named
+from edge_secl.kinds.lesson import Lesson, Outcome
+from edge_secl.kinds.metrics import tallied
 from edge_secl.model.structure import Task
 from edge_secl.store import Store
-from edge_secl.tasks.kinds import KINDS
-from edge_secl.tasks.lesson import Lesson, Outcome
-from edge_secl.tasks.metrics import tallied
 
 
 def give_lesson(
@@ -24,7 +24,7 @@ def give_lesson(
     added = new_classes(task, names)
     classes = (*task.classes, *added)
     class_ids = np.array([classes.index(name) for name in names])[labels]
-    outcome = KINDS[task.kind].teach(task, Lesson(classes, class_ids, images, features, place))
+    outcome = kind_named(task.kind).teach(task, Lesson(classes, class_ids, images, features, place))
 
     record = outcome.task.record
     validation = {**record.validation, **tallied(classes, record.validation.get("confusion", {}))}
@@ -37,7 +37,7 @@ def give_lesson(
 
 def new_classes(task: Task, names: Sequence[str]) -> list[str]:
     added = [name for name in names if name not in task.classes]
-    if added and not KINDS[task.kind].open_classes:
+    if added and kind_named(task.kind).classes:
         raise InputError(
             f"{task.name!r} is a {task.kind} task, so the label is one of {some(task.classes)}, not {some(added)}."
         )

@@ -9,31 +9,23 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from edge_secl.core.framing import Framing
 from edge_secl.core.names import natural_order
 from edge_secl.core.progress import Progress
-from edge_secl.data.listing import Listing, list_task
-from edge_secl.data.scan import Dataset, scan
+from edge_secl.data.listing import Listing
+from edge_secl.data.scan import Dataset
 from edge_secl.device.jetson import EnergyMeter, Thermostat
 from edge_secl.device.memory import Meter
-from edge_secl.features.cache import Cache, Redecoded
-from edge_secl.learning import good_parts, lessons, preview, replacing
-from edge_secl.learning.plan import Plan, Workload
-from edge_secl.learning.planner import make_plans
+from edge_secl.kinds.kind import kind_named
+from edge_secl.learning import lessons, preview, replacing
+from edge_secl.learning.pictures import Pictures
+from edge_secl.learning.plan import Plan
 from edge_secl.learning.results import DryRun, Learned
-from edge_secl.learning.run import Run
 from edge_secl.learning.steps import first_that_works
-from edge_secl.learning.validation import Start, output_for, validate
-from edge_secl.learning.views import own_proportions
+from edge_secl.learning.validation import Start, name_for, output_for, validate
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb, Version
-from edge_secl.tasks.defect.scoring import CLASSES
-from edge_secl.tasks.kinds import KINDS
-from edge_secl.tasks.lesson import lesson_maps
 from edge_secl.trunks import capacity
 
 ROUGH_BELOW = 30  # validation images
@@ -52,46 +44,28 @@ def learn(
         if locked := store.exists() and not settings.dry_run:  # now, or a lesson could come between plan and commit
             files.enter_context(store.writing(wait=LOCK_SECONDS))
         seen = store.versions()
-        if isinstance(images, Listing):
-            listing = images
-        else:
-            loose = good_parts.loose_label(images, settings, seen)
-            listing = list_task(images, settings.labels, loose, videos=settings.videos)
+        listing = images if isinstance(images, Listing) else _listed(images, settings, seen)
         start = validate(seen, settings, listing)
-        if start.kind == "defect":
-            listing = good_parts.sorted_out(listing, settings)
-        name, model, framing = start.name, start.model, replace(start.model.view.framing, region=start.region)
-
-        used = [row for row, sample in enumerate(listing.samples) if sample.split != "test"]
-        decode_bytes, largest = listing.costliest(framing)
-        work = Workload(model, len(used), len({listing.samples[row].label for row in used}), decode_bytes, str(largest))
-        maps = tuple(lesson_maps(model.task(name))) if settings.extend else KINDS[start.kind].maps(model)
-        copies = start.variation.copies if start.variation else 1
-        plans = make_plans(replace(work, kind=start.kind, maps=maps, copies=copies), settings, store.path)
+        name, pictures = start.name, _pictures(listing, start, settings)
+        plans = pictures.plans(store.path)
         if settings.dry_run:
             if settings.preview and not isinstance(images, Listing):
                 preview.check_target(Path(settings.preview), Path(images))
-            dataset = _read(listing, start, framing, settings, plans[0], None, progress)
-            _task(start, seen, dataset, settings)  # for its refusals
+            dataset = pictures.scanned(plans[0], progress)
+            _begun(start, seen, dataset, settings)  # for its refusals
             if settings.preview:
-                preview.write_preview(Path(settings.preview), listing, dataset, framing)
+                preview.write_preview(Path(settings.preview), pictures.listing, dataset, pictures.framing)
             return DryRun.of(start, listing, dataset, plans[0])
 
         if not locked:
             files.enter_context(store.writing(after=seen))
-        meter.budget, progress = plans[0].budget, Thermostat().pausing(progress)
-        meter.begin("read")
-        shapes = {"image": framing.shape}
-        cache = Cache(files, store.path, np.array(used, int), np.uint8, shapes) if plans[0].cache_pixels else None
-        dataset = _read(listing, start, framing, settings, plans[0], cache, progress)
-        pixels = cache or Redecoded([s.source for s in listing.samples], framing)
-        task = _task(start, seen, dataset, settings)
+        run = pictures.read(files, Task(name, "", start.kind), plans[0], store, meter, Thermostat().pausing(progress))
+        dataset, task = run.dataset, _begun(start, seen, run.dataset, settings)
         for warning in (*start.notes, *dataset.warnings, *plans[0].notes):
             warn(warning)
 
-        proportions = own_proportions(listing, start.variation, start.region)
-        run = Run(task, dataset, pixels, settings, store, meter, progress, start.variation, proportions)
-        model, plan, fitted = first_that_works(plans, model, run)
+        run = replace(run, task=task, replaced=start.contents.task(name) if settings.replace else None)
+        model, plan, fitted = first_that_works(plans, start.model, run)
 
         meter.begin("commit")
         measured = {"peak_mib": meter.peak_mib, "seconds": round(time.monotonic() - started, 2)}
@@ -101,11 +75,11 @@ def learn(
         contents = store.commit(start.contents.with_model(model), verb, name)
         store.checkpoint_path.unlink(missing_ok=True)
 
-    warnings = [*start.notes, *dataset.warnings, *plan.notes, *fitted.notes, *replacing.notes(task)]
+    warnings = [*start.notes, *dataset.warnings, *plan.notes, *fitted.notes, *replacing.notes(task, fitted)]
     warnings += filter(None, [METHODS[model.method].note])
     if fitted.unlike:
         warnings.append(lessons.unlike_warning(name, [str(listing.samples[i].source) for i in fitted.unlike]))
-    if start.kind == "classes" and not settings.extend and len(dataset.val) < ROUGH_BELOW:
+    if not pictures.classes and len(dataset.val) < ROUGH_BELOW:
         warnings.append(
             f"Only {len(dataset.val)} images were left for validation, so accuracy, confidence and `unknown` are "
             "rough. More images make them firm."
@@ -116,40 +90,30 @@ def learn(
     return replace(learned, suspects=suspects, lesson=lesson)
 
 
-def _read(
-    listing: Listing,
-    start: Start,
-    framing: Framing,
-    settings: Settings,
-    plan: Plan,
-    cache: Cache | None,
-    progress: Progress,
-) -> Dataset:
-    model = start.model
-    given: tuple[str, ...] = CLASSES if start.kind == "defect" else ()
-    if settings.extend and not given:  # a lesson holds nothing out
-        given = tuple(
-            sorted({sample.label for sample in listing.samples if sample.split == "train"}, key=natural_order)
-        )
-    dataset = scan(
-        listing,
-        framing,
-        seed=settings.seed,
-        fewest_classes=1 if model.method == "sparsegrow" and model.tasks else 2,
-        given=given,
-        lesson=settings.extend,
-        threads=plan.threads,
-        memory=plan.estimate.decode_bytes,
-        keep=(lambda i, image: cache.write(np.array([i]), {"image": image[None]})) if cache else None,
-        progress=progress,
+def _listed(task_dir: str | os.PathLike[str], settings: Settings, versions: list[Version]) -> Listing:
+    """As the kind that is asked for reads it, or that of the task which it is to extend or replace."""
+    name = name_for(task_dir, settings)
+    old = [task.kind for version in versions[-1:] for task in version.contents.tasks if task.name == name]
+    return kind_named(settings.kind or next(iter(old), None)).list_task(task_dir, settings)
+
+
+def _pictures(listing: Listing, start: Start, settings: Settings) -> Pictures:
+    kind = kind_named(start.kind)
+    listing, classes, maps = kind.to_learn(listing, settings), kind.classes, kind.maps(start.model)
+    if settings.extend:
+        trained = {sample.label for sample in listing.samples if sample.split == "train"}
+        classes = classes or tuple(sorted(trained, key=natural_order))
+        maps = kind.lesson_maps(start.model.task(start.name))
+    return Pictures(
+        listing, start.model, start.kind, settings, start.region, start.variation, maps, classes, settings.extend
     )
-    if start.kind == "classes" and not settings.extend and (warning := good_parts.handful(dataset.counts)):
-        dataset.warnings.append(warning)
-    return dataset
 
 
-def _task(start: Start, versions: list[Version], dataset: Dataset, settings: Settings) -> Task:
-    task = Task(start.name, output_for(start.name, versions), dataset.classes, kind=start.kind)
+def _begun(start: Start, versions: list[Version], dataset: Dataset, settings: Settings) -> Task:
+    """The task before it has parameters. What its kind doubts of the pictures joins their warnings."""
+    if not settings.extend:
+        dataset.warnings.extend(kind_named(start.kind).doubts(dataset))
+    task = Task(start.name, output_for(start.name, versions), start.kind, dataset.classes)
     return replacing.successor(start.contents.task(start.name), task) if settings.replace else task
 
 

@@ -38,11 +38,11 @@ class Workload:
     classes: int
     decode_bytes: int  # for the largest image
     largest: str  # its name
-    kind: str = "classes"
+    kind: str | None = None
     maps: tuple[str, ...] = ()  # of the trunk, that the task's kind fits itself to; then no filter is trained
     copies: int = 1  # of each image, itself included, that `--vary` asks for
     lesson: bool = False  # the task is there already, and takes these images in
-    streamed: bool = False  # each image is decoded as the trunk needs it, and no pixels are cached
+    loaded: bool = False  # the frozen pass is in memory already
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from edge_secl.core.threads import cores
 from edge_secl.device import builds, memory
 from edge_secl.device.memory import MIB
 from edge_secl.errors import BudgetError, EdgeSeclError, InputError
+from edge_secl.kinds.kind import kind_named
 from edge_secl.learning import costs
 from edge_secl.learning.plan import Plan, Runtime, Strategy, Workload
 from edge_secl.settings import METHODS, Settings
@@ -30,7 +31,7 @@ def make_plans(work: Workload, settings: Settings, store: Path) -> list[Plan]:
     given = settings.memory_budget
     budget = memory.default_budget() if given is None else memory.parse_size(given)
     free = int(DISK_SHARE * shutil.disk_usage(next(p for p in (store, *store.parents) if p.exists())).free)
-    work, history = replace(work, lesson=work.lesson or settings.extend), Store(store).manifest_path
+    history = Store(store).manifest_path
     held = costs.Held(base, _peak_so_far(), history.stat().st_size if history.is_file() else 0)
     options = [_on_disk(plan, work, free) for plan in _options(work, settings, budget)]
     priced = [replace(plan, estimate=costs.estimate(plan, work, held)) for plan in options]
@@ -65,8 +66,7 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     epochs = settings.epochs or (family.epochs if method.frozen else None) or method.epochs
     copies = max(work.copies, family.copies if settings.flip else 1) if method.frozen else 0
     best = Plan(strategy, budget, settings.batch, epochs, cores(), copies, maps=work.maps, notes=notes)
-    # A defect task's pictures are large, so one at a time keeps a core as busy, in far less memory.
-    frozen_batch = FROZEN_BATCH | ({Runtime.CPU: 1} if work.kind == "defect" else {})
+    frozen_batch = FROZEN_BATCH | ({Runtime.CPU: 1} if kind_named(work.kind).large_pictures else {})
     routes = [
         replace(best, frozen_on=runtime, device=device, frozen_batch=frozen_batch[runtime])
         for runtime, device in _routes(settings.device, strategy, in_torch=model.trunk.network is None)
@@ -108,7 +108,7 @@ def _best_strategy(work: Workload, settings: Settings) -> tuple[Strategy, tuple[
                 f"Training a {model.trunk.name} needs torch, which is not installed. Run `pip install torch`."
             )
         return Strategy.NETWORK, ()
-    if work.maps or settings.extend or settings.head == "gaussian":
+    if not kind_named(work.kind).trains or work.lesson or settings.head == "gaussian":
         return Strategy.GAUSSIAN, ()
     if not builds.torch_build():
         reason = "torch is not installed"
@@ -171,8 +171,6 @@ def _given_up(plan: Plan, options: list[Plan]) -> Iterator[str]:
 def _on_disk(plan: Plan, work: Workload, free: int) -> Plan:
     """Short of disk, first stop caching pixels, then train the block on a balanced sample."""
     fixed, pixels, maps = costs.disk(plan, work)
-    if work.streamed:
-        return replace(plan, cache_pixels=False)
     disk = fixed + work.images * (pixels + maps)
     if disk > free:
         disk, sample = fixed + work.images * maps, None

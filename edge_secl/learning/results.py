@@ -7,14 +7,12 @@ from edge_secl.core.framing import Region
 from edge_secl.core.variation import Variation
 from edge_secl.data.listing import Listing
 from edge_secl.data.scan import Dataset
-from edge_secl.learning.good_parts import handful
+from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.plan import Plan, Strategy
 from edge_secl.learning.run import Run
 from edge_secl.learning.validation import Start
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import Model
-from edge_secl.tasks.defect.pass_mark import expected_rejected
-from edge_secl.tasks.defect.scoring import DEFECT
 from edge_secl.trunks.onnx_file.trunk import outputs_read
 
 
@@ -22,7 +20,7 @@ from edge_secl.trunks.onnx_file.trunk import outputs_read
 class Learned:
     task: str
     classes: list[str]
-    head: str  # "block" or "gaussian"; "patches" for a defect task
+    head: str  # what answers, as in `Record`
     filters: dict[str, int]  # "trained" and "kept"
     expanded: bool
     validation_accuracy: float | None  # `--extend` leaves these as they were; None for a task that `teach` started
@@ -41,11 +39,13 @@ class Learned:
     warnings: list[str]
     file: str  # the ONNX file of the task's view, in the store
     view: dict[str, Any]
-    kind: str = "classes"
+    kind: str
     lopsided: bool = False  # one class holds all but a handful of the images, so the accuracy says little
-    rejected: float | None = None  # of good parts, as a defect task expects at its pass mark
+    rejected: float | None = None  # of good parts, as expected at the pass mark
     bad: dict[str, int] | None = None  # the bad parts that checked that mark: "images", and how many were "caught"
-    suspects: list[dict[str, Any]] = field(default_factory=list)  # "path" and "score" of good parts that look defective
+    suspects: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # "path" and "score" of pictures that were left out as odd
     lesson: dict[str, int] | None = None  # of `--extend`: its "images", and how many are now "right"
 
     @classmethod
@@ -61,8 +61,8 @@ class Learned:
             head=record.head,
             filters={"trained": sum(record.trained) if trains else 0, "kept": sum(record.kept) if trains else 0},
             expanded=trains and any(record.added),
-            validation_accuracy=record.validation["accuracy"],
-            balanced_accuracy=record.validation["balanced_accuracy"],
+            validation_accuracy=record.validation.get("accuracy"),
+            balanced_accuracy=record.validation.get("balanced_accuracy"),
             gaussian_accuracy=record.gaussian_accuracy,
             images={"train": len(images.train), "val": len(images.val)},
             version=contents.version,
@@ -78,9 +78,7 @@ class Learned:
             file=model.file,
             view=_view(model, model.task(name).region, model.task(name).variation),
             kind=run.task.kind,
-            lopsided=run.task.kind == "classes" and not run.settings.extend and bool(handful(images.counts)),
-            bad=_bad(record.validation["confusion"].get(DEFECT)) if run.task.kind == "defect" else None,
-            rejected=expected_rejected(model.task(name)),
+            **kind_named(run.task.kind).figures(model.task(name), None if run.settings.extend else images),
         )
 
 
@@ -96,7 +94,7 @@ class DryRun:
     warnings: list[str]
     plan: dict[str, Any]
     view: dict[str, Any]
-    kind: str = "classes"
+    kind: str
 
     @classmethod
     def of(cls, start: Start, listing: Listing, images: Dataset, plan: Plan) -> "DryRun":
@@ -104,10 +102,6 @@ class DryRun:
         found = (list(images.classes), images.counts, list(skipped), skipped, images.duplicates)
         view = _view(start.model, start.region, start.variation)
         return cls(start.name, listing.layout, *found, warnings, plan.summary(), view, start.kind)
-
-
-def _bad(answers: dict[str, int] | None) -> dict[str, int] | None:
-    return {"images": sum(answers.values()), "caught": answers.get(DEFECT, 0)} if answers else None
 
 
 def _view(model: Model, region: Region | None, variation: Variation | None) -> dict[str, Any]:

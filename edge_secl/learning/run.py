@@ -6,11 +6,13 @@ import numpy as np
 
 from edge_secl.core.progress import Progress
 from edge_secl.core.variation import Variation
+from edge_secl.data.listing import Listing
 from edge_secl.data.scan import Dataset
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Cache, Rows
 from edge_secl.features.copies import Copies
 from edge_secl.features.frozen import Features
+from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.plan import Plan
 from edge_secl.model.structure import Task
 from edge_secl.settings import Settings
@@ -19,7 +21,8 @@ from edge_secl.store import Store
 
 @dataclass(frozen=True)
 class Run:
-    task: Task  # with its name and classes, and no parameters yet
+    task: Task  # with its name and kind
+    listing: Listing
     dataset: Dataset
     pixels: Rows
     settings: Settings
@@ -28,11 +31,12 @@ class Run:
     progress: Progress
     variation: Variation | None = None
     proportions: np.ndarray | None = None  # as `Copies` takes them
+    replaced: Task | None = None  # under `--replace`
 
     def copies(self, plan: Plan) -> Copies:
         """With no frozen pass, training mirrors the pixels by itself."""
         count = plan.copies or (self.variation.copies if self.variation else 1)
-        flip, seamless = self.settings.flip and plan.copies > 0, self.task.kind == "defect"
+        flip, seamless = self.settings.flip and plan.copies > 0, kind_named(self.task.kind).seamless
         return Copies(self.pixels, len(self.dataset.labels), count, flip, self.variation, seamless, self.proportions)
 
     def handles(self, features: Features | None) -> list[int]:

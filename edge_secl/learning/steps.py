@@ -7,6 +7,8 @@ import numpy as np
 from edge_secl.device.faults import Crashed, Unusable, is_out_of_memory
 from edge_secl.errors import EdgeSeclError
 from edge_secl.features.frozen import Features
+from edge_secl.kinds.fitting import Fitted, Fitting
+from edge_secl.kinds.kind import kind_named
 from edge_secl.learning import lessons
 from edge_secl.learning.extraction import Extractor
 from edge_secl.learning.plan import Plan, Strategy
@@ -14,10 +16,6 @@ from edge_secl.learning.run import Run
 from edge_secl.learning.training import Trainer, train
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS
-from edge_secl.tasks.classes import heads
-from edge_secl.tasks.classes.nodes import task_logits
-from edge_secl.tasks.fitted import Fitted
-from edge_secl.tasks.kinds import KINDS
 
 
 def first_that_works(plans: list[Plan], model: Model, run: Run) -> tuple[Model, Plan, Fitted]:
@@ -57,7 +55,7 @@ def _may_help(plan: Plan, failed: Plan, phase: str) -> bool:
 
 def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[Model, Fitted]:
     name, data, features, logits = run.task.name, run.dataset, None, None
-    checked = run.copies(plan).checked(data.val)
+    kind, checked = kind_named(run.task.kind), run.copies(plan).checked(data.val)
     with Trainer(run.meter) as trainer:
         if plan.strategy is not Strategy.NETWORK:
             features = extractor.features(model, plan, trainer)
@@ -67,20 +65,20 @@ def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[M
 
     if features is None:  # a whole network, whose features exist only now
         run.meter.begin("validate")
-        logits = task_logits(model, model.task(name), run.copies(plan), checked)
+        logits = kind.trained_answers(model, model.task(name), run.copies(plan), checked)
         if not METHODS[model.method].frozen:
-            model = heads.calibrated(model, name, logits, data)
+            model = kind.calibrated(model, name, logits, data)
             return model, Fitted(model.task(name))
         features = extractor.features(model, plan, trainer)
 
     run.meter.begin("fit")
     if plan.strategy is Strategy.BLOCK and features.maps:
-        logits = task_logits(model, model.task(name), features.maps, checked)
+        logits = kind.trained_answers(model, model.task(name), features.maps, checked)
     if run.settings.extend:
         fitted = _extended(model.task(name), features, run)
     else:
         task = run.task if logits is None else model.task(name)
-        fitted = KINDS[task.kind].fit(task, logits, features, data, run.progress)
+        fitted = kind.fit(task, Fitting(run.listing.samples, data, features, logits, run.progress, run.replaced))
     return model.with_task(fitted.task).drop_unused_layers(), fitted
 
 

@@ -29,7 +29,7 @@ WORKER = "edge_secl.methods.worker"
 
 def train(model: Model, plan: Plan, run: Run, features: Features | None, trainer: "Trainer") -> Model:
     """Train a block on `features` or, without them, a whole network, which can be resumed."""
-    data, names = run.dataset, (run.task.name, run.task.output, run.dataset.classes)
+    data, names = run.dataset, (run.task.name, run.task.output, run.task.kind, run.dataset.classes)
     task = TrainingTask(*names, data.labels, data.train, data.val, run.pixels, plan.epochs, plan.batch, plan.device)
 
     def trained(start: Model, task: TrainingTask) -> Model:

@@ -1,17 +1,21 @@
 """Whether a store can take a task with these options, and the model that learning it starts from."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from edge_secl.core.framing import Region, Size
-from edge_secl.core.names import checked_name, output_name
+from edge_secl.core.names import checked_name, normal_name, output_name
 from edge_secl.core.variation import Variation
 from edge_secl.data.listing import Listing
+from edge_secl.data.tree import is_zip
 from edge_secl.errors import InputError
-from edge_secl.learning import good_parts, views
+from edge_secl.kinds.kind import kind_named
+from edge_secl.learning import views
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import Model, Task
-from edge_secl.settings import METHODS, Settings
+from edge_secl.settings import DEFAULT_KIND, KINDS, METHODS, Settings
 from edge_secl.store.versions import Version
 from edge_secl.trunks import capacity
 
@@ -49,14 +53,14 @@ def validate(versions: Sequence[Version], settings: Settings, listing: Listing) 
         ways = "Add to it with --extend, learn it anew with --replace, or give" if _frozen(contents) else "Give"
         raise InputError(f"Task {name!r} is already learned. {ways} this one another --name.")
 
-    kind = good_parts.kind_for(listing, settings, old, contents.method if versions else settings.method or "secl")
+    kind = _kind_for(listing, settings, old, contents.method if versions else settings.method or "secl")
     settings = replace(settings, kind=kind)
     region = views.region_for(listing, settings, old if settings.extend else None)
     variation = views.variation_for(listing, settings, region, old if settings.extend else None)
     if settings.extend:
         model = contents.model_of(name)
         views.require_view(model, settings, f"--extend keeps the view of {name!r},")
-    elif kind == "defect":
+    elif kind_named(kind).trunk:
         model = views.model_for(contents, settings, Size(*region.drawn[2:]) if region else views.usual_size(listing))
     else:
         model = views.model_for(contents, settings)
@@ -65,16 +69,39 @@ def validate(versions: Sequence[Version], settings: Settings, listing: Listing) 
         notes.append(f"This trunk cannot take --size {Size.parse(settings.size)}, so the view is {model.view}.")
     if old and settings.replace:
         if contents.model_of(name).file == model.file:  # an empty task keeps its place in the order
-            model = model.with_task(Task(name, old.output, ())).drop_unused_layers()
+            model = model.with_task(Task(name, old.output, kind)).drop_unused_layers()
         else:
             notes.append(f"{name!r} moves from {contents.model_of(name).view} to {model.view}.")
         if old.region and not region:
             notes.append(f"{name!r} no longer has a region. To keep it, give --region {old.region.drawn}.")
         if old.variation and not variation:
             notes.append(f"{name!r} no longer allows for variation. To keep that, give --vary {old.variation}.")
-    grows = _frozen(model) and not settings.extend and kind == "classes"
+    grows = _frozen(model) and not settings.extend and kind_named(kind).trains
     grown = capacity.expand(model, settings.tau) if grows else model
     return Start(contents, name, kind, model, grown, region, variation, notes)
+
+
+def name_for(task_dir: str | os.PathLike[str], settings: Settings) -> str:
+    """The name of a folder's task, before the folder is read."""
+    folder = Path(os.path.abspath(task_dir))  # noqa: PTH100 (a link keeps its own name)
+    return normal_name(settings.name or (folder.stem if is_zip(folder) else folder.name))
+
+
+def _kind_for(listing: Listing, settings: Settings, old: Task | None, method: str) -> str:
+    """`old` is the task that is extended or replaced."""
+    if old and settings.extend:
+        if settings.kind not in (None, old.kind):
+            raise InputError(
+                f"{old.name!r} is of the kind {old.kind}, and --extend keeps that. Leave out --kind, or learn it anew "
+                "with --replace."
+            )
+        return old.kind
+    claiming = (name for name in KINDS if kind_named(name).claims(listing, settings))
+    if METHODS[method].frozen:
+        return settings.kind or next(claiming, old.kind if old else DEFAULT_KIND)
+    if not kind_named(kind := settings.kind or next(claiming if settings.good else iter(()), DEFAULT_KIND)).trains:
+        raise InputError(f"A {kind} task needs a frozen trunk, and {method} moves it. Use another --store.")
+    return kind
 
 
 def output_for(name: str, versions: Sequence[Version]) -> str:

@@ -1,8 +1,8 @@
 """The view that a task is learned in, and its region: what the options name, and for the rest the store's own."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,9 @@ from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.core.variation import Variation
 from edge_secl.data.listing import Listing
 from edge_secl.data.pixels import picture_size
+from edge_secl.data.scan import Dataset
 from edge_secl.errors import ImageError, InputError
-from edge_secl.learning import good_parts
+from edge_secl.kinds.kind import kind_named
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
@@ -21,20 +22,19 @@ from edge_secl.trunks import catalog, resnet
 MEASURED = 50  # pictures, whose commonest size stands for all
 
 
-def model_for(contents: Contents, settings: Settings, part: Size | None = None) -> Model:
+def model_for(contents: Contents, settings: Settings, part: Size | None = None, usual: Model | None = None) -> Model:
     """The store's model for the view that `settings` ask for, or a new one with no task and no file.
 
-    `part` is the size of what a defect task is to look at; its view's size follows from that.
+    `part` is the size of what is looked at, for a kind that chooses its own view. Options that are left out are those
+    of `usual`, by default the view of the first task whose kind chooses none.
     """
-    first = next((task for task in contents.tasks if task.kind == "classes"), None)
-    usual = contents.model_of(first.name) if first else None
+    kind, sharing = kind_named(settings.kind), [task for task in contents.tasks if not kind_named(task.kind).trunk]
+    usual = usual or (contents.model_of(sharing[0].name) if sharing else None)
     if contents.models and not contents.tasks:
         usual = contents.models[0]
     method = contents.method if contents.models else settings.method or "secl"
     suited = METHODS[method].trunks or [trunk for trunk in catalog.NAMES if trunk != resnet.SCRATCH]
-    trunk = settings.trunk or (usual.trunk.name if usual else suited[0])
-    if part:
-        trunk = settings.trunk or good_parts.TRUNK
+    trunk = settings.trunk or (part and kind.trunk) or (usual.trunk.name if usual else suited[0])
     refusal = InputError(f"--method {method} cannot use --trunk {trunk}. Choose from {', '.join(suited)}.")
     if trunk in catalog.NAMES and trunk not in suited:  # before any download
         raise refusal
@@ -47,10 +47,8 @@ def model_for(contents: Contents, settings: Settings, part: Size | None = None) 
         model = catalog.reframed(donor, size, settings)
     else:
         model = catalog.new_model(trunk, size, method, METHODS[method].frozen, settings)
-    if part and settings.size is None:
-        model = catalog.reframed(model, good_parts.size_for(model.trunk, part), settings)
-    if settings.kind == "defect":
-        model = catalog.family_of(model).for_patches(model)
+    resized = partial(catalog.reframed, model, settings=settings)
+    model = kind.in_view(model, part if settings.size is None else None, resized)
     if METHODS[method].trunks and model.trunk.name not in suited:
         raise refusal
     framing = _with_range(model.view.framing, usual.view.framing if usual else model.view.framing, settings)
@@ -80,9 +78,8 @@ def _with_range(framing: Framing, usual: Framing, settings: Settings) -> Framing
 
 def require_view(model: Model, settings: Settings, why: str) -> None:
     """Refuse options that name another view than `model`'s."""
-    tasks = tuple(replace(task, kind="classes") for task in model.tasks)  # so that the options left out are its own
-    alone = Contents((replace(model, tasks=tasks),), tuple(task.name for task in tasks))
-    if (asked := model_for(alone, settings)).file != model.file:
+    alone = Contents((model,), tuple(task.name for task in model.tasks))
+    if (asked := model_for(alone, settings, usual=model)).file != model.file:
         raise InputError(
             f"{why} {model.view}, and these options ask for {asked.view}. Leave out --trunk, --size, --pixel-min and "
             "--pixel-max" + (", or learn it anew with --replace." if settings.extend else ", or start another store.")
@@ -115,16 +112,9 @@ def variation_for(
     return replace(asked, proportions=tuple(proportions.tolist()))
 
 
-def own_proportions(listing: Listing, variation: Variation | None, region: Region | None) -> np.ndarray | None:
+def own_proportions(data: Dataset, variation: Variation | None, region: Region | Box | None) -> np.ndarray | None:
     """Each picture's width over its height, if whole pictures are to be turned."""
-    if not variation or "rotate" not in variation.ways or region:
-        return None
-    proportions = np.full(len(listing.samples), variation.proportions[1])
-    for place, sample in enumerate(listing.samples):
-        with suppress(ImageError):  # reading has listed it
-            width, height = picture_size(sample.source)
-            proportions[place] = width / height
-    return proportions
+    return data.sizes[:, 0] / data.sizes[:, 1] if variation and "rotate" in variation.ways and not region else None
 
 
 def usual_size(listing: Listing) -> Size:

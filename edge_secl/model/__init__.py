@@ -1,1 +1,1 @@
-"""The model as plain arrays, its ONNX graph and its Gaussian heads. No torch, no files of its own."""
+"""The model as plain arrays, and its ONNX graph. No torch, no files of its own."""

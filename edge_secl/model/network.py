@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
 from edge_secl.model.graph import Graph, Node
-
-if TYPE_CHECKING:
-    from edge_secl.model.structure import Tensor
+from edge_secl.model.tensors import Tensor
 
 PREFIX = "trunk/"  # of a network's inner names, which must differ from those of the graph that it joins
 
@@ -21,15 +18,15 @@ PREFIX = "trunk/"  # of a network's inner names, which must differ from those of
 class Network:
     """From the normalised image to the values in `shapes`, at one input size. Only what is read of it is run."""
 
-    skeleton: "Tensor"  # the bytes of a GraphProto: the nodes, and the constants that are no weights
-    weights: Mapping[str, "Tensor"]  # apart, so that the views of a trunk share them in the store
+    skeleton: Tensor  # the bytes of a GraphProto: the nodes, and the constants that are no weights
+    weights: Mapping[str, Tensor]  # apart, so that the views of a trunk share them in the store
     shapes: Mapping[str, tuple[int, ...]]  # of each map, [C, H, W], and vector, [C], that may be read
     macs: int  # multiply-adds for an image
     widest: int  # the most values that one node gives for an image
     opset: int
 
     @classmethod
-    def of(cls, graph: Graph, weights: Mapping[str, "Tensor"], macs: int, widest: int) -> "Network":
+    def of(cls, graph: Graph, weights: Mapping[str, Tensor], macs: int, widest: int) -> "Network":
         """What `graph` declares may be read. Its nodes name the `weights`; its own tensors should be small."""
         constants = [numpy_helper.from_array(values(), name) for name, values in graph.tensors.items()]
         skeleton = onnx.GraphProto(node=[node.proto() for node in graph.nodes], initializer=constants)
@@ -51,7 +48,7 @@ class Network:
         graph.nodes += self._own.nodes
         graph.tensors |= self._own.tensors | {name: partial(np.asarray, x) for name, x in self.weights.items()}
 
-    def weights_for(self, names: Iterable[str]) -> Sequence["Tensor"]:
+    def weights_for(self, names: Iterable[str]) -> Sequence[Tensor]:
         """The weights that computing `names` takes."""
         read = {name for node in self._own.between((), names) for name in node.reads}
         return [tensor for name, tensor in self.weights.items() if name in read]

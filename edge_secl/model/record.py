@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Record:
-    head: Literal["block", "gaussian", "patches"] = "gaussian"  # "block": filters that it trained have a say
+    head: str = "gaussian"  # what answers; "block" where filters that it trained have a say
     validation: Mapping[str, Any] = field(default_factory=dict)  # as `metrics.score` gives it
     taught: int = 0  # images since then
     gaussian_accuracy: float | None = None  # of the Gaussian head alone, on the same images

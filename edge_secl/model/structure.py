@@ -5,7 +5,7 @@ Everything here is immutable; a change makes a new `Model` that shares the uncha
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from edge_secl.core.names import task_index
 from edge_secl.core.variation import Variation
 from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.record import Record
+from edge_secl.model.tensors import Tensor
 
 if TYPE_CHECKING:
-    from edge_secl.model.lessons import Lessons
     from edge_secl.model.network import Network
 
 INPUT = "input"  # the image once normalised: float, [N, 3, H, W]
@@ -27,18 +27,6 @@ FIRST_FILE = "model.onnx"  # of a store's first view
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 PIXEL_MEAN = np.array(IMAGENET_MEAN, np.float32) * 255
 PIXEL_STD = np.array(IMAGENET_STD, np.float32) * 255
-
-
-class Tensor(Protocol):
-    """An array, or a stored one that is read on demand. `np.asarray` gives the values."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def nbytes(self) -> int: ...
-
-    def __array__(self) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +75,16 @@ class Head:
     extras: Mapping[str, Tensor] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Metric:
+    """How distances are measured under a Gaussian. It is stored, so that later releases measure them the same way."""
+
+    shrinkage: float  # of the correlations, toward zero
+    variance_floor: float  # of the mean variance: a filter that never fired in training may fire later
+    least_energy: float  # added to the features' own, which a distance is divided by
+    first_deep: int  # the features from here on describe content, and the earlier ones texture
+
+
 @dataclass(frozen=True, eq=False)
 class Gaussian:
     """Class means of the pooled features, and their shared covariance as a diagonal and a low-rank factor."""
@@ -95,54 +93,37 @@ class Gaussian:
     means: Tensor  # [classes, D]
     variance: Tensor  # [D], within classes
     factor: Tensor  # [rank, D], fp16; factor.T @ factor approximates the correlation matrix
+    metric: Metric
     novelty_scale: float = 1.0  # the distance within which most validation images lay
-    shrinkage: float = 0.5  # of the correlations, toward zero
-
-
-@dataclass(frozen=True, eq=False)
-class Detector:
-    """What good parts look like. A patch is as far as the nearest centre is from `(patch - mean) @ projection.T`."""
-
-    sources: tuple[str, ...]  # the trunk's maps that patches are made of
-    mean: Tensor  # [width]
-    projection: Tensor  # [width, width], fp16
-    centres: Tensor  # [centres, width], fp16; each is the mean of several patches
-    slack: Tensor  # [centres]: taken off the squared distance, so that a centre that was taught reaches its patch
-    good: Tensor  # evenly spaced quantiles of the distances of good parts that the centres had not seen
-    pass_mark: float  # the distance that scores 1
-    faintest: float | None = None  # the least distance of a part that was taught as a defect
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """The first head covers the classes learned first; each later one shares probability with added classes."""
+    """What all kinds of task have. The rest is in `parameters`, whose type belongs to the kind."""
 
     name: str
     output: str  # of the graph; outlives `rename` and `--replace`
-    classes: tuple[str, ...]
-    heads: tuple[Head, ...] = ()
+    kind: str  # a key of `KINDS`
+    classes: tuple[str, ...] = ()
+    parameters: Any = None  # until it is fitted
     block: str | None = None  # the one that it trained, even if it no longer reads it
     reads: tuple[str, ...] = ()  # earlier tasks' blocks that this one reads
-    gaussian: Gaussian | None = None
-    threshold: float = 1.0  # an image is unknown when its novelty, distance / novelty_scale, is above this
     importance: Mapping[str, Tensor] = field(default_factory=dict)  # Eq. 1 for this task, a vector a layer
+    gaussian: Gaussian | None = None  # by which it is picked for a picture, and knows one that is not its own
+    threshold: float = 1.0  # an image is unknown when its novelty, distance / novelty_scale, is above this
     record: Record = field(default_factory=Record)
-    kind: str = "classes"  # a key of `KINDS`
     region: Region | None = None  # the part of the picture that it looks at
     variation: Variation | None = None  # that it allows for, in later lessons too
     pass_mark: PassMark | None = None  # without one, its answers have no verdict
-    detector: Detector | None = None  # of a defect task, which has no heads
-    lessons: "Lessons | None" = None  # None until it is first taught or edited
+    learned_in: int = 3  # the store format of that time, which decides what its hash covers
 
     @property
-    def class_ids(self) -> tuple[int, ...]:
-        """The class of each row of the heads. Classes that were joined keep a row each."""
-        return self.lessons.class_ids if self.lessons else tuple(range(len(self.classes)))
+    def sources(self) -> list[str]:
+        """The maps and features that it reads."""
+        return sorted(self.parameters.sources) if self.parameters else []
 
-    @property
-    def sources(self) -> set[str]:
-        taps = {tap.source for head in self.heads for tap in head.taps}
-        return taps.union(self.detector.sources if self.detector else ())
+    def with_parameters(self, **changes: Any) -> "Task":
+        return replace(self, parameters=replace(self.parameters, **changes))
 
 
 @dataclass(frozen=True)

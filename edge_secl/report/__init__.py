@@ -16,7 +16,7 @@ def render(status: dict[str, Any]) -> str:
         for task in status["tasks"]
     ]
     views = [view | {"layers": _layers(view, tasks)} for view in status["views"] if view["tasks"]]
-    accuracies = {task["name"]: task["validation"]["accuracy"] for task in tasks if task["kind"] == "classes"}
+    accuracies = {task["name"]: task["accuracy"] for task in tasks}
     measured = [accuracy for accuracy in accuracies.values() if accuracy is not None]
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
@@ -34,7 +34,7 @@ def render(status: dict[str, Any]) -> str:
 
 
 def _class_accuracies(task: dict[str, Any]) -> dict[str, float | None]:
-    return {name: row["accuracy"] for name, row in task["validation"]["per_class"].items()}
+    return {name: row["accuracy"] for name, row in task["validation"].get("per_class", {}).items()}
 
 
 def _weakest(accuracies: dict[str, float | None]) -> set[str]:
@@ -60,6 +60,6 @@ def _levels(task: dict[str, Any]) -> dict[int, dict[str, int]]:
 
 
 def _mistakes(task: dict[str, Any]) -> list[tuple[str, str, int]]:
-    rows = task["validation"]["confusion"].items()
+    rows = task["validation"].get("confusion", {}).items()
     found = [(name, guess, count) for name, row in rows for guess, count in row.items() if guess != name]
     return sorted(found, key=lambda mistake: -mistake[2])[:LISTED_MISTAKES]

@@ -19,12 +19,11 @@ from edge_secl.api.exporting import MODEL, protocol_name
 from edge_secl.core.framing import Box
 from edge_secl.core.names import task_index
 from edge_secl.errors import BudgetError, ImageTooLargeError, InputError, UnknownTaskError
-from edge_secl.inference.answers import DefectPrediction, Question, without_heatmap
-from edge_secl.inference.heatmaps import overlay_url
 from edge_secl.inference.predictor import Prediction, Predictor
 from edge_secl.inference.reloader import Reloader
 from edge_secl.inference.runner import Runner
 from edge_secl.inference.sessions import BusyError
+from edge_secl.kinds.answers import Question
 from edge_secl.service import protocol
 from edge_secl.service.lessons import Lessons
 from edge_secl.service.limits import Limits
@@ -141,8 +140,8 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
     ) -> Response:
         """Label one image, sent as the body, in a form, or as base64. Without `task`, the model picks one.
 
-        `region` is X,Y,W,H in the picture's pixels, and replaces the task's own. With `heatmap=true`, a defect
-        task's answer has its map, as scores and as an image to lay over the picture.
+        `region` is X,Y,W,H in the picture's pixels, and replaces the task's own. With `heatmap=true`, an
+        answer that has a map gives it, as scores and as an image to lay over the picture.
         """
         box = Box.parse(region) if region else None
         if task:
@@ -152,10 +151,8 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
         question = Question(task or fields.get("task") or None, box)
         answer = await service.workers.predict(service.ready(), question, image)
         monitor.count(answer)
-        if heatmap in ("true", "True", "1") and isinstance(answer, DefectPrediction) and answer.heatmap:
-            drawn = {**answer.heatmap, "image": overlay_url(answer.heatmap)}
-            return JSONResponse({"path": path, **vars(answer), "heatmap": drawn})
-        return JSONResponse({"path": path, **vars(without_heatmap(answer))})
+        drawn = heatmap in ("true", "True", "1")
+        return JSONResponse({"path": path, **(answer.with_overlay() if drawn else vars(answer.without_heatmap()))})
 
     shown: dict[str, Any] = {"tags": ["Predict"], "response_model": Answer, "openapi_extra": uploads_schema()}
     app.router.add_api_route("/predict", predict, methods=["POST"], route_class_override=TextRoute, **shown)
@@ -171,7 +168,7 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
         return {
             "version": predictor.version,
             "load_id": f"{run}-{service.reloader.reloads}",
-            **{key: predictor.metadata[key] for key in ("size", "trunk", "method", "routes")},
+            **{key: predictor.first.metadata[key] for key in ("method", "routes")},
             "tasks": list(predictor.entries.values()),
             "views": [_view(view) for view in predictor.views if view.entries],
             "provider": predictor.provider,

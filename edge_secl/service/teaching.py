@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
 
@@ -14,7 +13,7 @@ from edge_secl.core.names import checked_name
 from edge_secl.errors import EdgeSeclError, InputError, OutdatedError
 from edge_secl.inference.reloader import Reloader
 from edge_secl.inference.sessions import BusyError
-from edge_secl.model.structure import Task
+from edge_secl.kinds.kind import kind_named
 from edge_secl.service.changes import GoodParts, Lesson, Undo
 from edge_secl.service.lessons import Lessons
 from edge_secl.service.uploads import read_uploads, uploads_schema
@@ -55,7 +54,8 @@ def add_teaching(app: FastAPI, reloader: Reloader, workers: Workers, switched_on
         if (images := counted.get(version)) is None:
             images = {}
             with suppress(EdgeSeclError):  # a damaged store goes on being served, and `reload_error` says so
-                images = {task.name: _images_by_class(task) for task in queue.store.contents().tasks}
+                tasks = queue.store.contents().tasks
+                images = {task.name: kind_named(task.kind).pictures_by_class(task) for task in tasks}
                 counted.clear()
                 counted[version] = images
         return {"images": images, "learning": queue.learning and asdict(queue.learning)}
@@ -79,14 +79,6 @@ def add_teaching(app: FastAPI, reloader: Reloader, workers: Workers, switched_on
         if version is None:
             raise InputError("Name the version that the change made, as its answer gave it: /undo?version=N.")
         return await _outcome(queue.apply(Undo(version)))
-
-
-def _images_by_class(task: Task) -> dict[str, int]:
-    """Empty for a task that does not count them."""
-    if task.kind != "classes" or task.gaussian is None:
-        return {}
-    counts = np.bincount(task.class_ids, np.asarray(task.gaussian.counts))
-    return {name: round(count) for name, count in zip(task.classes, counts.tolist(), strict=True)}
 
 
 def _checked(region: str | None) -> str | None:

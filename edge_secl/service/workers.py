@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from edge_secl.data.pixels import DecodingMemoryError
 from edge_secl.errors import ImageTooLargeError
-from edge_secl.inference.answers import Crop, Question
-from edge_secl.inference.predictor import Prediction, Predictor
+from edge_secl.inference.predictor import Crop, Prediction, Predictor
 from edge_secl.inference.sessions import BusyError
+from edge_secl.kinds.answers import Question
 from edge_secl.service.budget import Budget
 from edge_secl.service.limits import MIB, Limits
 

@@ -1,21 +1,21 @@
-"""`store.json`: its format number and its hash, around what that format's codec reads and writes."""
+"""`store.json`: its format number and its hash, around what the format itself holds."""
 
 import json
 import re
 from pathlib import Path
 
 from edge_secl.errors import StoreError
-from edge_secl.store import format1, format2
+from edge_secl.store import format3
+from edge_secl.store.migrations import MIGRATIONS
 from edge_secl.store.tensors import json_digest
 from edge_secl.store.versions import History
 
-CODECS = {1: format1, 2: format2}
-FORMAT = max(CODECS)  # the one that is written
+FORMAT = 3  # the one that is written
 
 
 def dumps(history: History, tensors: Path) -> bytes:
     """Also saves, in `tensors`, every tensor that is not there yet."""
-    body = {"format": FORMAT, **CODECS[FORMAT].encode(history, tensors)}
+    body = {"format": FORMAT, **format3.encode(history, tensors)}
     return json.dumps(body | {"sha256": json_digest(body)}, separators=(",", ":")).encode()
 
 
@@ -29,7 +29,9 @@ def loads(path: Path, tensors: Path) -> History:
             )
         if body.pop("sha256") != json_digest(body):
             raise ValueError("its content does not match its hash")
-        return _checked(CODECS[body["format"]].decode(body, tensors))
+        for older in range(body["format"], FORMAT):
+            body = MIGRATIONS[older](body)
+        return _checked(format3.decode(body, tensors))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise StoreError(
             f"{path} is damaged ({error}), or is not edge-secl's. Restore it from a copy of the store. "

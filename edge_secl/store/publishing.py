@@ -10,11 +10,11 @@ from pathlib import Path
 
 from edge_secl.core import files
 from edge_secl.errors import StoreError
+from edge_secl.kinds.graph import build_graph
 from edge_secl.model.structure import Model
 from edge_secl.store import manifest, tidying
 from edge_secl.store.tensors import StoredTensor, tensors_in
 from edge_secl.store.versions import History
-from edge_secl.tasks.graph import build_graph
 
 MANIFEST = "store.json"
 SPARE = b" " * (16 << 10)  # at the end of store.json: room for the next one, when the disk has no other

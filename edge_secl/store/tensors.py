@@ -13,8 +13,7 @@ import safetensors.numpy
 
 from edge_secl.core import files
 from edge_secl.errors import StoreError
-from edge_secl.model.digests import file_content
-from edge_secl.model.structure import Tensor
+from edge_secl.model.tensors import Tensor, file_content
 from edge_secl.store.held import HeldFile
 
 
@@ -89,6 +88,8 @@ def with_references(value: Any, folder: Path) -> Any:
     if isinstance(value, np.ndarray | StoredTensor):
         stored = save(value, folder)
         return {"sha256": stored.digest, "shape": list(stored.shape), "bytes": stored.nbytes}
+    if is_dataclass(value):
+        return {part.name: with_references(getattr(value, part.name), folder) for part in fields(value)}
     if isinstance(value, Mapping):
         return {key: with_references(item, folder) for key, item in value.items()}
     return [with_references(item, folder) for item in value] if isinstance(value, tuple | list) else value

@@ -39,6 +39,6 @@ class Family:
     reads: Callable[[Path], bool] = lambda _: False  # whether a file that the user gives is for this family
     fingerprint: Callable[[Path], str] = file_digest  # of such a file
     reframed: Callable[[Model, Request], Model] = with_same_layers  # a new view of a trunk that a store has
-    for_patches: Callable[[Model], Model] = lambda model: model  # a new view, as a defect task wants it
+    for_patches: Callable[[Model], Model] = lambda model: model  # a new view, for comparing surfaces
     copies: int = 2  # of each training image, itself included, whose features are cached under --flip
     epochs: int | None = None  # for a block, where the method's own number does not suit

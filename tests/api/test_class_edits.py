@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import edge_secl
 from edge_secl import InputError, Predictor, Teacher
 from edge_secl.cli import app
+from edge_secl.kinds.classes.parameters import class_ids_of
 from edge_secl.store import Store
 
 
@@ -19,7 +20,9 @@ def cli(*words):
 
 def counts(store, name="lamps"):
     task = Store(store).contents().task(name)
-    return dict(zip(task.classes, np.bincount(task.class_ids, np.asarray(task.gaussian.counts)).tolist(), strict=True))
+    return dict(
+        zip(task.classes, np.bincount(class_ids_of(task), np.asarray(task.gaussian.counts)).tolist(), strict=True)
+    )
 
 
 def test_a_joined_class_has_the_probability_of_both_and_goes_on_learning(store, tasks):

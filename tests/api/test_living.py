@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import onnxruntime
 import pytest
-from support import answers, cli, photos, pixels, snapshot
+from support import answers, cli, photos, pixels, predict_all, snapshot
 
 import edge_secl
 from edge_secl import InputError, Predictor
@@ -26,7 +26,7 @@ def test_with_no_task_the_model_picks_it_and_the_file_agrees(learned, tasks):
     predictor, session = Predictor(learned), onnxruntime.InferenceSession(learned / "model.onnx")
     for name in ("lamps", "fasteners", "plates"):
         images = pixels(tasks[name])
-        found = predictor.predict_pixels(images)
+        found = predict_all(predictor, images)
         scores, unknown = session.run(["task_scores", "unknown"], {"image": images})
         assert [answer.task for answer in found] == [("lamps", "fasteners")[i] for i in scores.argmax(1)]
         assert [answer.unknown for answer in found] == unknown.tolist()
@@ -34,13 +34,13 @@ def test_with_no_task_the_model_picks_it_and_the_file_agrees(learned, tasks):
 
 
 def test_with_a_task_unknown_means_unlike_that_task(learned, tasks):
-    assert all(answer.unknown for answer in Predictor(learned).predict_pixels(pixels(tasks["lamps"]), "fasteners"))
+    assert all(answer.unknown for answer in predict_all(Predictor(learned), pixels(tasks["lamps"]), "fasteners"))
 
 
 def test_the_threshold_can_be_changed_for_the_file_too(store, tasks):
     cli("threshold", "lamps", "0.001", "--store", store)
     images = pixels(tasks["lamps"])
-    assert all(answer.unknown for answer in Predictor(store).predict_pixels(images, "lamps"))
+    assert all(answer.unknown for answer in predict_all(Predictor(store), images, "lamps"))
     assert onnxruntime.InferenceSession(store / "model.onnx").run(["unknown"], {"image": images})[0].all()
 
 
@@ -83,7 +83,7 @@ def test_five_images_a_class_are_learned_with_a_warning(learn, tasks, tmp_path):
 def test_replace_keeps_the_place_and_output_and_other_tasks(store, tasks, learn):
     others = answers(store, tasks["fasteners"], "fasteners")
     learn(tasks["plates"], store, name="lamps", replace=True)
-    first = Predictor(store).metadata["tasks"][0]
+    first = Predictor(store).entries["lamps"]
     assert (first["output"], first["classes"]) == ("logits_lamps", ["cracked", "drilled", "good"])
     assert answers(store, tasks["fasteners"], "fasteners") == others
 
@@ -107,7 +107,7 @@ def test_rename_changes_names_but_no_output_or_number(store, tasks):
     after = answers(store, tasks["lamps"], "Gro\u0308ße <b>")
     assert list(after[0]) == ["=1+1", "green", "red"]
     assert [list(row.values()) for row in after] == [list(row.values()) for row in before]
-    assert Predictor(store / "model.onnx").metadata["tasks"][0]["output"] == "logits_lamps"
+    assert Predictor(store / "model.onnx").first.metadata["tasks"][0]["output"] == "logits_lamps"
     assert "=1+1" in edge_secl.status(store)["tasks"][0]["validation"]["confusion"]
     for old, new, task in (("fasteners", "Größe <b>", None), ("nut", "bolt", None), ("red", "x", "fasteners")):
         with pytest.raises(InputError):
@@ -138,7 +138,12 @@ def test_old_versions_are_bounded_and_share_their_tensors(store):
 def test_forget_removes_the_parameters_from_every_version(store, tasks):
     model, others = Store(store).load(), answers(store, tasks["fasteners"], "fasteners")
     task = model.task("lamps")
-    own = [task.heads, task.gaussian.means, task.importance, [x for x in model.layers if x.block == task.block]]
+    own = [
+        task.parameters.heads,
+        task.gaussian.means,
+        task.importance,
+        [x for x in model.layers if x.block == task.block],
+    ]
     secrets = [np.asarray(tensor).tobytes() for tensor in tensors_in(own)]
     assert secrets[0] in (store / "model.onnx").read_bytes()
     edge_secl.rename("lamps", "lights", store)

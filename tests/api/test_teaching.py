@@ -107,7 +107,9 @@ def test_an_empty_store_is_taught_one_image_at_a_time(trunk, learn, tasks, tmp_p
     assert edge_secl.evaluate(tasks["plates"], store, route=True)["unknown_rate"] > 0.7
     assert entry(store, "lamps")["validation"]["accuracy"] is None and "no images" in render(edge_secl.status(store))
     assert "not measured" in CliRunner().invoke(app, ["status", "--store", str(store)]).stdout
-    assert not Store(store).contents().task("lamps").lessons.lineage.bases, "one would hold the first image's features"
+    assert not Store(store).contents().task("lamps").parameters.lessons.lineage.bases, (
+        "one would hold the first image's features"
+    )
 
 
 def test_a_new_task_keeps_its_region(store, tasks):
@@ -155,7 +157,7 @@ def test_a_store_of_format_1_keeps_its_block(tmp_path):
     for photo, label in lamps.items():
         assert Teacher(store).teach(photo, "lamps", label).right == 1
     model = Store(store).load()
-    assert model.task("lamps").sources & {layer.name for layer in model.layers_of(model.task("lamps").block)}
+    assert set(model.task("lamps").sources) & {layer.name for layer in model.layers_of(model.task("lamps").block)}
     assert [Predictor(store).predict(photo, "lamps").label for photo in lamps] == list(lamps.values())
 
 

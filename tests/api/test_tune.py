@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from served import served
-from support import photos, pixels, snapshot
+from support import photos, pixels, predict_all, seen_by, snapshot
 from typer.testing import CliRunner
 
 import edge_secl
@@ -50,13 +50,13 @@ def test_the_verdicts_are_those_that_tune_counted(goal, store, tasks, tmp_path):
     for old, new in (("red", "green"), ("green", "red")):  # so that no mark is free of errors
         for path in sorted((folder / "test" / old).iterdir())[:2]:
             path.rename(folder / "test" / new / f"was-{old}-{path.name}")
-    before = Predictor(store).predict_pixels(pixels(folder), "lamps")
+    before = predict_all(Predictor(store), pixels(folder), "lamps")
     result = edge_secl.tune(folder, store, good=good, **{goal: 0.4})
     assert errors(store, folder, "lamps", good) == (result["missed"], result["rejected"]) != (0, 0)
     assert result[goal] <= 0.4 and result[f"{goal}_interval"][0] <= result[goal] < result[f"{goal}_interval"][1]
     assert len({(row["missed"], row["rejected"]) for row in result["trade"]}) > 1
 
-    after = Predictor(store).predict_pixels(pixels(folder), "lamps")
+    after = predict_all(Predictor(store), pixels(folder), "lamps")
     assert after[0].model == result["model"] != before[0].model
     assert [replace(answer, model=before[0].model, verdict=None, version=2) for answer in after] == before
 
@@ -198,7 +198,7 @@ def test_the_verdict_reaches_the_command_the_service_and_the_bridge(tuned, tasks
 
             image = {"name": "image", "datatype": "UINT8", "shape": [1, 48, 48, 3]}
             request = {
-                "inputs": [image | {"data": predictor.pixels(path).tolist()}],
+                "inputs": [image | {"data": seen_by(predictor, path).tolist()}],
                 "outputs": [{"name": "pass_lamps"}],
             }
             answer = client.post("/v2/models/edge_secl/infer", json=request).json()

@@ -13,7 +13,7 @@ from folders import encoded
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from support import DATA, ROOT, needs_data
+from support import DATA, ROOT, needs_data, seen_by
 
 from edge_secl import Predictor
 from edge_secl.core.framing import Framing, Size
@@ -84,7 +84,7 @@ def test_all_orientations_predict_alike(learned, tasks):
     photo, predictor = Image.open(tasks["fasteners"] / "test/bolt/000.jpg").crop((0, 10, 160, 150)), Predictor(learned)
     answers = [predictor.predict(oriented(photo, orientation, "PNG"), "fasteners") for orientation in range(1, 9)]
     assert all(answer == answers[0] for answer in answers)
-    assert np.array_equal(predictor.pixels(encoded(photo)), documented(photo, predictor.size))
+    assert np.array_equal(seen_by(predictor, encoded(photo)), documented(photo, predictor.first.framing.size.width))
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")

@@ -9,13 +9,13 @@ import onnxruntime
 import pytest
 from PIL import Image, ImageOps
 from served import served
-from support import answers, cli, photos
+from support import answers, cli, photos, seen_by
 
 import edge_secl
 from edge_secl import ImageError, InputError, Predictor
 from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.data.pixels import load_picture, load_pixels, picture_size
-from edge_secl.inference.answers import Question
+from edge_secl.kinds.answers import Question
 from edge_secl.model.session import Session
 
 PLACE = "200,40,160,160"
@@ -72,7 +72,7 @@ def test_a_task_with_a_region_is_never_picked(fixed, frames, tasks, learned, tmp
         predictor, lamp = Predictor(store), photos(tasks["lamps"])[0]
         assert predictor.predict(lamp).task == "fasteners"
     session = onnxruntime.InferenceSession(store / "model.onnx")
-    scores, unknown = session.run(["task_scores", "unknown"], {"image": predictor.pixels(lamp)[None]})
+    scores, unknown = session.run(["task_scores", "unknown"], {"image": seen_by(predictor, lamp)[None]})
     assert scores.argmax() == 1 and unknown.all()
 
 

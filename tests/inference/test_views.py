@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 from served import served
-from support import answers, cli, photos, snapshot
+from support import answers, cli, photos, seen_by, snapshot
 
 import edge_secl
 from edge_secl import InputError, Predictor
@@ -47,7 +47,7 @@ def test_each_file_answers_alone_in_bare_onnxruntime(three_views, tasks):
     for task in edge_secl.status(three_views)["tasks"]:
         session = onnxruntime.InferenceSession(three_views / task["file"])
         about = json.loads(session.get_modelmeta().custom_metadata_map["edge_secl"])
-        assert task["file"] == FILES[task["name"]] and (about["size"] is None) == (about["width"] != about["height"])
+        assert task["file"] == FILES[task["name"]]
         for path in photos(tasks[task["name"]])[::4]:
             image = np.asarray(Image.open(path).resize((about["width"], about["height"]), Image.BILINEAR))
             (logits,) = session.run([task["output"]], {"image": image[None]})
@@ -134,7 +134,7 @@ def test_the_service_answers_in_every_view(three_views, tasks):
             found = client.post("/predict", params={"task": task or ""}, content=photo.read_bytes()).json()
             assert found["probabilities"] == predictor.predict(photo, task).probabilities
         model = client.get("/tasks").json()["views"][1]["model"]
-        pixels = predictor.pixels(photo, "gears")
+        pixels = seen_by(predictor, photo, "gears")
         image = {"name": "image", "datatype": "UINT8", "shape": [1, 48, 80, 3], "data": pixels.ravel().tolist()}
         (logits, *_) = client.post(f"/v2/models/{model}/infer", json={"inputs": [image]}).json()["outputs"]
         assert np.argmax(logits["data"]) == predictor.predict(photo, "gears").class_id

@@ -12,15 +12,13 @@ from support import cli, photos, snapshot
 
 import edge_secl
 from edge_secl import BudgetError
-from edge_secl.api import reviewing
 from edge_secl.data import scan
 from edge_secl.device import memory
 from edge_secl.device.memory import MIB
-from edge_secl.errors import ImageTooLargeError
 from edge_secl.features import in_onnxruntime
-from edge_secl.learning import lessons
+from edge_secl.kinds.classes import heads
+from edge_secl.learning import extraction, lessons
 from edge_secl.store import manifest
-from edge_secl.tasks.classes import heads
 from tools.benchmarks import budget
 from tools.benchmarks.budget_inputs import Inputs
 
@@ -72,17 +70,17 @@ def test_a_lesson_has_a_default_budget(store, tasks, use, monkeypatch):
         edge_secl.Teacher(store).teach(photos(tasks["lamps"])[0], "lamps", "red")
 
 
-def test_a_lesson_stops_at_a_picture_that_its_plan_did_not_see(store, tasks, use, tmp_path):
+def test_a_lesson_stops_at_a_picture_that_does_not_fit(store, tasks, use, tmp_path):
     Image.new("1", (9000, 9000)).save(tmp_path / "large.png")
     before, unseen = snapshot(store), iter([photos(tasks["lamps"])[0], tmp_path / "large.png"])
-    with pytest.raises(ImageTooLargeError, match=r"large\.png.*too large for the memory"):
+    with pytest.raises(BudgetError, match=r"scale down .*large\.png"):
         edge_secl.Teacher(store, memory_budget="220MiB").teach(unseen, "lamps", "red")
     assert snapshot(store) == before
 
 
-def test_review_stops_at_a_picture_that_does_not_fit(store, tasks, use):
-    use(reviewing, "frozen_in_onnxruntime", 2000)
-    with pytest.raises(BudgetError, match="too large for the memory"):
+def test_review_is_held_to_its_budget(store, tasks, use):
+    use(extraction, "frozen_in_onnxruntime", 2000)
+    with pytest.raises(BudgetError, match="the budget is"):
         edge_secl.review(tasks["lamps"], store, memory_budget="2000MiB")
 
 

@@ -157,8 +157,8 @@ def test_a_trunk_that_falls_back_is_refused_if_its_provider_was_named_and_else_r
 def test_a_tensorrt_engine_serves_every_batch_and_every_version_of_its_trunk(asked, store, tasks, learn, tmp_path):
     def options(path):
         predictor = Predictor(path, providers=TENSORRT).warm()
-        assert predictor.trunk._session.batches[:2] == [TENSORRT_BATCH, 1]
-        assert len(predictor.predict_pixels(np.zeros((40, 48, 48, 3), np.uint8), "lamps")) == 40
+        assert predictor.first.trunk._session.batches[:2] == [TENSORRT_BATCH, 1]
+        assert len(predictor.first.run(np.zeros((40, 48, 48, 3), np.uint8), ["logits_lamps"])["logits_lamps"]) == 40
         return asked[-1][1]
 
     first = options(store)

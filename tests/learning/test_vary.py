@@ -86,7 +86,7 @@ def test_a_whole_network_and_a_defect_task_take_it_too(tasks, learn, tmp_path):
     heads = []
     for vary in (None, "light"):
         learn(tasks["lamps"], tmp_path / str(vary), vary=vary, **options)
-        heads.append(np.asarray(Store(tmp_path / str(vary)).load().tasks[0].heads[0].bias))
+        heads.append(np.asarray(Store(tmp_path / str(vary)).load().tasks[0].parameters.heads[0].bias))
     assert not np.array_equal(*heads)
 
     scores = []

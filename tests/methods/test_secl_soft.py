@@ -8,6 +8,7 @@ from support import answers, cli, photos, pixels
 
 import edge_secl
 from edge_secl.errors import InputError
+from edge_secl.kinds.classes.parameters import Classifier
 from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
 from edge_secl.methods.secl import soft as secl_soft
 from edge_secl.model.structure import INPUT, Task
@@ -39,7 +40,7 @@ def second(first, tasks, tmp_path):
 
 def logits(model, name, images):
     task = model.task(name)
-    return head_logits(task.heads[0], Interpreter(model, list(task.sources))(images))
+    return head_logits(task.parameters.heads[0], Interpreter(model, list(task.sources))(images))
 
 
 @pytest.mark.parametrize("free", [(4, 8, 16), (0, 8, 0), (3, 0, 5), (0, 0, 0)])
@@ -63,7 +64,7 @@ def test_pruning_and_joining_leave_outputs_as_the_masked_network_gave_them(first
         network(inputs)  # gives BatchNorm statistics to fold
         expected = network.eval()(inputs)[0]
     parts, head = network.cut()
-    cut = secl_soft.joined(model.with_task(Task("new", "new", ("a", "b", "c"), (head,))), parts)
+    cut = secl_soft.joined(model.with_task(Task("new", "new", "classes", ("a", "b", "c"), Classifier((head,)))), parts)
     assert np.subtract(capacity.important(cut), capacity.important(model)).tolist() == [2, 4, 8]
     assert torch.allclose(logits(cut, "new", images), expected, rtol=1e-4, atol=1e-4)
 

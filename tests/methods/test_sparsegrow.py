@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from support import answers, cli, photos, pixels, snapshot
 
 import edge_secl
+from edge_secl.kinds.classes.nodes import task_logits
 from edge_secl.learning.job import TrainingTask
 from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
 from edge_secl.methods.sparsegrow import training as sparsegrow
@@ -20,7 +21,6 @@ from edge_secl.methods.sparsegrow.widening import new_filters, parameters
 from edge_secl.model.structure import INPUT
 from edge_secl.settings import Settings
 from edge_secl.store import Store
-from edge_secl.tasks.classes.nodes import task_logits
 from edge_secl.trunks.catalog import new_model
 from tools.experiments import sparsegrow_baselines as plain
 from tools.experiments.sparsegrow import moved, summary, tensors
@@ -106,7 +106,10 @@ def test_old_logits_move_less_for_the_stored_interference(grown, tasks, monkeypa
     model, (images, _) = grown[1][0], load_task(tasks["lamps"], SIZE)
 
     def logits(of):
-        found = task_logits(of, of.tasks[0], images, np.arange(len(images.labels)))[:, :3] / of.tasks[0].heads[0].scale
+        found = (
+            task_logits(of, of.tasks[0], images, np.arange(len(images.labels)))[:, :3]
+            / of.tasks[0].parameters.heads[0].scale
+        )
         return found - found.mean(1, keepdims=True)
 
     guarded = sparsegrow.learn(model, training_task(tasks["fasteners"], 6), Settings())
@@ -128,7 +131,9 @@ def test_the_network_grows_within_its_allowance(grown):
     assert 1.02 < second / first <= 1 + Settings.growth
     status = edge_secl.status(path)
     assert [task["parameters"] for task in status["tasks"]][:2] == [first, second]
-    assert [level["capacity"] for level in status["layers"]] == [layer.filters for layer in models[-1].layers]
+    assert [level["capacity"] for level in status["views"][0]["layers"]] == [
+        layer.filters for layer in models[-1].layers
+    ]
     assert list(np.subtract(models[2].capacity, models[1].capacity)) == status["tasks"][2]["added"]
 
 
@@ -154,7 +159,7 @@ def test_on_data_initialisation_trains_the_new_weights_and_no_other(grown, dusk,
     assert narrow.capacity == model.capacity
     for old, new in zip(tensors(narrow), tensors(wide), strict=True):
         assert np.array_equal(new[tuple(map(slice, old.shape))], old)
-    assert np.asarray(wide.tasks[0].heads[0].taps[0].weight)[:, narrow.capacity[-1] :].any()
+    assert np.asarray(wide.tasks[0].parameters.heads[0].taps[0].weight)[:, narrow.capacity[-1] :].any()
     frozen = [each.tasks[-1].record.frozen_parameters for each in (narrow, untuned, wide)]
     assert frozen[0] == frozen[1] < frozen[2]
 
@@ -165,7 +170,7 @@ def test_one_output_answers_for_every_data_set(grown, tasks):
     (output,) = session.get_outputs()
     described = json.loads(session.get_modelmeta().custom_metadata_map["edge_secl"])["tasks"]
     assert [(task["output"], task["classes"]) for task in described] == [(output.name, CLASSES)] * 3
-    images, head = pixels(tasks["fasteners"], SIZE), models[-1].tasks[0].heads[0]
+    images, head = pixels(tasks["fasteners"], SIZE), models[-1].tasks[0].parameters.heads[0]
     expected = head_logits(head, Interpreter(models[-1], [tap.source for tap in head.taps])(images))
     np.testing.assert_allclose(session.run(None, {"image": images})[0], expected, rtol=1e-3, atol=1e-3)
     assert answers(path, tasks["lamps"], None) == answers(path, tasks["lamps"], "dusk")

@@ -52,7 +52,7 @@ def test_importance_is_the_deviation_across_images_averaged_over_positions():
 
 def test_importance_accumulates_over_tasks_by_gamma():
     seen = [{"a": np.array([1.0, 0.0])}, {}, {"a": np.array([2.0, 4.0, 8.0])}]
-    tasks = tuple(Task(str(i), str(i), (), importance=omega) for i, omega in enumerate(seen))
+    tasks = tuple(Task(str(i), str(i), "classes", importance=omega) for i, omega in enumerate(seen))
     model = bare_model("cnn", 32, layers=(Layer("a", (), np.zeros(3)),), tasks=tasks)
     assert model.importance("a", gamma=0.5).tolist() == [2.25, 4, 8]
 

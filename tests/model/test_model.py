@@ -7,14 +7,14 @@ import pytest
 import torch
 from support import bare_model, pixels
 
+from edge_secl.kinds import calibration, gaussian
+from edge_secl.kinds.gaussian import Discriminant, NoveltyScorer
+from edge_secl.kinds.graph import build_graph
 from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
 from edge_secl.methods.secl.network import Network
 from edge_secl.model.session import Session
 from edge_secl.model.structure import INPUT, POOLED, Layer
 from edge_secl.store import Store
-from edge_secl.tasks import calibration, gaussian
-from edge_secl.tasks.gaussian import Discriminant, NoveltyScorer
-from edge_secl.tasks.graph import build_graph
 from edge_secl.trunks import capacity, catalog, cnn, resnet
 from edge_secl.trunks.resnet import random_resnet18, resnet_layers
 from tools.finetune import ResNet18
@@ -27,7 +27,7 @@ def test_the_exported_file_is_valid_and_agrees_with_torch(learned, tasks):
     for task in model.tasks:
         values = Interpreter(model, list(task.sources))(images)
         logits, novelty = session.run([task.output, "novelty"], {"image": images})
-        np.testing.assert_allclose(logits, head_logits(task.heads[0], values), atol=5e-3, rtol=1e-3)
+        np.testing.assert_allclose(logits, head_logits(task.parameters.heads[0], values), atol=5e-3, rtol=1e-3)
         strange = NoveltyScorer(task.gaussian).distance(values[POOLED].numpy())
         np.testing.assert_allclose(
             novelty[:, model.tasks.index(task)], strange / task.gaussian.novelty_scale, rtol=2e-3
@@ -109,7 +109,7 @@ def test_the_discriminant_agrees_with_the_dense_shrunk_covariance():
     features, labels = correlated(200)
     fitted = gaussian.fit([(features, labels)], 3)
     factor = fitted.factor.astype(float)
-    correlation = (1 - fitted.shrinkage) * factor.T @ factor
+    correlation = (1 - fitted.metric.shrinkage) * factor.T @ factor
     np.fill_diagonal(correlation, 1)
     spread = np.sqrt(fitted.variance + gaussian.VARIANCE_FLOOR * fitted.variance.mean())
     covariance = correlation * np.outer(spread, spread)

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 import pytest
 from served import served, served_by_command, until
-from support import cli, photos
+from support import cli, photos, seen_by
 
 import edge_secl
 from edge_secl import Predictor
@@ -125,7 +125,7 @@ def test_tasks_that_were_dropped_from_memory_answer_the_same(store, lamp, tmp_pa
 
 def test_images_side_by_side_get_the_answer_that_one_alone_gets(learned, lamp):
     predictor = Reloader(learned, Budget(Limits(memory=2**40)), threads=2).current
-    view, pixels = predictor.first, predictor.pixels(lamp)[None]
+    view, pixels = predictor.first, seen_by(predictor, lamp)[None]
     alone, crowded = view.shared(pixels), view.shared(pixels, crowded=True)
     assert view.sessions._narrow.session is not None
     assert all(np.array_equal(alone[name], crowded[name]) for name in alone)

@@ -106,7 +106,7 @@ def test_a_read_only_store_refuses_to_learn_and_still_predicts(store, tasks, lea
     monkeypatch.setattr("filelock.FileLock.acquire", refuse)  # permissions do not hold root back
     with pytest.raises(StoreError, match="read-only"):
         learn(tasks["gears"], store)
-    assert edge_secl.status(store)["onnx_bytes"] is None
+    assert edge_secl.status(store)["views"][0]["onnx_bytes"] is None
     assert Predictor(store).predict(photos(tasks["lamps"])[0]).label == "amber"
 
 
@@ -148,7 +148,7 @@ def test_the_next_command_repairs_model_onnx(harm, store, tasks):
 
 
 def test_a_damaged_tensor_is_named_and_its_task_can_be_dropped(store, tasks):
-    path = Store(store).load().task("lamps").heads[0].bias.path
+    path = Store(store).load().task("lamps").parameters.heads[0].bias.path
     path.write_bytes(path.read_bytes()[:-1] + b"\x01")
     assert path.name in cli("predict", photos(tasks["lamps"])[0], "--task", "lamps", "--store", store, code=1).stderr
     assert f"{path.name} (lamps)" in cli("status", "--store", store, code=1).stderr

@@ -27,7 +27,7 @@ def test_the_first_write_to_a_store_of_format_1_keeps_every_version_whole(tmp_pa
     store = shutil.copytree(FORMAT_1, tmp_path / "store")
     before = described(Store(store).versions())
     edge_secl.set_threshold("lamps", 2, store)
-    assert json.loads((store / "store.json").read_text())["format"] == 2
+    assert json.loads((store / "store.json").read_text())["format"] == 3
     assert described(Store(store).versions()[:-1]) == before
 
 

@@ -65,7 +65,7 @@ def test_a_resnet50_computes_what_its_weights_say_and_learns_a_block(tasks, lear
 
     learned = learn(tasks["lamps"], tmp_path / "store", trunk=file)
     assert (learned.head, learned.filters["trained"]) == ("block", 176)
-    assert edge_secl.status(tmp_path / "store")["trunk"] == "resnet50"
+    assert edge_secl.status(tmp_path / "store")["views"][0]["trunk"] == "resnet50"
     assert edge_secl.evaluate(tasks["lamps"], tmp_path / "store")["accuracy"] > 0.9
 
 

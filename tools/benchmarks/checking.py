@@ -17,12 +17,11 @@ from typing import Any
 import numpy as np
 
 import edge_secl
-from edge_secl.api.tuning import scores_of
+from edge_secl.api.tuning import scorer
 from edge_secl.cli.output import print_table
-from edge_secl.core.progress import silent
 from edge_secl.data.listing import Sample, list_task
+from edge_secl.kinds.tuning import TAIL, choose
 from edge_secl.store import Store
-from edge_secl.tasks.tuning import TAIL, choose
 from tools.measure import task_folders, write_results
 
 WRONG, LOOKED_AT = 0.05, 0.1  # shares of a task's training images
@@ -96,7 +95,8 @@ def tune(folder: Path, name: str, good: list[str], learned: Path | None, scratch
         edge_secl.learn(folder, store, name=name)
     whole = edge_secl.tune(folder, store, name=name, good=good, miss=MISS)
     samples, model = [sample for sample in listing.samples if sample.split == "test"], Store(store).load(name)
-    scores, _ = scores_of(model, model.task(name), samples, None, silent)
+    score = scorer(model, model.task(name), None)
+    scores = np.array([score(sample.source) for sample in samples])
     is_good = np.array([sample.label in whole["good"] for sample in samples])
     rows = [halving(scores, is_good, seed) for seed in range(HALVINGS)]
     return {

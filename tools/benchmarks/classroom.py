@@ -13,14 +13,14 @@ from edge_secl.data.pixels import load_pixels
 from edge_secl.features.cache import Cache
 from edge_secl.features.frozen import Features
 from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
+from edge_secl.kinds.calibration import log_softmax
+from edge_secl.kinds.classes.parameters import class_ids_of
+from edge_secl.kinds.classes.refit import class_logits, row_logits
+from edge_secl.kinds.gaussian import NoveltyScorer
+from edge_secl.kinds.metrics import calibration_error
 from edge_secl.learning.lessons import give_lesson
 from edge_secl.model.structure import POOLED, Task
 from edge_secl.store import Store
-from edge_secl.tasks.calibration import log_softmax
-from edge_secl.tasks.classes.refit import class_logits, row_logits
-from edge_secl.tasks.gaussian import NoveltyScorer
-from edge_secl.tasks.lesson import lesson_maps
-from edge_secl.tasks.metrics import calibration_error
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Classroom:
         cached = work / f"{self.name}.npz"
         if not cached.exists():
             model = self.store.load(self.name)
-            frozen = frozen_in_onnxruntime(model, [*lesson_maps(self.whole), *lesson_maps(self.half)])
+            frozen = frozen_in_onnxruntime(model, [x for x in (*self.whole.sources, *self.half.sources) if x != POOLED])
             rows = [frozen(load_pixels(sample.source, model.view.framing)[None]) for sample in self.samples]
             arrays: dict[str, Any] = {x: np.concatenate([row[x] for row in rows], dtype=np.float16) for x in rows[0]}
             np.savez(cached, **arrays)
@@ -101,7 +101,7 @@ class Classroom:
 
     def answers(self, task: Task, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each image, whether it gets its label, and the confidence."""
-        logits = class_logits(row_logits(task.heads, self.features, images), task.class_ids)
+        logits = class_logits(row_logits(task.parameters.heads, self.features, images), class_ids_of(task))
         right = np.array(task.classes)[logits.argmax(1)] == np.array(self.names)[self.labels[images]]
         return right, np.exp(log_softmax(logits).max(1))
 

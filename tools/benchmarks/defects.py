@@ -23,12 +23,11 @@ import onnxruntime
 from PIL import Image
 
 import edge_secl
-from edge_secl.api.defect_figures import DefectFigures
 from edge_secl.core.framing import Box
 from edge_secl.data.listing import Sample, list_task
-from edge_secl.data.pixels import picture_size
-from edge_secl.inference.answers import DefectPrediction
+from edge_secl.data.pixels import load_pixels, picture_size
 from edge_secl.inference.predictor import Predictor
+from edge_secl.kinds.defect.answers import DefectPrediction
 from tools.measure import EDGE_SECL, task_folders, write_results
 
 FEW, PEER_IMAGES = 10, 100
@@ -103,14 +102,14 @@ class Bench:
             path = self.work / "trunk" / f"{Path(str(sample.source)).relative_to(folder.parent)}.npz"
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
-                np.savez(path, **view.trunk({"image": predictor.pixels(sample.source, folder.name)[None]}))  # type: ignore[arg-type]
+                np.savez(path, **view.trunk({"image": load_pixels(sample.source, view.framing)[None]}))  # type: ignore[arg-type]
             whole = Box(0, 0, *picture_size(sample.source))
             found += view.answers(dict(np.load(path)), [whole], folder.name)
         return [answer for answer in found if isinstance(answer, DefectPrediction)]
 
     def figures(self, store: Path, folder: Path) -> Result:
         listing, pairs = list_task(folder), zip(samples_of(folder, "test"), self.answers(store, folder), strict=True)
-        parts = {name: DefectFigures({"good"}, listing) for name in ("all", "chosen_on", "held_out")}
+        parts = {name: PartScores(listing, ["good"]) for name in ("all", "chosen_on", "held_out")}
         seen: dict[str, int] = {}
         for sample, answer in pairs:
             seen[sample.label] = seen.get(sample.label, -1) + 1
@@ -133,7 +132,7 @@ class Bench:
         pairs = list(zip(samples_of(folder, "test"), self.answers(self.store, folder), strict=True))
         trunk, scoring, gaps, session = 0.0, 0.0, [], view.trunk
         for sample, answer in pairs[:: len(pairs) // 3]:
-            pixels = {"image": predictor.pixels(sample.source, folder.name)[None]}
+            pixels = {"image": load_pixels(sample.source, view.framing)[None]}
             start, shared, middle = time.process_time(), session(pixels), time.process_time()
             view.answers(shared, [Box(0, 0, *view.framing.size)], folder.name)
             trunk, scoring = trunk + middle - start, scoring + time.process_time() - middle

@@ -17,8 +17,9 @@ import torch  # noqa: F401  once it is loaded, `learn` trains in this process
 import edge_secl
 from edge_secl.cli.output import print_table
 from edge_secl.data.listing import Sample, list_task
+from edge_secl.data.pixels import load_pixels
 from edge_secl.inference.predictor import Predictor
-from edge_secl.tasks.metrics import calibration_error
+from edge_secl.kinds.metrics import calibration_error
 from tools.measure import task_folders, write_results
 
 FEW = (5, 10, 20, 40)
@@ -39,8 +40,11 @@ def linked(samples: Iterable[Sample], folder: Path) -> Path:
 
 def test_outputs(predictor: Predictor, folder: Path) -> tuple[list[str], dict[str, np.ndarray]]:
     """Each test image's label, and every output of `model.onnx` for it."""
-    samples, rest = samples_of(folder, "test"), predictor.session(*predictor.graph.outputs)
-    rows = [rest(predictor.trunk({"image": predictor.pixels(sample.source)[None]})) for sample in samples]
+    samples, rest = samples_of(folder, "test"), predictor.first.session(*predictor.first.graph.outputs)
+    rows = [
+        rest(predictor.first.trunk({"image": load_pixels(sample.source, predictor.first.framing)[None]}))
+        for sample in samples
+    ]
     return [s.label for s in samples], {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
 
@@ -50,7 +54,7 @@ def accuracies(store: Path, folder: Path) -> dict[str, float]:
     truth, outputs = test_outputs(predictor, folder)
     return {
         task["name"]: float(np.mean(np.array(task["classes"])[outputs[task["output"]].argmax(1)] == np.array(truth)))
-        for task in predictor.metadata["tasks"]
+        for task in predictor.first.metadata["tasks"]
     }
 
 
@@ -61,7 +65,7 @@ def routing(folders: list[Path], scratch: Path) -> tuple[Rows, dict[str, float]]
     predictor, rows, confidences, rights = Predictor(scratch), {}, [], []
     for own, folder in enumerate(folders):
         truth, outputs = test_outputs(predictor, folder)
-        tasks, each = predictor.metadata["tasks"], np.arange(len(truth))
+        tasks, each = predictor.first.metadata["tasks"], np.arange(len(truth))
         logits = [outputs[task["output"]] for task in tasks]
         right = np.stack(
             [np.array(t["classes"])[x.argmax(1)] == np.array(truth) for t, x in zip(tasks, logits, strict=True)], 1

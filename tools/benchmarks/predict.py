@@ -38,10 +38,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     args = parser.parse_args()
     predictor, images = Predictor(args.store), sorted(args.folder.rglob("*.jpg"))
-    output = next(task["output"] for task in predictor.metadata["tasks"] if task["name"] == args.task)
+    output = next(task["output"] for task in predictor.first.metadata["tasks"] if task["name"] == args.task)
     predict = [*EDGE_SECL, "predict", "--store", args.store, "--task", args.task]
     with tempfile.NamedTemporaryFile(suffix=".onnx") as graph:
-        Path(graph.name).write_bytes(predictor.graph.cut(["image"], [output]))
+        Path(graph.name).write_bytes(predictor.first.graph.cut(["image"], [output]))
         commands: dict[str, list[object]] = {
             "bare loop": [sys.executable, "-c", BARE_LOOP, graph.name, args.folder, cores()],
             "predict, folder": [*predict, args.folder],

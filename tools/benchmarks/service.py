@@ -175,7 +175,9 @@ def benchmark(source: Path, task: str, images: list[bytes], requests: int, reloa
             raise SystemExit(f"The store's last two versions must both have the task {task}. Give an earlier one.")
         export(store, task, graph, triton=False)
         predictor = edge_secl.Predictor(store.path, threads=1)
-        gain = batch_gain(partial(predictor.predict_pixels, task=task), predictor.first.framing.shape)
+        gain = batch_gain(
+            partial(predictor.first.run, outputs=[predictor.entries[task]["output"]]), predictor.first.framing.shape
+        )
         bare = bare_loops(graph, predictor)
         with service(store.path) as (server, port):
             results = compare(bare, [Client(port, task) for _ in range(CLIENTS)], images, requests, server)

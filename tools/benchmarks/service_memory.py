@@ -118,10 +118,15 @@ def with_copies(model: Model, count: int) -> Model:
             )
             for layer in block
         ]
-        heads = [replace(x, taps=tuple(replace(tap, source=named(tap.source)) for tap in x.taps)) for x in task.heads]
+        heads = [
+            replace(x, taps=tuple(replace(tap, source=named(tap.source)) for tap in x.taps))
+            for x in task.parameters.heads
+        ]
         gaussian = replace(task.gaussian, means=np.asarray(task.gaussian.means) * np.float32(1 + number / 100))
         names: dict[str, Any] = {"name": f"copy-{number}", "output": f"logits_copy_{number}", "importance": {}}
-        return replace(task, heads=tuple(heads), gaussian=gaussian, block=f"copy-{number}", **names), layers
+        return replace(
+            task.with_parameters(heads=tuple(heads)), gaussian=gaussian, block=f"copy-{number}", **names
+        ), layers
 
     copies = [copy(number) for number in range(len(model.tasks), count)]
     layers = (*model.layers, *(layer for _, added in copies for layer in added))

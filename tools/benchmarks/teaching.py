@@ -16,9 +16,9 @@ import numpy as np
 
 import edge_secl
 from edge_secl.cli.output import print_table
+from edge_secl.kinds.kind import kind_named
 from edge_secl.model.structure import Task
 from edge_secl.store import Store
-from edge_secl.tasks.kinds import KINDS
 from tools.benchmarks.classroom import Classroom
 from tools.measure import EDGE_SECL, measure, task_folders, write_results
 
@@ -65,7 +65,7 @@ def lessons(room: Classroom, others: list[Classroom]) -> Row:
 
 def few(room: Classroom, others: list[Classroom]) -> Row:
     by_class = [room.train[room.labels[room.train] == label][:FEW] for label in range(len(room.names))]
-    images, empty = np.concatenate(by_class), Task("few", "logits_few", ())
+    images, empty = np.concatenate(by_class), Task("few", "logits_few", "classes")
     with tempfile.TemporaryDirectory() as scratch:
         learned = room.right(room.learned("few", images, Store(scratch)), room.test).mean()
     task = room.teach_singly(empty, np.random.default_rng(0).permutation(images))
@@ -80,7 +80,7 @@ def few(room: Classroom, others: list[Classroom]) -> Row:
 
 def classes(room: Classroom, _: list[Classroom]) -> Row:
     """A task with no block starts with half of its classes. Each other class is then one lesson of all its images."""
-    empty, first = Task("classes", "logits_classes", ()), max(2, len(room.names) // 2)
+    empty, first = Task("classes", "logits_classes", "classes"), max(2, len(room.names) // 2)
     task = room.teach(empty, room.train[room.labels[room.train] < first])
     for label in range(first, len(room.names)):
         task = room.teach(task, room.train[room.labels[room.train] == label])
@@ -94,7 +94,7 @@ def classes(room: Classroom, _: list[Classroom]) -> Row:
 
 def merging(room: Classroom, _: list[Classroom]) -> Row:
     """In each round every copy is taught its share; then the first merges the others, and they merge the first."""
-    merge, one, copies, corrected = KINDS["classes"].merge, room.half, [room.half] * COPIES, []
+    merge, one, copies, corrected = kind_named("classes").merge, room.half, [room.half] * COPIES, []
     for images in np.array_split(room.later, ROUNDS):
         for i, share in enumerate(np.array_split(images, COPIES)):
             taught = room.teach(copies[i], share, f"copy {i}")

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 import edge_secl
+from edge_secl.kinds.classes.nodes import task_logits
 from edge_secl.model.structure import weights
 from edge_secl.store import Store
-from edge_secl.tasks.classes.nodes import task_logits
 from edge_secl.trunks import capacity
 from tools.experiments.task_arrays import Images, load_task
 
@@ -43,7 +43,7 @@ def run_stream(folders: list[Path], options: dict[str, Any], work: Path) -> dict
         record = model.tasks[-1].record
         filters = {key: getattr(record, key) for key in ("trained", "kept", "added")}
         totals = {"important": capacity.important(model), "capacity": capacity.capacity(model)}
-        taps = (tap.weight for each in model.tasks for head in each.heads for tap in head.taps)
+        taps = (tap.weight for each in model.tasks for head in each.parameters.heads for tap in head.taps)
         size = {"parameters": sum(prod(tensor.shape) for tensor in (*weights(model.layers), *taps))}
         tasks.append({"task": folder.name, "cpu_seconds": seconds, "accuracies": row, **filters, **totals, **size})
         journal.write_text(json.dumps(tasks))

@@ -19,13 +19,12 @@ import torch
 
 import edge_secl
 from edge_secl.cli.output import print_table
-from edge_secl.features.frozen import batches
+from edge_secl.kinds.classes.nodes import task_logits
 from edge_secl.learning.job import TrainingTask
 from edge_secl.methods.sparsegrow import training as sparsegrow
 from edge_secl.model.structure import Model, weights
 from edge_secl.settings import Settings
 from edge_secl.store import Store
-from edge_secl.tasks.classes.nodes import task_logits
 from edge_secl.trunks.catalog import new_model
 from edge_secl.trunks.cnn import CNNS
 from tools.experiments import comparison
@@ -74,7 +73,7 @@ class Stream:
 
 def tensors(model: Model) -> Iterator[np.ndarray]:
     """Every weight and bias, in the same order in each version of a model."""
-    heads = {task.output: task.heads[0] for task in model.tasks}.values()
+    heads = {task.output: task.parameters.heads[0] for task in model.tasks}.values()
     return map(np.asarray, (*weights(model.layers), *(t for h in heads for t in (h.bias, *(x.weight for x in h.taps)))))
 
 
@@ -141,9 +140,9 @@ def run_routed(stream: Stream) -> Result:
     with tempfile.TemporaryDirectory() as store:
         for folder in stream.folders:
             edge_secl.learn(folder, store, device="cpu", **options)
-            predict, row = edge_secl.Predictor(store, threads=1).predict_pixels, []
+            predictor, row = edge_secl.Predictor(store, threads=1), []
             for _, scored in stream.data:
-                named = [answer.label for chunk in batches(scored.pixels, 64) for answer in predict(chunk)]
+                named = [predictor.predict(image).label for image in scored.pixels]
                 row.append(float(np.mean(named == np.array(scored.classes)[scored.labels])))
             matrix.append(row)
             sizes.append(sum(tensor.size for tensor in tensors(Store(store).load())))

@@ -35,7 +35,7 @@ def reason_to_keep(answer: Answer) -> str | None:
         return "unknown"
     if answer.verdict == "fail":
         return "failed"
-    return "doubtful" if answer.confidence < DOUBTFUL else None
+    return "doubtful" if (answer.confidence or 0) < DOUBTFUL else None
 
 
 class Keeper:

@@ -17,7 +17,7 @@ from edge_secl.methods.optimizer import AdamW, one_cycle
 from edge_secl.methods.secl import sparsity
 from edge_secl.methods.secl.network import Network
 from edge_secl.model.record import Record
-from edge_secl.model.structure import INPUT, TRUNK, Model, Task
+from edge_secl.model.structure import INPUT, TRUNK, Model
 from edge_secl.settings import Settings
 from edge_secl.trunks import cnn
 
@@ -43,7 +43,7 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
 
     importance = measure(network, data, task)
     layers, head = network.cut()
-    learned = Task(task.name, task.output, task.classes, (head,), reads=plan.reads, importance=importance)
+    learned = task.learned(head, reads=plan.reads, importance=importance)
     if not task.block:
         names, trained = tuple(x.name for x in layers), tuple(x.filters for x in plan.layers)
         model = model.with_trunk(pooled=names, outputs=names)

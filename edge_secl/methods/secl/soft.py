@@ -16,7 +16,7 @@ from edge_secl.methods.secl import frozen as secl
 from edge_secl.methods.secl import sparsity
 from edge_secl.methods.secl.network import Held, Network
 from edge_secl.model.record import Record
-from edge_secl.model.structure import TRUNK, Head, Layer, Model, Task, Tensor
+from edge_secl.model.structure import TRUNK, Head, Layer, Model, Tensor
 from edge_secl.settings import Settings
 from edge_secl.trunks import blueprint, capacity, cnn
 
@@ -35,7 +35,7 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
     parts, head = network.cut()
     importance = {stage[0].name: np.concatenate([omega[x.name] for x in stage]) for stage in _by_stage(parts)}
     record = Record(trained=trained)
-    learned = Task(task.name, task.output, task.classes, (head,), TRUNK, importance=importance, record=record)
+    learned = task.learned(head, block=TRUNK, importance=importance, record=record)
     return joined(model.with_task(learned), parts)
 
 
@@ -86,7 +86,8 @@ def joined(model: Model, parts: Sequence[Layer]) -> Model:
             head, taps=(replace(head.taps[0], weight=np.pad(weight, ((0, 0), (0, width - weight.shape[1])))),)
         )
 
-    return replace(model, tasks=tuple(replace(task, heads=(on_all(task.heads[0]),)) for task in model.tasks))
+    tasks = (task.with_parameters(heads=(on_all(task.parameters.heads[0]),)) for task in model.tasks)
+    return replace(model, tasks=tuple(tasks))
 
 
 def _by_stage(parts: Sequence[Layer]) -> list[list[Layer]]:

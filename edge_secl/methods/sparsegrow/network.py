@@ -157,7 +157,7 @@ class SparseNetwork(nn.Module):
 
 def starting_point(model: Model, classes: int) -> tuple[Sequence[Layer], Head]:
     if model.tasks:
-        return model.layers, model.tasks[0].heads[0]
+        return model.layers, model.tasks[0].parameters.heads[0]
     if not model.layers:
         network = cnn.whole_network(model, classes)
         return network.layers, network.head

@@ -17,7 +17,7 @@ from edge_secl.methods.optimizer import AdamW, one_cycle
 from edge_secl.methods.sparsegrow.network import SparseNetwork
 from edge_secl.methods.sparsegrow.widening import new_filters
 from edge_secl.model.record import Record
-from edge_secl.model.structure import TRUNK, Model, Task, weights
+from edge_secl.model.structure import TRUNK, Model, weights
 from edge_secl.settings import Settings
 
 # Adam's peak rate is RATE / √steps, so that weights can cross their thresholds in a short run too.
@@ -59,8 +59,8 @@ def learn(model: Model, task: TrainingTask, settings: Settings, tune: bool = Tru
         trained=widths, kept=widths, added=tuple(added.values()), parameters=total, frozen_parameters=frozen
     )
     output = model.tasks[0].output if model.tasks else task.output
-    tasks = (*model.tasks, Task(task.name, output, classes, block=TRUNK, record=record))
-    shared = tuple(replace(each, classes=classes, heads=(head,)) for each in tasks)
+    tasks = (*model.tasks, task.learned(head, block=TRUNK, record=record))
+    shared = tuple(replace(each, output=output, classes=classes).with_parameters(heads=(head,)) for each in tasks)
     return replace(model, layers=layers, tasks=shared, capacity=widths)
 
 

@@ -1,0 +1,70 @@
+"""What is asked of a picture, and what is answered."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from edge_secl.core.framing import Box, Framing
+from edge_secl.core.text import percent
+from edge_secl.data.pixels import ImageLike
+from edge_secl.kinds.calibration import log_softmax
+
+
+class Question(NamedTuple):
+    task: str | None = None  # without one, the model picks it
+    region: Box | None = None  # replaces the task's
+    heatmap: bool = False  # the answer keeps its map, if it has one
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The fields are the keys of `predict --json`, after `path`. A kind with more to say has a subclass."""
+
+    task: str | None  # None when one head answers for several data sets
+    label: str | None  # None for a kind that gives a picture no single label; so are the confidence and class id
+    confidence: float | None
+    unknown: bool | None  # None for a task without a Gaussian
+    probabilities: dict[str, float]
+    class_id: int | None
+    novelty: float | None  # unknown is novelty > the task's threshold
+    version: int
+    _: KW_ONLY
+    model: str = ""  # a hash of all that the task's answers depend on: the same wherever the task is the same
+    verdict: Literal["pass", "fail"] | None = None  # None for a task with no pass mark; an unknown image fails
+
+    def without_heatmap(self) -> "Prediction":
+        return self
+
+    def with_overlay(self) -> dict[str, Any]:
+        """As JSON for a page, with anything to lay over the picture as an image."""
+        return vars(self)
+
+    def drawn(self, image: ImageLike, framing: Framing, side: int) -> Image.Image | None:
+        """The whole picture, no longer than `side`, with this answer on it. None if there is nothing to draw."""
+        return None
+
+    def headline(self) -> str:
+        """The verdict and the label, for a line of plain output."""
+        label = self.label
+        if self.unknown:
+            label = f"unknown; nearest is {label}" if label else "unknown"
+        return ", ".join(filter(None, [self.verdict and self.verdict.upper(), label]))
+
+    def details(self) -> list[str]:
+        """What a line of plain output says after that."""
+        return [] if self.confidence is None else [percent(self.confidence)]
+
+
+def one_of(classes: Sequence[str], logits: np.ndarray) -> dict[str, Any]:
+    """The fields of an answer that names the likeliest class."""
+    probabilities = np.exp(log_softmax(logits.astype(np.float64)))
+    best = int(probabilities.argmax())
+    return {
+        "label": classes[best],
+        "class_id": best,
+        "confidence": float(probabilities[best]),
+        "probabilities": dict(zip(classes, probabilities.tolist(), strict=True)),
+    }

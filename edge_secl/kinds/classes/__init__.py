@@ -1,0 +1,1 @@
+"""Tasks that name one of several classes."""

@@ -1,0 +1,123 @@
+"""Confidence and `unknown` while teaching goes on.
+
+An image shows how well a task is calibrated only before the task has taken it in. So each lesson is first answered,
+and the outcome is added to tables of a fixed size. They start from what `learn` validated, and old images fade.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edge_secl.kinds.calibration import KNOWN_SHARE, log_softmax
+from edge_secl.kinds.classes.parameters import Evidence
+from edge_secl.kinds.gaussian import LEAST_CHANGE, distance_of_change, nominal_distance
+from edge_secl.model.structure import Gaussian
+
+MEMORY = (8, 500)  # a table stands for as many recent images as the task holds, within these bounds
+
+LOG_DISTANCES = np.linspace(-24, 8, 641)  # the edges of a histogram's bins
+LOG_DEVIATION = 0.25  # of the distances of a task's own images, as on photographs
+KNOWN_DEVIATIONS = 1.555  # the quantile of a normal distribution at KNOWN_SHARE
+FARTHEST = 2.0  # times the median distance: the most that the novelty scale can be, however many strays come
+USUAL_SCALE = 0.85  # times the nominal distance: the novelty scale of a task of very many photographs
+USUAL_CHANGE = 0.47  # the same as a share of the features, for a task with one image of each class
+
+SHARPNESS = 2 ** np.linspace(-6, 6, 97)
+WRONG_LABELS = 0.005  # the share allowed for, so that one of them cannot flatten every answer
+# People teach mistakes more than right answers, which makes any task look too sure of itself. So the chance that a
+# right answer is taught, relative to a wrong one, is estimated along with the sharpness.
+RIGHT_CHANCES = np.array([1, 0.3, 0.1, 0.03, 0.001])
+SELECTION_COST = 2.0  # the log odds against each chance but the first
+
+
+def assumed(gaussian: Gaussian, images: np.ndarray, sharpness: float, doubt: float) -> Evidence:
+    """What so many `images` a row would have shown, had they given the present novelty scale and this `sharpness`.
+
+    `doubt` is the standard deviation of the latter's logarithm.
+    """
+    centres = (LOG_DISTANCES[:-1] + LOG_DISTANCES[1:]) / 2
+    median = np.log(gaussian.novelty_scale / _unit(gaussian)) - KNOWN_DEVIATIONS * LOG_DEVIATION
+    shape = np.exp(-0.5 * ((centres - np.clip(median, centres[0], centres[-1])) / LOG_DEVIATION) ** 2)
+    losses = 0.5 * (np.log(SHARPNESS / sharpness)[:, None] / doubt) ** 2 + np.where(
+        RIGHT_CHANCES < 1, SELECTION_COST, 0
+    )
+    return Evidence(np.outer(images, shape / shape.sum()).astype(np.float32), losses.astype(np.float32), sharpness)
+
+
+def usual_scale(gaussian: Gaussian) -> float:
+    """The novelty scale to expect where nothing has been measured."""
+    if not freedom(gaussian):
+        return distance_of_change(gaussian, USUAL_CHANGE)
+    bias = float(np.asarray(gaussian.counts).sum()) / freedom(gaussian)
+    return USUAL_SCALE * nominal_distance(gaussian) * _youth(gaussian) * bias
+
+
+def with_rows(evidence: Evidence, counts: np.ndarray, added: int) -> Evidence:
+    """New rows are taken to be like the others, as firmly as one image would show it."""
+    new = np.tile(_histogram(evidence, counts), (added, 1))
+    return replace(evidence, distances=np.concatenate([np.asarray(evidence.distances), new], dtype=np.float32))
+
+
+def with_distances(evidence: Evidence, gaussian: Gaussian, distances: np.ndarray, rows: np.ndarray) -> Evidence:
+    """Each row has a histogram of its own, so that a run of lessons on one class leaves the others their say."""
+    histograms, counts = np.array(evidence.distances), np.asarray(gaussian.counts)
+    logs = np.clip(np.log(np.maximum(distances / _unit(gaussian), 1e-30)), LOG_DISTANCES[0], LOG_DISTANCES[-1])
+    for row in np.unique(rows):
+        histograms[row] *= _fading(int(np.count_nonzero(rows == row)), counts[row])
+        histograms[row] += np.histogram(logs[rows == row], LOG_DISTANCES)[0]
+    return replace(evidence, distances=histograms)
+
+
+def with_answers(evidence: Evidence, logits: np.ndarray, labels: np.ndarray, held: float) -> Evidence:
+    """`logits` are the task's own, at its present sharpness. `held` is the number of images that it holds."""
+    images, best = np.arange(len(labels)), logits.argmax(1)
+    chances = np.where((best == labels)[:, None], RIGHT_CHANCES, 1)
+    losses = np.asarray(evidence.losses) * _fading(len(labels), held)
+    for i, factor in enumerate(SHARPNESS / evidence.sharpness):
+        shares = (1 - WRONG_LABELS) * np.exp(log_softmax(logits * factor)) + WRONG_LABELS / logits.shape[1]
+        taught_at_all = 1 - shares[images, best, None] * (1 - RIGHT_CHANCES)
+        losses[i] -= np.log(shares[images, labels, None] * chances / taught_at_all).sum(0)
+    return replace(evidence, losses=losses)
+
+
+def novelty_scale(evidence: Evidence, gaussian: Gaussian) -> float:
+    known = _quantile(_histogram(evidence, np.asarray(gaussian.counts)), KNOWN_SHARE)
+    widest = max(_quantile(histogram, 0.5) for histogram in np.asarray(evidence.distances))
+    return max(min(known, FARTHEST * widest) * _unit(gaussian), distance_of_change(gaussian, LEAST_CHANGE))
+
+
+def sharpness(evidence: Evidence) -> float:
+    """The grid's geometric mean, weighted by likelihood."""
+    losses = np.asarray(evidence.losses, np.float64)
+    return float(np.exp(np.average(np.log(SHARPNESS), weights=np.exp(losses.min() - losses).sum(1))))
+
+
+def freedom(gaussian: Gaussian) -> float:
+    """The number of images that say something of the covariance: all but the first of each row."""
+    counts = np.asarray(gaussian.counts)
+    return float(counts.sum() - np.count_nonzero(counts))
+
+
+def _youth(gaussian: Gaussian) -> float:
+    """How much farther new images lie than they would from a Gaussian of very many. Fitted on photographs."""
+    return 1 + 16 / max(freedom(gaussian), 1) ** 0.65
+
+
+def _unit(gaussian: Gaussian) -> float:
+    """Distances are tallied in this unit, which follows the Gaussian, so that old ones stay true as it changes."""
+    return distance_of_change(gaussian, 1) * _youth(gaussian)
+
+
+def _histogram(evidence: Evidence, counts: np.ndarray) -> np.ndarray:
+    """All rows' together, each by its share of the task's images. It sums to 1."""
+    histograms = np.asarray(evidence.distances, np.float64)
+    return np.average(histograms / histograms.sum(1, keepdims=True), axis=0, weights=counts)
+
+
+def _quantile(histogram: np.ndarray, share: float) -> float:
+    below = np.concatenate([[0], np.cumsum(histogram, dtype=np.float64)])
+    return float(np.exp(np.interp(share * below[-1], below, LOG_DISTANCES)))
+
+
+def _fading(added: int, held: float) -> float:
+    return float(np.exp(-added / np.clip(held, *MEMORY)))

@@ -1,0 +1,178 @@
+"""A task's heads, made again from its Gaussian around the block that it has; and their logits, without a graph."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edge_secl.features.frozen import MAPS_AT_ONCE, Features, batches
+from edge_secl.kinds.calibration import log_softmax
+from edge_secl.kinds.classes import evidence
+from edge_secl.kinds.classes.intake import lessons_of
+from edge_secl.kinds.classes.parameters import Blend, Lessons
+from edge_secl.kinds.gaussian import Discriminant, nominal_distance
+from edge_secl.model.structure import POOLED, Gaussian, Head, Tap, Task
+
+USUAL_LEAD = 3.2  # times the logarithm of the rows: a mean's lead over its nearest rival, in calibrated logits
+LEAD_GROWTH = 0.15  # the power by which that rises with the images a row, up to `FIRM_IMAGES`. Both from photographs.
+CLASS_SPREAD = 3.0  # how far a new class may lie from the others, in their own squared distances from their centre
+FIRM_IMAGES = 20  # a class with so many has a full say in what is usual
+TYPICAL_SHARE = 2 / 3  # of the novelty scale: the median distance
+
+
+def block_taps(head: Head) -> tuple[Tap, ...]:
+    return tuple(tap for tap in head.taps if tap.source != POOLED)
+
+
+def row_logits(heads: Sequence[Head], features: Features, images: np.ndarray) -> np.ndarray:
+    """What the graph gives, before joined classes are put together."""
+    logits = np.zeros((len(images), 0))
+    for head in heads:
+        terms = [_reduced(features, tap, images) @ np.asarray(tap.weight).T for tap in head.taps]
+        scores = (np.sum(terms, axis=0, dtype=np.float64) + np.asarray(head.bias)) * head.scale
+        if known := logits.shape[1]:
+            scores[:, :known] = log_softmax(logits) + np.logaddexp.reduce(scores[:, :known], axis=1, keepdims=True)
+        logits = scores
+    return logits
+
+
+def _reduced(features: Features, tap: Tap, images: np.ndarray) -> np.ndarray:
+    if tap.source == POOLED:
+        return features.pooled.read(images)[POOLED].astype(np.float32)
+    assert features.maps is not None
+    parts = []
+    for chosen in batches(images, MAPS_AT_ONCE):
+        maps = features.maps.read(chosen)[tap.source].astype(np.float32).transpose(0, 3, 1, 2)
+        if tap.reduce != "flat":
+            maps = maps.mean((2, 3)) if tap.reduce == "mean" else maps.max((2, 3))
+        parts.append(maps.reshape(len(chosen), -1))
+    return np.concatenate(parts)
+
+
+def class_logits(logits: np.ndarray, class_ids: Sequence[int]) -> np.ndarray:
+    """From `row_logits`. Rows that do not exist yet are left out."""
+    owners = np.array(class_ids[: logits.shape[1]])
+    found = np.full((owners.max() + 1, len(logits)), -np.inf)
+    np.logaddexp.at(found, owners, logits.T)
+    return found.T
+
+
+def ready(task: Task) -> Task:
+    """With its `Lessons`, which a task that `learn` has just made does not store."""
+    if task.parameters.lessons or task.gaussian is None:
+        return task
+    usual = _usual_scale(Discriminant.of(task.gaussian), task.gaussian)
+    sharpness = (task.record.gaussian_scale or usual) / usual
+    lessons = replace(lessons_of(task, sharpness), blend=_blend_of(task, task.gaussian, usual, sharpness))
+    return task.with_parameters(lessons=lessons)
+
+
+def _blend_of(task: Task, gaussian: Gaussian, usual: float, sharpness: float) -> Blend | None:
+    """Tell the Gaussian head's part of the first head, as `learn` made it, from the block's."""
+    first = task.parameters.heads[0]
+    if not block_taps(first):
+        return None
+    bias = np.asarray(first.bias)
+    means = np.asarray(gaussian.means)[: len(bias)]
+    own = Discriminant.of(replace(gaussian, means=means)).head()
+    weight = usual * _weight(own)
+    if len(block_taps(first)) == len(first.taps):  # the block answers alone, so only the Gaussian's changes get a say
+        share = sharpness / 2 / first.scale
+        return Blend(share, _linear(-share * weight, bias - share * usual * np.asarray(own.bias)), usual)
+    blended = _weight(first)
+    share = float((blended * weight).sum() / (np.square(weight).sum() or 1))
+    return Blend(share, Head((), bias + 0.5 * (blended * (means + means.mean(0))).sum(1)), usual)
+
+
+def _usual_scale(head: Discriminant, gaussian: Gaussian) -> float:
+    """The inverse temperature to expect of a Gaussian head.
+
+    Its logits shrink a hundredfold as its covariance fills in, but once calibrated they set the means about equally
+    far apart. The median leaves a class that is far from all others no say.
+    """
+    says = np.ceil(np.minimum(np.asarray(gaussian.counts), FIRM_IMAGES)).astype(int)
+    if len(says) < 2:
+        return 1.0
+    logits = head.logits(np.asarray(gaussian.means))
+    leads = np.diag(logits) - np.where(np.eye(len(says), dtype=bool), -np.inf, logits).max(1)
+    wanted = USUAL_LEAD * np.log(len(says)) * (says.mean() / FIRM_IMAGES) ** LEAD_GROWTH
+    return float(wanted / max(np.median(np.repeat(leads, says)), 1))
+
+
+def slope(task: Task, head: Discriminant) -> float:
+    """The task's logits for one of its Gaussian head's."""
+    assert task.gaussian is not None and task.parameters.lessons is not None
+    blend, usual = task.parameters.lessons.blend, _usual_scale(head, task.gaussian)
+    if blend and len(task.parameters.heads) == 1:
+        return task.parameters.heads[0].scale * blend.share * max(usual, blend.least)
+    return task.parameters.lessons.evidence.sharpness * usual
+
+
+def recalibrated(task: Task) -> Task:
+    """With the temperature that the task's evidence now calls for."""
+    assert task.parameters.lessons is not None
+    seen = task.parameters.lessons.evidence
+    sharpness = evidence.sharpness(seen)
+    heads = tuple(replace(head, scale=head.scale * sharpness / seen.sharpness) for head in task.parameters.heads)
+    return task.with_parameters(
+        heads=heads, lessons=replace(task.parameters.lessons, evidence=replace(seen, sharpness=sharpness))
+    )
+
+
+def refitted(task: Task, kept: Sequence[Head] = ()) -> tuple[Head, ...]:
+    """Heads for all rows of the task's Gaussian. The rows of the heads `kept` keep their order, for every image."""
+    assert task.gaussian is not None and task.parameters.lessons is not None
+    lessons, whole = task.parameters.lessons, Discriminant.of(task.gaussian)
+    usual, blend, shrunk = _usual_scale(whole, task.gaussian), lessons.blend, _shrunk(whole, task.gaussian, lessons)
+    own = (whole if shrunk is task.gaussian else Discriminant.of(shrunk)).head(usual * lessons.evidence.sharpness)
+    if len(kept) > 1:
+        return (*kept[:-1], _with_new_rows(kept[-1], own, np.asarray(task.gaussian.means)))
+    if kept:
+        return (kept[0], own)
+    if blend is None:
+        return (own,)
+    first, share = task.parameters.heads[0], np.float32(blend.share * max(usual, blend.least))
+    rows = first.bias.shape[0]
+    tap = Tap(POOLED, "flat", share * _weight(own)[:rows] + _weight(blend.offset))
+    bias = share * np.asarray(own.bias)[:rows] + np.asarray(blend.offset.bias)
+    blended = Head((*block_taps(first), tap), bias, first.scale)
+    return (blended,) if rows == own.bias.shape[0] else (blended, own)
+
+
+def _with_new_rows(head: Head, fresh: Head, means: np.ndarray) -> Head:
+    """`head`, whose covariance is older, with `fresh`'s further rows. Each keeps its lead over its nearest old rows."""
+    known, gain = head.bias.shape[0], fresh.scale / head.scale
+    weight, bias = gain * _weight(fresh), gain * np.asarray(fresh.bias)
+    nearness = np.exp(log_softmax((means[known:] @ weight[:known].T + bias[:known]) * head.scale))
+    old_weight, old_bias = _weight(head), np.asarray(head.bias)
+    new_weight = weight[known:] + nearness @ (old_weight - weight[:known])
+    new_bias = bias[known:] + nearness @ (old_bias - bias[:known])
+    return _linear(np.concatenate([old_weight, new_weight]), np.concatenate([old_bias, new_bias]), head.scale)
+
+
+def _shrunk(head: Discriminant, gaussian: Gaussian, lessons: Lessons) -> Gaussian:
+    """Draw the mean of a taught class with fewer images than the rest toward their centre, as James and Stein did.
+
+    In so many dimensions the mean of a few images is mostly noise, which puts it far from every image: without this,
+    such a class would be the answer for its own images alone.
+    """
+    counts, means = np.asarray(gaussian.counts), np.asarray(gaussian.means)
+    usual = np.average(counts, weights=counts)
+    if (counts[lessons.learned_rows :] >= usual).all():
+        return gaussian
+    says = np.minimum(counts, FIRM_IMAGES)
+    centre = np.average(means, axis=0, weights=says)
+    between = CLASS_SPREAD * np.average(head.squared_lengths(means - centre), weights=says)
+    within = TYPICAL_SHARE * means.shape[1] * gaussian.novelty_scale / nominal_distance(gaussian)
+    trust = np.minimum((between + within / usual) / (between + within / counts), 1)
+    trust[: lessons.learned_rows] = 1
+    return replace(gaussian, means=(centre + trust[:, None] * (means - centre)).astype(np.float32))
+
+
+def _weight(head: Head) -> np.ndarray:
+    """On the pooled features; 0 for a head that does not read them."""
+    return np.asarray(sum(np.asarray(tap.weight) for tap in head.taps if tap.source == POOLED), np.float32)
+
+
+def _linear(weight: np.ndarray, bias: np.ndarray, scale: float = 1.0) -> Head:
+    return Head((Tap(POOLED, "flat", weight.astype(np.float32)),), bias.astype(np.float32), scale)

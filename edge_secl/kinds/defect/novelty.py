@@ -1,0 +1,60 @@
+"""The Gaussian by which a defect task knows its product. A flawed part is still that product, so it is lenient."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from edge_secl.kinds import gaussian
+from edge_secl.kinds.gaussian import NoveltyScorer
+from edge_secl.model.structure import Gaussian
+
+FACTOR_BYTES = 700_000  # the covariance keeps as many directions as fit in this
+LENIENCE = 1.5  # times the distance within which nearly all good parts lie
+FLAW_ENERGY = 0.025  # of the pooled features' energy: a large flaw moves them by less, another product by more
+FAMILIAR = 0.7  # the novelty above which a part that is taught as good counts as a new variant
+MOST_MEANS = 8  # the product's own, and its newest variants'
+
+
+def fit(chunks: Iterable[np.ndarray]) -> Gaussian:
+    fitted = gaussian.fit(((chunk, np.zeros(len(chunk), int)) for chunk in chunks), 1)
+    factor = np.asarray(fitted.factor)  # weakest direction first
+    return replace(fitted, factor=factor[-max(1, FACTOR_BYTES // factor[0].nbytes) :])
+
+
+def calibrated(fitted: Gaussian, unseen: np.ndarray) -> Gaussian:
+    """`unseen` are the distances of good parts from Gaussians that were fitted without them.
+
+    Good parts under a fixed camera are so alike that, by their spread alone, a broken one would be a stranger.
+    """
+    mean = np.asarray(fitted.means)[0]
+    step = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), len(mean))
+    flawed = mean + step * np.sqrt(FLAW_ENERGY * np.square(mean).mean())
+    least = float(NoveltyScorer(fitted).distance(flawed[None])[0])
+    return replace(fitted, novelty_scale=max(LENIENCE * float(np.quantile(unseen, 0.95)), least, 1e-3))
+
+
+def of(fitted: Gaussian, pooled: np.ndarray) -> np.ndarray:
+    return NoveltyScorer(fitted).distance(pooled) / fitted.novelty_scale
+
+
+def with_variants(fitted: Gaussian, pooled: np.ndarray, threshold: float) -> Gaussian:
+    """Add a mean for the images that lie far out. The scale stays, so no stray lesson makes strangers known."""
+    for _ in range(MOST_MEANS - 1):
+        far = pooled[of(fitted, pooled) > FAMILIAR * min(threshold, 1)]
+        if not len(far):
+            break
+        around_first = replace(fitted, means=far[:1], counts=np.ones(1, np.float32))
+        alike = far[of(around_first, far) <= FAMILIAR * min(threshold, 1)]
+        alike = alike if len(alike) else far[:1]
+        fitted = with_means(fitted, alike.mean(0, keepdims=True), np.array([len(alike)], np.float32))
+    return fitted
+
+
+def with_means(fitted: Gaussian, means: np.ndarray, counts: np.ndarray) -> Gaussian:
+    """A mean that it has already is not added again."""
+    known = {row.tobytes() for row in np.asarray(fitted.means)}
+    new = [row.tobytes() not in known for row in means]
+    means, counts = np.concatenate([fitted.means, means[new]]), np.concatenate([fitted.counts, counts[new]])
+    kept = [0, *range(1, len(means))[1 - MOST_MEANS :]]
+    return replace(fitted, means=means[kept], counts=counts[kept])

@@ -1,0 +1,35 @@
+"""What fitting a task takes and gives, whatever its kind."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edge_secl.core.progress import Progress
+from edge_secl.data.listing import Sample
+from edge_secl.data.scan import Dataset
+from edge_secl.features.frozen import Features
+from edge_secl.model.structure import Task
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """Pictures are numbers: places in `samples`, and rows of `features`."""
+
+    samples: Sequence[Sample]
+    data: Dataset
+    features: Features
+    trained: np.ndarray | None  # what the filters that a method trained make of the validation pictures
+    progress: Progress
+    replaced: Task | None = None  # under `--replace`
+
+
+@dataclass(frozen=True)
+class Fitted:
+    task: Task
+    notes: tuple[str, ...] = ()  # what the user should know
+    suspects: Mapping[int, float] = field(default_factory=dict)  # pictures that were left out → score, worst first
+    kept_mark: bool = False  # it has the pass mark that lessons gave the task that it replaces
+    taught: int = 0  # pictures, by `--extend`
+    right: int = 0  # how many of those now get their label
+    unlike: tuple[int, ...] = ()  # those of them that the task had called unknown

@@ -1,0 +1,40 @@
+"""`model` in an answer: a hash of all that a task's answers are computed from."""
+
+from dataclasses import astuple
+
+from edge_secl.kinds.kind import kind_named
+from edge_secl.model.structure import POOLED, TRUNK, Model, Task, weights
+from edge_secl.model.tensors import parameters_digest
+
+DIGITS = 16
+
+
+def model_hash(model: Model, task: Task) -> str:
+    """Of stored values only: names are left out, and so is what a device derives, since its roundings are its own."""
+    framing, gaussian, mark = model.view.framing, task.gaussian, task.pass_mark
+    layers = model.needed([*task.sources, *([POOLED] if gaussian else [])])
+    if model.method == "secl" and model.trunk.fingerprint:  # it stands for the frozen weights
+        layers = [layer for layer in layers if layer.block != TRUNK]
+    parameters = [
+        [model.trunk.fingerprint, *framing.size, framing.pixel_min, framing.pixel_max],
+        task.region and astuple(task.region),
+        weights(layers),
+        kind_named(task.kind).weights(task),
+        gaussian and [gaussian.means, gaussian.variance, gaussian.factor, gaussian.novelty_scale],
+        float(task.threshold),
+        mark and [mark.good, float(mark.value)],
+    ]
+    if task.learned_in > 2:  # an older task keeps the hash that it was released with: for all such, these are fixed
+        parameters += [
+            [model.trunk.mean, model.trunk.std, model.trunk.pooled],
+            [[layer.pool, [(link.stride, link.padding) for link in layer.links]] for layer in layers],
+            gaussian and astuple(gaussian.metric),
+            kind_named(task.kind).rules(task),
+        ]
+    return parameters_digest(parameters)[:DIGITS]
+
+
+def is_due(model: Model, task: Task) -> bool:
+    """Whether the task has changed since `tune` measured its pass mark."""
+    tuning = task.pass_mark and task.pass_mark.tuning
+    return bool(tuning and tuning.model != model_hash(model, task))

@@ -1,0 +1,185 @@
+"""What a kind of task provides. A kind is a module with a subclass of `Kind`, named in `KINDS` in settings.py."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from edge_secl.core.framing import Box, Size
+from edge_secl.core.names import some
+from edge_secl.core.text import Text
+from edge_secl.data.listing import Listing, list_task
+from edge_secl.data.scan import Dataset
+from edge_secl.errors import InputError
+from edge_secl.features.cache import Rows
+from edge_secl.kinds.answers import Prediction
+from edge_secl.kinds.fitting import Fitted, Fitting
+from edge_secl.kinds.lesson import Lesson, Outcome
+from edge_secl.kinds.scores import LabelScores, Scores
+from edge_secl.model.graph import Graph
+from edge_secl.model.structure import POOLED, Model, Task
+from edge_secl.settings import DEFAULT_KIND, KINDS, Settings
+
+Entry = Mapping[str, Any]  # a task in an ONNX file's metadata, or a result as `--json` prints it
+
+
+class Kind(ABC):
+    """A kind needs only the abstract methods. Without the others it takes no lessons, and has no pass mark."""
+
+    # The frozen dataclass of a task's `parameters`. The store writes its fields as they are, so they are a format.
+    # It has `sources`, the maps that the task reads.
+    parameters: type
+
+    def from_format_2(self, stored: Entry) -> Entry:
+        """The stored `parameters` of a task that release 0.2 or earlier wrote."""
+        raise ValueError("no such kind was released")
+
+    # Its labels
+
+    classes: tuple[str, ...] = ()  # if every task of the kind has the same. `learn` then holds no picture out
+    loose_label: str | None = None  # for pictures that are in no class folder
+
+    def list_task(self, task_dir: str | os.PathLike[str], settings: Settings) -> Listing:
+        """Where one label cannot say what a picture shows, its sample's `truth` does."""
+        return list_task(task_dir, settings.labels, self.loose_label, videos=settings.videos)
+
+    def claims(self, listing: Listing, settings: Settings) -> bool:
+        """Whether a new task is of this kind though `--kind` was left out."""
+        return False
+
+    def to_learn(self, listing: Listing, settings: Settings) -> Listing:
+        """The pictures, with the labels and splits that `fit` expects."""
+        return listing
+
+    def doubts(self, data: Dataset) -> list[str]:
+        """Warnings about the pictures of a new task."""
+        return []
+
+    # Its view and its cost
+
+    trunk: str | None = None  # the default; with None, its tasks share the store's usual view
+    trains = False  # a method trains filters for it
+    large_pictures = False  # then one at a time keeps a core as busy as a batch, in far less memory
+    seamless = False  # the corners that turning a picture leaves must be plain
+
+    def in_view(self, model: Model, part: Size | None, resized: Callable[[Size], Model]) -> Model:
+        """A new view as this kind wants it. `part` is the size of what is looked at, unless `--size` was given."""
+        return model
+
+    def maps(self, model: Model) -> tuple[str, ...]:
+        """The trunk's maps that `fit` reads, beside the pooled features."""
+        return ()
+
+    def lesson_maps(self, task: Task) -> tuple[str, ...]:
+        return tuple(name for name in task.sources if name != POOLED)
+
+    def fitting_bytes(self, model: Model, pictures: int, lesson: bool) -> int:
+        """The memory that `fit` or `teach` takes, where that is more than fitting a Gaussian does."""
+        return 0
+
+    # Its parameters
+
+    @abstractmethod
+    def fit(self, task: Task, job: Fitting) -> Fitted:
+        """Give a new task its parameters."""
+
+    def trained_answers(self, model: Model, task: Task, source: Rows, rows: np.ndarray) -> np.ndarray:
+        """For a kind that `trains`: what the filters just trained make of these pixels or maps."""
+        raise NotImplementedError
+
+    def calibrated(self, model: Model, name: str, logits: np.ndarray, data: Dataset) -> Model:
+        """For a kind that `trains`: in place of `fit`, under a method that has no frozen trunk."""
+        raise NotImplementedError
+
+    def teach(self, task: Task, lesson: Lesson) -> Outcome:
+        """For `teach` and `--extend`. A task that `teach` starts has no parameters yet."""
+        raise InputError(f"{task.name!r} is a {task.kind} task, which takes no lessons. Use `learn --replace`.")
+
+    def merge(self, ours: Task, theirs: Task, earlier: Sequence[Task]) -> Task:
+        """Our copy with the lessons that only theirs holds, or ours itself. `earlier` are versions of either."""
+        raise InputError(f"This store already has a task {ours.name!r}. Give --name, or `forget` it first.")
+
+    def joined(self, task: Task, old: str, new: str) -> Task:
+        """With the class `old` made part of `new`."""
+        raise fixed_classes(task)
+
+    def forgetting(self, task: Task, label: str, current: Task) -> Callable[[Task], Task | None]:
+        """What takes a class of `task` out of any version of it. That gives None where no class is left."""
+        raise fixed_classes(task)
+
+    def with_pass_mark(self, task: Task, score: float) -> Task:
+        """For `tune`: the task that fails the pictures whose score is now above this one."""
+        raise NotImplementedError
+
+    # Its graph
+
+    @abstractmethod
+    def add_outputs(self, graph: Graph, task: Task) -> list[str]:
+        """Add and declare the task's values, `task.output` among them. Returns those that the file gives."""
+
+    def add_score(self, graph: Graph, task: Task) -> str:
+        """After `add_outputs`: what is compared with the pass mark, float [N, 1]. A higher score is worse."""
+        raise InputError(f"{task.name!r} is a {task.kind} task, which has no pass mark.")
+
+    @abstractmethod
+    def weights(self, task: Task) -> list[Any]:
+        """The learned numbers and tensors that answers depend on, in lists, for the task's hash."""
+
+    def rules(self, task: Task) -> list[Any]:
+        """The same for the stored numbers and names that shape its nodes."""
+        return []
+
+    def describe(self, task: Task) -> dict[str, Any]:
+        """Further keys of the task in the file's metadata."""
+        return {}
+
+    # Its answers and metrics
+
+    answer_keys: tuple[str, ...] = ()  # the keys of `describe` that name outputs which `answer` reads
+    draws = False  # its answers can be drawn on their pictures
+
+    @abstractmethod
+    def answer(self, entry: Entry, values: Mapping[str, np.ndarray], seen: Box, **common: Any) -> Prediction:
+        """From one picture's outputs. `seen` is the part that was looked at; `common` are fields of every answer."""
+
+    def scores(self, task: str, classes: Sequence[str], listing: Listing, good: Sequence[str]) -> Scores:
+        """What `eval` gives its answers to. `good` is the option of that name."""
+        if good:
+            raise InputError(f"--good is for a task that learned good parts alone, and {task!r} is none. Leave it out.")
+        return LabelScores(classes, listing)
+
+    def pictures_by_class(self, task: Task) -> dict[str, int]:
+        """Empty for a kind that does not count them."""
+        return {}
+
+    # Its wording
+
+    work = "fit the task"  # what `learn` does when it trains no filter
+
+    def figures(self, task: Task, data: Dataset | None) -> dict[str, Any]:
+        """Its own fields of `learn`'s result. `data` is None after `--extend`."""
+        return {}
+
+    def status(self, task: Task) -> dict[str, Any]:
+        """Its keys of a task in `status --json`. `description` and `validated` are shown to the user."""
+        return {"description": f"A {task.kind} task", "validated": "not measured"}
+
+    def tell_learned(self, result: Entry, costs: Text) -> Text:
+        """What `learn` prints, around the lines `costs`."""
+        return [f"Learned {result['task']} from {result['images']['train']} pictures", *costs]
+
+    def tell_scores(self, result: Entry, common: Text) -> Text:
+        """What `eval` prints, around the lines `common`."""
+        return common
+
+
+def kind_named(name: str | None) -> Kind:
+    """A kind is imported when it is first needed. With no name, it is the default one."""
+    return import_module(KINDS[name or DEFAULT_KIND]).KIND
+
+
+def fixed_classes(task: Task) -> InputError:
+    return InputError(f"{task.name!r} is a {task.kind} task, whose classes are always {some(task.classes)}.")

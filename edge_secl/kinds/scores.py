@@ -1,0 +1,88 @@
+"""What `eval` makes of a task's answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edge_secl.core.names import natural_order
+from edge_secl.data.listing import Listing, Sample
+from edge_secl.kinds.answers import Prediction
+from edge_secl.kinds.metrics import calibration_error, score
+
+
+class Mistake(NamedTuple):
+    sample: Sample
+    task: str | None  # the one that answered
+    caption: dict[str, str]  # on a contact sheet: what, and its value
+
+
+class Scores(ABC):
+    """Takes one answer at a time and keeps little of it, so that memory does not grow with the pictures."""
+
+    def __init__(self, listing: Listing) -> None:
+        self.skipped = dict(listing.skipped)  # file → why it was not used
+        self.warnings: list[str] = []
+
+    @abstractmethod
+    def add(self, sample: Sample, answer: Prediction) -> None: ...
+
+    @abstractmethod
+    def result(self) -> dict[str, Any]:
+        """Keys of `eval --json`."""
+
+    def mistakes(self) -> list[Mistake]:
+        """The worst first."""
+        return []
+
+
+class Labelled(NamedTuple):
+    mistake: Mistake  # what it would be, were the label wrong
+    truth: str
+    label: str
+    confidence: float
+
+
+class LabelScores(Scores):
+    """For a kind that gives each picture one label."""
+
+    def __init__(self, classes: Sequence[str], listing: Listing) -> None:
+        super().__init__(listing)
+        self._classes = list(classes)
+        self._answers: list[Labelled] = []
+
+    def add(self, sample: Sample, answer: Prediction) -> None:
+        self.count(sample, answer, sample.label, answer.label)
+
+    def count(
+        self, sample: Sample, answer: Prediction, truth: str, label: str | None, caption: dict[str, str] | None = None
+    ) -> None:
+        label, confidence = label or "(no label)", answer.confidence or 0.0
+        sureness = f"{confidence:.0%}" + (", unknown" if answer.unknown else "")
+        caption = {"Labelled": sample.label, **(caption or {"Taken for": f"{label} ({sureness})"})}
+        self._answers.append(Labelled(Mistake(sample, answer.task, caption), truth, label, confidence))
+
+    def result(self) -> dict[str, Any]:
+        met = {name for answer in self._answers for name in (answer.truth, answer.label)}
+        classes = [*self._classes, *sorted(met.difference(self._classes), key=natural_order)]
+        ids = {name: class_id for class_id, name in enumerate(classes)}
+        truth = np.array([ids[answer.truth] for answer in self._answers])
+        predicted = np.array([ids[answer.label] for answer in self._answers])
+        confidence = np.array([answer.confidence for answer in self._answers])
+        mistakes = [
+            {"path": str(sample.source), "label": sample.label, "suggested": x.label, "confidence": x.confidence}
+            for x in self._wrong()
+            for sample in [x.mistake.sample]
+        ]
+        return {
+            **score(classes, truth, predicted),
+            "calibration_error": calibration_error(confidence, truth == predicted),
+            "mistakes": mistakes,
+        }
+
+    def mistakes(self) -> list[Mistake]:
+        return [answer.mistake for answer in self._wrong()]
+
+    def _wrong(self) -> list[Labelled]:
+        return sorted((x for x in self._answers if x.label != x.truth), key=lambda answer: -answer.confidence)

@@ -1,1 +1,0 @@
-"""The kind of task that names one of several classes."""

@@ -1,0 +1,107 @@
+"""Teaching, tuning and merging a defect task."""
+
+import shutil
+
+import pytest
+from parts import plate, write_plates
+
+import edge_secl
+from edge_secl import InputError, Predictor, Teacher
+from edge_secl.kinds.defect import teaching
+from edge_secl.store import Store
+
+STAIN, STICKER, OTHER_STICKER = (84, 76, 104, 96), {"colour": (215, 205, 150)}, {"colour": (120, 150, 220)}
+
+
+def verdicts(store, *pictures):
+    predictor = Predictor(store)
+    return [predictor.predict(picture, "plates").verdict for picture in pictures]
+
+
+def test_a_false_alarm_taught_as_good_passes_and_flaws_still_fail(inspector):
+    alarm = plate(300, **STICKER)
+    assert verdicts(inspector, alarm) == ["fail"]
+    assert Teacher(inspector).teach(alarm, "plates", "good").right == 1
+    assert verdicts(inspector, alarm, plate(0), plate(301, STAIN)) == ["pass", "pass", "fail"]
+
+
+def test_extend_takes_in_a_variant_and_the_task_stays_small(inspector, tmp_path, monkeypatch):
+    most = Store(inspector).contents().tasks[0].parameters.centres.shape[0] + 10
+    monkeypatch.setattr(teaching, "MOST_CENTRES", most)
+    variant = write_plates(tmp_path / "plates", range(300, 316), **OTHER_STICKER)
+    assert edge_secl.learn(variant, inspector, extend=True).lesson == {"images": 16, "right": 16}
+    unseen = verdicts(inspector, *(plate(seed, **OTHER_STICKER) for seed in range(400, 410)))
+    assert unseen.count("pass") >= 8 and verdicts(inspector, plate(410, STAIN, **OTHER_STICKER)) == ["fail"]
+    assert Store(inspector).contents().tasks[0].parameters.centres.shape[0] <= most
+
+
+def test_a_bad_part_lowers_the_pass_mark_only_if_it_must_and_the_cost_is_told(inspector):
+    teacher, before = Teacher(inspector), Predictor(inspector).predict(plate(0))
+    assert teacher.teach(plate(300, STAIN), "plates", "defect").warnings == []
+    assert Predictor(inspector).predict(plate(0)).score == before.score
+    (warning,) = teacher.teach(plate(0), "plates", "defect").warnings
+    assert "of good parts to be rejected, where it was 5%" in warning and "rollback" in warning
+    assert verdicts(inspector, plate(0)) == ["fail"]
+    with pytest.raises(InputError, match="one of 'good', 'defect'"):
+        teacher.teach(plate(0), "plates", "scratch", new=True)
+
+
+def test_tune_moves_the_pass_mark_and_the_score_with_it(inspector, plates):
+    before = Predictor(inspector).predict(plate(0))
+    tuned = edge_secl.tune(plates, inspector, miss=0.1)  # the two sorts lie far apart, and the mark goes between them
+    after = Predictor(inspector).predict(plate(0))
+    assert after.score < before.score and before.model != after.model == tuned["model"]
+    answers = [Predictor(inspector).predict(path) for path in (plates / "test").rglob("*.png")]
+    assert [answer.score > 1 for answer in answers] == [answer.verdict == "fail" for answer in answers]
+
+
+@pytest.mark.parametrize("options", [{}, {"size": 128}])
+def test_replace_keeps_a_tuned_mark_and_calls_it_due(inspector, plates, learn, options, tmp_path):
+    for name, seeds in (("good", range(300, 306)), ("faint", range(306, 312))):  # so the mark must reject good parts
+        write_plates(tmp_path / "checked" / name, seeds)
+    edge_secl.tune(tmp_path / "checked", inspector, name="plates", miss=0.2)
+    before = edge_secl.status(inspector)["tasks"][0]
+    result = learn(plates, inspector, replace=True, **options)
+    after = edge_secl.status(inspector)["tasks"][0]
+    assert after["expected_rejected"] == pytest.approx(before["expected_rejected"], abs=0.01)
+    assert result.rejected > 0.15 and after["pass_mark"]["due"] and "due to be checked" in result.warnings[-1]
+
+
+def test_tune_does_not_guess_that_a_second_folder_of_good_parts_is_bad(inspector, tmp_path):
+    for name in ("normal", "normal_test"):
+        write_plates(tmp_path / "checked" / name, range(300, 302))
+    with pytest.raises(InputError, match="unclear whether the parts in 'normal_test'"):
+        edge_secl.tune(tmp_path / "checked", inspector, name="plates", false_reject=0.1)
+
+
+def test_replace_keeps_a_mark_that_a_lesson_lowered_and_refuses_to_end_the_verdict(inspector, plates, tasks, learn):
+    Teacher(inspector).teach(plate(0), "plates", "defect")
+    learn(plates, inspector, replace=True)
+    assert verdicts(inspector, plate(0)) == ["fail"]
+    with pytest.raises(InputError, match="lose its pass mark"):
+        learn(tasks["lamps"], inspector, name="plates", replace=True, kind="classes")
+
+
+def test_merge_takes_the_lessons_of_another_copy_once(inspector, tmp_path, plates, learn):
+    other = shutil.copytree(inspector, tmp_path / "other")
+    assert not edge_secl.merge(other, "plates", inspector)["changed"]
+    ours, theirs = plate(300, **STICKER), plate(301, **OTHER_STICKER)
+    Teacher(inspector).teach(ours, "plates", "good")
+    Teacher(other).teach(theirs, "plates", "good")
+    assert verdicts(inspector, ours, theirs) == ["pass", "fail"]
+    assert edge_secl.merge(other, "plates", inspector)["images"] == 1
+    assert verdicts(inspector, ours, theirs, plate(302, STAIN), plate(0)) == ["pass", "pass", "fail", "pass"]
+    assert not edge_secl.merge(other, "plates", inspector)["changed"]
+
+    Teacher(other).teach(plate(0), "plates", "defect")
+    edge_secl.merge(other, "plates", inspector)
+    assert verdicts(inspector, plate(0)) == ["fail"]
+
+    learn(plates / "test" / "good", other, name="plates", replace=True, size=128)
+    with pytest.raises(InputError, match="learned separately"):
+        edge_secl.merge(other, "plates", inspector)
+
+
+def test_review_of_good_parts_alone_says_what_does_that_job(plates):
+    with pytest.raises(InputError, match="lists those that look flawed"):
+        edge_secl.review(plates / "train")
