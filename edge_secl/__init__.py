@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from edge_secl.api.reviewing import review
     from edge_secl.api.teaching import Taught, Teacher
     from edge_secl.api.tuning import tune
-    from edge_secl.camera.watching import watch
     from edge_secl.inference.predictor import Prediction, Predictor
+    from edge_secl.station.watching import watch
 
 __all__ = [
     "BudgetError",
@@ -54,7 +54,7 @@ _HOMES = {
     "status": "api.overview",
     "tune": "api.tuning",
     **dict.fromkeys(("Taught", "Teacher"), "api.teaching"),
-    "watch": "camera.watching",
+    "watch": "station.watching",
     **dict.fromkeys(("Prediction", "Predictor"), "inference.predictor"),
     **dict.fromkeys(("forget", "rename", "rollback", "set_threshold"), "api.editing"),
 }

@@ -9,7 +9,7 @@ from hypothesis import settings
 from safetensors.numpy import save_file
 
 import edge_secl
-from edge_secl.data import synthetic
+from edge_secl.data.images import synthetic
 from edge_secl.device import builds
 from edge_secl.trunks.resnet import random_resnet18
 

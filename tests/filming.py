@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import av
 import pytest
 
-from edge_secl.data import synthetic as parts
+from edge_secl.data.images import synthetic as parts
 
 
 def needs(*programs):

@@ -10,16 +10,16 @@ from contextlib import ExitStack, closing, contextmanager
 import httpx
 from support import ROOT
 
-from edge_secl.camera.live import Camera
 from edge_secl.inference.reloader import Reloader
-from edge_secl.service.budget import Budget
-from edge_secl.service.changes import Setup
-from edge_secl.service.connections import Server
-from edge_secl.service.lessons import Lessons, prepare_store
-from edge_secl.service.limits import TEACHING_MEMORY, Limits
-from edge_secl.service.routes import Service, build_app
-from edge_secl.service.server import listen
-from edge_secl.service.workers import Workers
+from edge_secl.station.http.budget import Budget
+from edge_secl.station.http.changes import Setup
+from edge_secl.station.http.connections import Server
+from edge_secl.station.http.lessons import Lessons, prepare_store
+from edge_secl.station.http.limits import TEACHING_MEMORY, Limits
+from edge_secl.station.http.routes import Service, build_app
+from edge_secl.station.http.server import listen
+from edge_secl.station.http.workers import Workers
+from edge_secl.station.live import Camera
 
 
 @contextmanager

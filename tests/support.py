@@ -9,7 +9,7 @@ import pytest
 
 from edge_secl import Predictor
 from edge_secl.core.framing import framed
-from edge_secl.data.pixels import load_pixels
+from edge_secl.data.images.pixels import load_pixels
 from edge_secl.kinds.answers import Question
 from edge_secl.model.structure import Model, Trunk, View
 from edge_secl.trunks.cnn import CNNS

@@ -19,9 +19,9 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 import edge_secl
-from edge_secl.camera.settings import WatchSettings
 from edge_secl.cli import app
 from edge_secl.settings import Settings
+from edge_secl.station.settings import WatchSettings
 from firmware_bridge.__main__ import app as board_app
 
 FIXTURES = ROOT / "tests" / "fixtures"

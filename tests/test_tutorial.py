@@ -9,7 +9,7 @@ import shutil
 from filming import film, needs
 from support import ROOT, cli
 
-from edge_secl.data import synthetic
+from edge_secl.data.images import synthetic
 from tools.servers import Subscriber, mosquitto, wait_until
 
 

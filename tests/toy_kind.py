@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_secl.data.listing import Listing, Sample
+from edge_secl.data.labels.listing import Listing, Sample
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.fitting import Fitted
 from edge_secl.kinds.kind import Kind

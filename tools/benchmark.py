@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 from edge_secl.cli.output import print_table
 from edge_secl.core.threads import cores, in_parallel
-from edge_secl.data.listing import list_task
-from edge_secl.data.pixels import load_pixels
+from edge_secl.data.images.pixels import load_pixels
+from edge_secl.data.labels.listing import list_task
 from edge_secl.kinds.graph import build_graph
 from edge_secl.model.session import Session
 from edge_secl.model.structure import Model

@@ -16,8 +16,8 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import nn
 
-from edge_secl.data.listing import list_task
-from edge_secl.data.pixels import load_pixels
+from edge_secl.data.images.pixels import load_pixels
+from edge_secl.data.labels.listing import list_task
 from edge_secl.device.cuda import training_precision
 from edge_secl.methods.interpreter import normalised
 from edge_secl.trunks.catalog import weights_file

@@ -11,7 +11,7 @@ from edge_secl.api.heatmap_files import LONGEST_SIDE
 from edge_secl.api.learning import learn
 from edge_secl.api.teaching import Teacher
 from edge_secl.core.progress import Progress
-from edge_secl.data import synthetic
+from edge_secl.data.images import synthetic
 from edge_secl.errors import InputError
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.answers import Prediction

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from edge_secl.core.names import normal_name, some
-from edge_secl.data.drawings import write_drawing
-from edge_secl.data.sources import Source
+from edge_secl.data.images.drawings import write_drawing
+from edge_secl.data.images.sources import Source
 from edge_secl.errors import InputError
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.answers import Prediction

@@ -7,7 +7,7 @@ from typing import TypeVar
 from edge_secl.core.names import normal_name, task_index
 from edge_secl.core.progress import Progress
 from edge_secl.core.threads import cores, in_parallel
-from edge_secl.data.listing import Listing, Sample, Source
+from edge_secl.data.labels.listing import Listing, Sample, Source
 from edge_secl.errors import ImageError, InputError
 from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.validation import name_for

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from edge_secl.core.progress import Progress, silent
-from edge_secl.data.pairs import Pairs, list_pairs
+from edge_secl.data.labels.pairs import Pairs, list_pairs
 from edge_secl.errors import InputError
 from edge_secl.learning import pipeline
 from edge_secl.learning.results import DryRun, Learned

@@ -15,8 +15,8 @@ from edge_secl.api import sheets
 from edge_secl.core.framing import Framing
 from edge_secl.core.names import natural_order, normal_name, some
 from edge_secl.core.progress import Progress, silent
-from edge_secl.data.listing import LAYOUT_HELP, Listing, Sample, list_task
-from edge_secl.data.samples import GOOD_PARTS_HELP
+from edge_secl.data.labels.listing import LAYOUT_HELP, Listing, Sample, list_task
+from edge_secl.data.labels.samples import GOOD_PARTS_HELP
 from edge_secl.device.memory import Meter
 from edge_secl.errors import InputError
 from edge_secl.kinds.review import margins

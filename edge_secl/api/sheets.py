@@ -13,8 +13,8 @@ from PIL import Image, ImageOps
 from edge_secl.api.exporting import write_outside
 from edge_secl.core.files import require_replaceable
 from edge_secl.core.framing import Framing, Size
-from edge_secl.data.pixels import load_picture
-from edge_secl.data.sources import Source
+from edge_secl.data.images.pixels import load_picture
+from edge_secl.data.images.sources import Source
 from edge_secl.errors import ImageError, InputError
 from edge_secl.store import Store
 

@@ -13,9 +13,9 @@ import numpy as np
 from edge_secl.core.framing import Box, Region, Size
 from edge_secl.core.names import checked_name, nearest, some
 from edge_secl.core.progress import silent
-from edge_secl.data.clips import lesson_images
-from edge_secl.data.pairs import IMAGE_TYPES, list_pairs
-from edge_secl.data.pixels import ImageLike
+from edge_secl.data.images.pixels import ImageLike
+from edge_secl.data.labels.clips import lesson_images
+from edge_secl.data.labels.pairs import IMAGE_TYPES, list_pairs
 from edge_secl.device.memory import Meter, parse_size, trim
 from edge_secl.errors import ImageError, InputError, UnknownTaskError
 from edge_secl.features.frozen import Frozen

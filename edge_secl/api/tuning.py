@@ -12,8 +12,8 @@ from edge_secl.api import labelled
 from edge_secl.core.framing import Box
 from edge_secl.core.names import natural_order, some
 from edge_secl.core.progress import Progress, silent
-from edge_secl.data.listing import Listing, Source
-from edge_secl.data.pixels import load_pixels
+from edge_secl.data.images.pixels import load_pixels
+from edge_secl.data.labels.listing import Listing, Source
 from edge_secl.errors import InputError, StoreError
 from edge_secl.inference.predictor import BoxLike
 from edge_secl.inference.runner import Runner

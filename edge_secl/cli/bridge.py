@@ -52,8 +52,8 @@ def bridge(
 
     To try it with no board: python -m firmware_bridge --help
     """
-    from edge_secl.bridge.device import open_device
     from edge_secl.device.memory import parse_size
+    from edge_secl.station.serial.device import open_device
     from firmware_bridge.host import Host
     from firmware_bridge.port import PortError, serve
 

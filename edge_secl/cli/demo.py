@@ -45,7 +45,7 @@ def demo(
 
 def _run(story: "Demo", aloud: bool, kept: bool) -> dict[str, Any]:
     from edge_secl.api.demo import LESSON_IMAGES, NEW_LAMP
-    from edge_secl.data.synthetic import TASKS
+    from edge_secl.data.images.synthetic import TASKS
 
     if aloud:
         say("1. Tasks are learned in turn, and each one's photos are then deleted.\n")

@@ -11,7 +11,7 @@ from edge_secl.cli.options import JsonOption, ModelOption, StoreOption
 from edge_secl.cli.output import plain, print_json, say
 from edge_secl.cli.using import repaired
 from edge_secl.errors import InputError
-from edge_secl.service.limits import MIB, TEACHING_MEMORY, Limits
+from edge_secl.station.http.limits import MIB, TEACHING_MEMORY, Limits
 
 
 class Provider(str, Enum):
@@ -60,8 +60,8 @@ def serve(
 ) -> None:
     """Answer over HTTP, and take up each new version as it is learned."""
     from edge_secl.device.memory import parse_size
-    from edge_secl.service import server
-    from edge_secl.service.changes import Setup
+    from edge_secl.station.http import server
+    from edge_secl.station.http.changes import Setup
 
     if teach and model:
         raise InputError("--teach changes a store, and --model is a lone file. Give --store.")

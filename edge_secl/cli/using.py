@@ -52,7 +52,7 @@ def predict(
 ) -> None:
     """Label images. Exits with 2 if any could not be read."""
     with importing():
-        from edge_secl.data.listing import list_images
+        from edge_secl.data.labels.listing import list_images
         from edge_secl.inference.predictor import Predictor
 
     # One core an image, always: the answer for an image must not depend on how many others are asked for.

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
-from edge_secl.camera.settings import WatchSettings
 from edge_secl.cli.options import JsonOption, ModelOption, StoreOption
 from edge_secl.cli.output import plain, print_json
 from edge_secl.cli.serving import Provider
@@ -20,9 +19,10 @@ from edge_secl.cli.using import repaired
 from edge_secl.core.names import normal_name
 from edge_secl.core.text import percent
 from edge_secl.errors import InputError
+from edge_secl.station.settings import WatchSettings
 
 if TYPE_CHECKING:
-    from edge_secl.camera.answers import Answer
+    from edge_secl.station.answers import Answer
 
 # Typer's own message for a stray word would quote it, password and all.
 CONTEXT = {"allow_extra_args": True}
@@ -75,7 +75,7 @@ def watch(
     if context.args:
         raise InputError("`watch` takes one source. Quote a name with spaces, and put --mqtt before a broker's URL.")
     with importing():
-        from edge_secl.camera.loop import Loop
+        from edge_secl.station.loop import Loop
 
     settings = WatchSettings(
         tasks=task or (),

@@ -61,7 +61,7 @@ print(json.dumps({"version": onnxruntime.__version__, "listed": listed[0], "used
 _VIDEO = """
 import io, json, av
 from PIL import Image
-from edge_secl.data.video import read_video
+from edge_secl.data.images.video import read_video
 with av.open(file := io.BytesIO(), "w", "mp4") as container:
     stream = container.add_stream("mpeg4", 10)
     container.mux([*stream.encode(av.VideoFrame.from_image(Image.new("RGB", (64, 48), "red"))), *stream.encode()])

@@ -13,8 +13,8 @@ import numpy as np
 from edge_secl.core import guard
 from edge_secl.core.files import naming
 from edge_secl.core.framing import Framing
-from edge_secl.data.listing import Source
-from edge_secl.data.pixels import load_pixels
+from edge_secl.data.images.pixels import load_pixels
+from edge_secl.data.labels.listing import Source
 
 
 class Rows(Protocol):

@@ -10,7 +10,7 @@ import numpy as np
 from edge_secl.core.framing import Box, Framing
 from edge_secl.core.names import task_index
 from edge_secl.core.threads import cores, in_parallel
-from edge_secl.data.pixels import ImageLike, load_picture, model_pixels
+from edge_secl.data.images.pixels import ImageLike, load_picture, model_pixels
 from edge_secl.errors import ImageError, InputError
 from edge_secl.inference.runner import Runner, Values
 from edge_secl.kinds.answers import Prediction, Question

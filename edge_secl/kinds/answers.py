@@ -9,7 +9,7 @@ from PIL import Image
 
 from edge_secl.core.framing import Box, Framing
 from edge_secl.core.text import percent
-from edge_secl.data.pixels import ImageLike
+from edge_secl.data.images.pixels import ImageLike
 from edge_secl.kinds.calibration import log_softmax
 
 

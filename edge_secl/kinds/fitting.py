@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edge_secl.core.progress import Progress
-from edge_secl.data.listing import Sample
-from edge_secl.data.scan import Dataset
+from edge_secl.data.labels.listing import Sample
+from edge_secl.data.splits.scan import Dataset
 from edge_secl.features.frozen import Features
 from edge_secl.model.structure import Task
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from edge_secl.core.names import natural_order, normal_name, some
-from edge_secl.data.tree import words
+from edge_secl.data.labels.tree import words
 from edge_secl.errors import InputError
 from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.structure import Task

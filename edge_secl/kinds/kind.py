@@ -11,8 +11,8 @@ import numpy as np
 from edge_secl.core.framing import Box, Size
 from edge_secl.core.names import some
 from edge_secl.core.text import Text
-from edge_secl.data.listing import Listing, list_task
-from edge_secl.data.scan import Dataset
+from edge_secl.data.labels.listing import Listing, list_task
+from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
 from edge_secl.features.cache import Rows
 from edge_secl.kinds.answers import Prediction

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edge_secl.core.names import natural_order
-from edge_secl.data.listing import Listing, Sample
+from edge_secl.data.labels.listing import Listing, Sample
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.metrics import calibration_error, score
 

@@ -9,8 +9,8 @@ import numpy as np
 from edge_secl.core.framing import Box, Framing, Region
 from edge_secl.core.progress import Progress
 from edge_secl.core.variation import Variation
-from edge_secl.data.listing import Listing
-from edge_secl.data.scan import Dataset, scan
+from edge_secl.data.labels.listing import Listing
+from edge_secl.data.splits.scan import Dataset, scan
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Cache, Redecoded
 from edge_secl.learning.plan import Plan, Workload

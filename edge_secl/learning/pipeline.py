@@ -11,8 +11,8 @@ from typing import Any
 
 from edge_secl.core.names import natural_order
 from edge_secl.core.progress import Progress
-from edge_secl.data.listing import Listing
-from edge_secl.data.scan import Dataset
+from edge_secl.data.labels.listing import Listing
+from edge_secl.data.splits.scan import Dataset
 from edge_secl.device.jetson import EnergyMeter, Thermostat
 from edge_secl.device.memory import Meter
 from edge_secl.kinds.kind import kind_named

@@ -7,10 +7,10 @@ from PIL import Image, ImageDraw
 
 from edge_secl.core.files import require_replaceable
 from edge_secl.core.framing import Framing, Size
-from edge_secl.data.drawings import write_drawing
-from edge_secl.data.listing import Listing
-from edge_secl.data.pixels import load_picture, load_pixels
-from edge_secl.data.scan import Dataset
+from edge_secl.data.images.drawings import write_drawing
+from edge_secl.data.images.pixels import load_picture, load_pixels
+from edge_secl.data.labels.listing import Listing
+from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
 
 SHOWN, CELL, GAP = 6, 256, 8

@@ -5,8 +5,8 @@ from typing import Any
 
 from edge_secl.core.framing import Region
 from edge_secl.core.variation import Variation
-from edge_secl.data.listing import Listing
-from edge_secl.data.scan import Dataset
+from edge_secl.data.labels.listing import Listing
+from edge_secl.data.splits.scan import Dataset
 from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.plan import Plan, Strategy
 from edge_secl.learning.run import Run

@@ -6,8 +6,8 @@ import numpy as np
 
 from edge_secl.core.progress import Progress
 from edge_secl.core.variation import Variation
-from edge_secl.data.listing import Listing
-from edge_secl.data.scan import Dataset
+from edge_secl.data.labels.listing import Listing
+from edge_secl.data.splits.scan import Dataset
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Cache, Rows
 from edge_secl.features.copies import Copies

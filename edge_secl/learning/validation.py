@@ -8,8 +8,8 @@ from pathlib import Path
 from edge_secl.core.framing import Region, Size
 from edge_secl.core.names import checked_name, normal_name, output_name
 from edge_secl.core.variation import Variation
-from edge_secl.data.listing import Listing
-from edge_secl.data.tree import is_zip
+from edge_secl.data.labels.listing import Listing
+from edge_secl.data.labels.tree import is_zip
 from edge_secl.errors import InputError
 from edge_secl.kinds.kind import kind_named
 from edge_secl.learning import views

@@ -9,9 +9,9 @@ import numpy as np
 
 from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.core.variation import Variation
-from edge_secl.data.listing import Listing
-from edge_secl.data.pixels import picture_size
-from edge_secl.data.scan import Dataset
+from edge_secl.data.images.pixels import picture_size
+from edge_secl.data.labels.listing import Listing
+from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import ImageError, InputError
 from edge_secl.kinds.kind import kind_named
 from edge_secl.model.contents import Contents

@@ -10,7 +10,7 @@ from support import answers, cli, photos, pixels, predict_all, snapshot
 
 import edge_secl
 from edge_secl import InputError, Predictor
-from edge_secl.data import synthetic
+from edge_secl.data.images import synthetic
 from edge_secl.store import Store
 from edge_secl.store.store import KEPT_VERSIONS
 from edge_secl.store.tensors import tensors_in

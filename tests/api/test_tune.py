@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 import edge_secl
 from edge_secl import InputError, Predictor, StoreError
-from edge_secl.bridge.model import LiveModel
 from edge_secl.cli import app
+from edge_secl.station.serial.model import LiveModel
 
 
 @pytest.fixture(scope="module")

@@ -9,11 +9,11 @@ from filming import ffmpeg, film, lamp, needs
 
 import edge_secl
 from edge_secl.core.framing import framed
-from edge_secl.data import stills
-from edge_secl.data.listing import list_task
-from edge_secl.data.pixels import load_pixels
-from edge_secl.data.scan import scan
-from edge_secl.data.video import read_video
+from edge_secl.data.images import stills
+from edge_secl.data.images.pixels import load_pixels
+from edge_secl.data.images.video import read_video
+from edge_secl.data.labels.listing import list_task
+from edge_secl.data.splits.scan import scan
 
 
 @pytest.fixture(scope="module")

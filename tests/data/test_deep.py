@@ -14,10 +14,10 @@ from support import ROOT
 
 from edge_secl import Predictor, Teacher
 from edge_secl.core.framing import Framing, Size
-from edge_secl.data.listing import list_task
-from edge_secl.data.pairs import list_pairs
-from edge_secl.data.pixels import load_pixels
-from edge_secl.data.scan import scan
+from edge_secl.data.images.pixels import load_pixels
+from edge_secl.data.labels.listing import list_task
+from edge_secl.data.labels.pairs import list_pairs
+from edge_secl.data.splits.scan import scan
 from edge_secl.errors import ImageError, InputError
 
 GREY = np.asarray(picture(0, 32).convert("L")).astype(int)

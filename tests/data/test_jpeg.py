@@ -5,7 +5,7 @@ import pytest
 from folders import encoded, picture
 from PIL import Image
 
-from edge_secl.data.pixels import load_pixels
+from edge_secl.data.images.pixels import load_pixels
 from edge_secl.errors import ImageError
 
 END = b"\xff\xd9"

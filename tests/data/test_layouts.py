@@ -12,9 +12,10 @@ from folders import classes, encoded, photo, picture, write, zipped
 from PIL import Image
 
 from edge_secl import InputError
-from edge_secl.data import labels, samples, tree
-from edge_secl.data.listing import list_images, list_task
-from edge_secl.data.pixels import decode_cost, load_pixels
+from edge_secl.data.images.pixels import decode_cost, load_pixels
+from edge_secl.data.labels import columns as labels
+from edge_secl.data.labels import samples, tree
+from edge_secl.data.labels.listing import list_images, list_task
 
 SPLIT = [(label, side) for side in ("train", "train", "val", "test") for label in ("007", "Größe")]
 UNSPLIT = [(label, "train") for label, _ in SPLIT]

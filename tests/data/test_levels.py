@@ -4,7 +4,7 @@ import pytest
 from folders import classes, write
 
 from edge_secl import InputError
-from edge_secl.data.listing import list_task
+from edge_secl.data.labels.listing import list_task
 
 
 def under(*outer):

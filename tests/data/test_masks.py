@@ -5,7 +5,7 @@ import pytest
 from folders import encoded, picture, write, zipped
 from PIL import Image, ImageDraw
 
-from edge_secl.data.listing import list_task
+from edge_secl.data.labels.listing import list_task
 
 NAMES = ("good", "cracked")
 

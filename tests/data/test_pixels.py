@@ -17,7 +17,7 @@ from support import DATA, ROOT, needs_data, seen_by
 
 from edge_secl import Predictor
 from edge_secl.core.framing import Framing, Size
-from edge_secl.data.pixels import decode_cost, load_pixels
+from edge_secl.data.images.pixels import decode_cost, load_pixels
 from edge_secl.errors import ImageError, ImageTooLargeError
 
 UNDO = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_90"}
@@ -67,7 +67,9 @@ def test_heic_is_read_with_its_plugin_and_named_without(tmp_path):
 
     pillow_heif.from_pillow(scene(128, 96)).save(path := tmp_path / "IMG_1.HEIC", quality=95)
     assert gap(load_pixels(path, 32), documented(scene(128, 96))) < 25
-    script = "import sys; sys.modules['pillow_heif'] = None; import edge_secl.data.pixels as p; p.load_pixels(%r, 8)"
+    script = (
+        "import sys; sys.modules['pillow_heif'] = None; import edge_secl.data.images.pixels as p; p.load_pixels(%r, 8)"
+    )
     done = subprocess.run([sys.executable, "-c", script % str(path)], capture_output=True, text=True, cwd=ROOT)
     assert "ImageError" in done.stderr and "pip install pillow-heif" in done.stderr
 
@@ -196,7 +198,7 @@ PEAK = """
 import re, sys
 from pathlib import Path
 from edge_secl.core.framing import Framing, Size, framed
-from edge_secl.data.pixels import decode_cost, load_pixels
+from edge_secl.data.images.pixels import decode_cost, load_pixels
 def kib(name): return int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
 decode_cost(sys.argv[1], 128)
 before = kib("VmRSS")

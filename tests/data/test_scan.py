@@ -15,11 +15,11 @@ from support import cli
 import edge_secl
 from edge_secl import InputError, Predictor
 from edge_secl.core.framing import framed
-from edge_secl.data import synthetic
-from edge_secl.data.listing import list_task
-from edge_secl.data.pixels import load_pixels
-from edge_secl.data.scan import scan
-from edge_secl.data.splitting import held_out
+from edge_secl.data.images import synthetic
+from edge_secl.data.images.pixels import load_pixels
+from edge_secl.data.labels.listing import list_task
+from edge_secl.data.splits.scan import scan
+from edge_secl.data.splits.splitting import held_out
 from edge_secl.errors import BudgetError
 
 

@@ -7,7 +7,7 @@ from folders import write, zipped
 from support import cli
 
 from edge_secl import InputError
-from edge_secl.data.listing import list_task
+from edge_secl.data.labels.listing import list_task
 
 NAMES = ("good", "cracked")
 ALL, FIRST, REST = range(12), range(8), range(8, 12)

@@ -14,7 +14,7 @@ from support import answers, cli, photos, seen_by
 import edge_secl
 from edge_secl import ImageError, InputError, Predictor
 from edge_secl.core.framing import Box, Framing, Region, Size
-from edge_secl.data.pixels import load_picture, load_pixels, picture_size
+from edge_secl.data.images.pixels import load_picture, load_pixels, picture_size
 from edge_secl.kinds.answers import Question
 from edge_secl.model.session import Session
 

@@ -12,7 +12,7 @@ from support import cli, photos, snapshot
 
 import edge_secl
 from edge_secl import BudgetError
-from edge_secl.data import scan
+from edge_secl.data.splits import scan
 from edge_secl.device import memory
 from edge_secl.device.memory import MIB
 from edge_secl.features import in_onnxruntime

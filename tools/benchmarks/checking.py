@@ -19,7 +19,7 @@ import numpy as np
 import edge_secl
 from edge_secl.api.tuning import scorer
 from edge_secl.cli.output import print_table
-from edge_secl.data.listing import Sample, list_task
+from edge_secl.data.labels.listing import Sample, list_task
 from edge_secl.kinds.tuning import TAIL, choose
 from edge_secl.store import Store
 from tools.measure import task_folders, write_results

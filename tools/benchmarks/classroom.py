@@ -8,8 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 import edge_secl
-from edge_secl.data.listing import Sample, list_task
-from edge_secl.data.pixels import load_pixels
+from edge_secl.data.images.pixels import load_pixels
+from edge_secl.data.labels.listing import Sample, list_task
 from edge_secl.features.cache import Cache
 from edge_secl.features.frozen import Features
 from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime

@@ -24,8 +24,8 @@ from PIL import Image
 
 import edge_secl
 from edge_secl.core.framing import Box
-from edge_secl.data.listing import Sample, list_task
-from edge_secl.data.pixels import load_pixels, picture_size
+from edge_secl.data.images.pixels import load_pixels, picture_size
+from edge_secl.data.labels.listing import Sample, list_task
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.defect.answers import DefectPrediction
 from tools.measure import EDGE_SECL, task_folders, write_results

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from edge_secl.core.framing import framed
-from edge_secl.data.listing import list_task
-from edge_secl.data.scan import scan
+from edge_secl.data.labels.listing import list_task
+from edge_secl.data.splits.scan import scan
 from tools.measure import EDGE_SECL, measure, task_folders, write_results
 
 CLASSES = 10

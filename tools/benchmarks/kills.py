@@ -24,7 +24,7 @@ import onnxruntime
 from safetensors.numpy import save_file
 
 import edge_secl
-from edge_secl.data import synthetic
+from edge_secl.data.images import synthetic
 from edge_secl.inference.predictor import Predictor
 from edge_secl.store import Store
 from edge_secl.store.tensors import StoredTensor, tensors_in

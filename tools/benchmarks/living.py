@@ -16,8 +16,8 @@ import torch  # noqa: F401  once it is loaded, `learn` trains in this process
 
 import edge_secl
 from edge_secl.cli.output import print_table
-from edge_secl.data.listing import Sample, list_task
-from edge_secl.data.pixels import load_pixels
+from edge_secl.data.images.pixels import load_pixels
+from edge_secl.data.labels.listing import Sample, list_task
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.metrics import calibration_error
 from tools.measure import task_folders, write_results

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_secl.cli.output import print_table
-from edge_secl.data import synthetic
+from edge_secl.data.images import synthetic
 from tools.measure import EDGE_SECL, measure, write_results
 
 

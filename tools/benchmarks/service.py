@@ -29,7 +29,7 @@ import edge_secl
 from edge_secl.api.exporting import export
 from edge_secl.cli.output import print_table
 from edge_secl.core.threads import cores
-from edge_secl.data.pixels import load_pixels
+from edge_secl.data.images.pixels import load_pixels
 from edge_secl.inference.providers import batch_gain
 from edge_secl.model.session import CPU
 from edge_secl.store import Store

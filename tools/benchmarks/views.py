@@ -26,8 +26,8 @@ from PIL import Image, ImageFilter
 
 import edge_secl
 from edge_secl.core.framing import Framing, Region, Size
-from edge_secl.data.listing import Sample, list_task
-from edge_secl.data.pixels import load_pixels
+from edge_secl.data.images.pixels import load_pixels
+from edge_secl.data.labels.listing import Sample, list_task
 from edge_secl.model.graph import METADATA_KEY
 from tools.measure import EDGE_SECL, measure, task_folders, write_results
 

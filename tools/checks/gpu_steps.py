@@ -81,7 +81,7 @@ def prepare(
     import numpy as np
     from safetensors.numpy import save_file
 
-    from edge_secl.data import synthetic
+    from edge_secl.data.images import synthetic
     from edge_secl.trunks.catalog import weights_file
     from edge_secl.trunks.resnet import random_resnet18
     from tools.measure import task_folders

@@ -10,7 +10,7 @@ unset PYTHONPATH EDGE_SECL_STORE
 
 use() { # a venv, and whether it should train a block
     local bin=$scratch/$1/bin store=$1-store port
-    "$bin/python" -c "import pathlib, edge_secl.data.synthetic as p; p.write_task(pathlib.Path('$1-lamps'), 'lamps', 16, 2)"
+    "$bin/python" -c "import pathlib, edge_secl.data.images.synthetic as p; p.write_task(pathlib.Path('$1-lamps'), 'lamps', 16, 2)"
     "$bin/edge-secl" learn --task-dir "$1-lamps" --name lamps --store "$store" --json | grep -E "\"trained\": $2" > /dev/null
     "$bin/edge-secl" predict "$1-lamps/test/red/000.jpg" --store "$store" | grep red
     port=$("$bin/python" -c "import socket; print(socket.create_server(('127.0.0.1', 0)).getsockname()[1])")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_secl.data.synthetic import write_task
+from edge_secl.data.images.synthetic import write_task
 
 TOLERANCE = 1e-4
 TASKS = ("plates", "gears")

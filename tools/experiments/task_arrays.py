@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from edge_secl.core.framing import framed
-from edge_secl.data.listing import list_task
-from edge_secl.data.pixels import load_pixels
-from edge_secl.data.scan import scan
+from edge_secl.data.images.pixels import load_pixels
+from edge_secl.data.labels.listing import list_task
+from edge_secl.data.splits.scan import scan
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_secl.data.scan import Dataset
+from edge_secl.data.splits.scan import Dataset
 from edge_secl.features.frozen import Features, batches
 from edge_secl.kinds import calibration, gaussian
 from edge_secl.kinds.calibration import clearly_worse, fit_scale, spread

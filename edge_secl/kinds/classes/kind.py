@@ -7,8 +7,8 @@ import numpy as np
 
 from edge_secl.core.framing import Box
 from edge_secl.core.text import percent
-from edge_secl.data.listing import Listing
-from edge_secl.data.scan import Dataset
+from edge_secl.data.labels.listing import Listing
+from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
 from edge_secl.kinds.answers import Prediction, one_of
 from edge_secl.kinds.classes import editing, heads, merging, nodes, pass_mark, teaching, wording

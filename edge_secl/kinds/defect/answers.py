@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from edge_secl.core.framing import Box, Framing
-from edge_secl.data.pixels import ImageLike
+from edge_secl.data.images.pixels import ImageLike
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.defect.heatmaps import Flaw, HeatMap, draw, overlay_url
 

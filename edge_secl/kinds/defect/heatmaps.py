@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from edge_secl.core.framing import Framing, Size
-from edge_secl.data.pixels import ImageLike, load_picture
+from edge_secl.data.images.pixels import ImageLike, load_picture
 
 # A score, and the red, green, blue and opacity that it is drawn in: clear, amber at the pass mark, then red.
 SCALE = np.array([[0.9, 255, 220, 0, 0], [1.0, 255, 170, 0, 110], [1.15, 255, 40, 0, 140], [1.6, 200, 0, 60, 170]])

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from edge_secl.core.framing import Box, Size
-from edge_secl.data.listing import Listing
-from edge_secl.data.scan import Dataset
+from edge_secl.data.labels.listing import Listing
+from edge_secl.data.splits.scan import Dataset
 from edge_secl.device.memory import MIB
 from edge_secl.features.frozen import MAPS_AT_ONCE
 from edge_secl.kinds.answers import Prediction, one_of

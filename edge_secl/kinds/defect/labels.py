@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from edge_secl.core.names import natural_order, some
-from edge_secl.data.listing import Listing
+from edge_secl.data.labels.listing import Listing
 from edge_secl.errors import InputError
 from edge_secl.kinds.defect.parameters import DEFECT, GOOD
 from edge_secl.kinds.good import good_classes, require_clear

@@ -10,8 +10,8 @@ import numpy as np
 
 from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.core.names import natural_order
-from edge_secl.data.listing import Listing, Sample, Source
-from edge_secl.data.pixels import load_pixels, picture_size
+from edge_secl.data.images.pixels import load_pixels, picture_size
+from edge_secl.data.labels.listing import Listing, Sample, Source
 from edge_secl.errors import ImageError
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.defect.answers import DefectPrediction

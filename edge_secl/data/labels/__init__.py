@@ -1,0 +1,1 @@
+"""Folders and tables, to a listing of labelled pictures."""

@@ -1,0 +1,147 @@
+"""Find an image by what a table calls it."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import cached_property
+from urllib.parse import unquote
+
+from edge_secl.data.images.headers import SUFFIXES
+from edge_secl.data.images.sources import Source
+from edge_secl.data.labels.samples import split_named
+from edge_secl.data.labels.split_names import splits_in
+from edge_secl.data.labels.tree import Folder, file_name, stem, suffix
+
+_UPLOAD_HASH = re.compile(r"^[0-9a-f]{8,32}-(?:[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}[-_])?")
+
+
+class ImageIndex:
+    """Images are numbered in the folder's order. Masks follow them, in case a table says that one is no mask."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.sources = [*folder.all_images(), *(mask for inner in folder.walk() for mask in inner.masks)]
+        self._start = len(folder.below(""))
+        self._splits = dict(_split_by_folder(folder, None))
+        # By the hash of the stem, and of the stem with its folder: with the keys themselves it would take twice the
+        # memory, and with the stem alone a name that every folder has would make the search quadratic.
+        self._index: dict[int, int | list[int]] = {}
+        for i in range(len(self.sources)):
+            for key in set(_keys(self._parts(i))):
+                earlier = self._index.setdefault(key, i)
+                if isinstance(earlier, list):
+                    earlier.append(i)
+                elif earlier != i:
+                    self._index[key] = [earlier, i]
+
+    def has(self, written: str) -> bool:
+        parts = path_parts(written)
+        if parts and _keys(parts)[1] in self._index:
+            return True
+        return "." in written and bool(self._by_file_name(_address_parts(written)))
+
+    def named(self, written: str, split: str | None = None, near: str = "") -> list[int]:
+        """The images whose path ends most like `written`, in any letter case, with or without the extension.
+
+        Between equals, those of `split` come first, and then those in the folder `near`.
+        """
+        asked = path_parts(written)
+        for key in _keys(asked) if asked else ():
+            entry = self._index.get(key, [])
+            ranks = {i: self._rank(i, asked, split, near) for i in ([entry] if isinstance(entry, int) else entry)}
+            if best := max(filter(None, ranks.values()), default=None):
+                return [i for i, rank in ranks.items() if rank == best]
+        return []
+
+    def uploaded_as(self, written: str, split: str | None = None) -> list[int]:
+        """The images that fit a path or address in a labelling tool, which has folders of its own."""
+        asked = _address_parts(written)
+        if found := self.named("/".join(asked), split):
+            return found
+        split = next(filter(None, map(split_named, reversed(asked[:-1]))), split)
+        ranks = {
+            i: (i < self.folder.count, len(set(self._parts(i)[:-1]).intersection(asked)), self.split(i) == split)
+            for i in self._by_file_name(asked)
+            if split in (None, "train") or self.split(i) in (None, split)
+        }
+        best = max(ranks.values(), default=None)
+        return [i for i, rank in ranks.items() if rank == best]
+
+    def split(self, i: int) -> str | None:
+        """That of the folder which the image is in."""
+        return self._splits.get(self.parent(i))
+
+    def parent(self, i: int) -> str:
+        return folder_of(self.sources[i])
+
+    @cached_property
+    def _file_names(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        """The images by their names; and by what follows the hash, for those whose name begins with one."""
+        whole: dict[str, list[int]] = {}
+        unhashed: dict[str, list[int]] = {}
+        for i, source in enumerate(self.sources):
+            name = _upload_name(stem(file_name(source)))
+            whole.setdefault(name, []).append(i)
+            if _UPLOAD_HASH.match(name):
+                unhashed.setdefault(_UPLOAD_HASH.sub("", name), []).append(i)
+        return whole, unhashed
+
+    def _by_file_name(self, asked: list[str]) -> list[int]:
+        if not asked:
+            return []
+        (whole, unhashed), name, extension = self._file_names, _upload_name(stem(asked[-1])), suffix(asked[-1])
+        # The hash is never taken off both names: 20240101-7 and 20240102-7 are two pictures.
+        found = whole.get(name) or whole.get(_UPLOAD_HASH.sub("", name)) or unhashed.get(name, [])
+        return [i for i in found if extension not in SUFFIXES or suffix(file_name(self.sources[i])) == extension]
+
+    def _parts(self, i: int) -> list[str]:
+        return path_parts(str(self.sources[i])[self._start :])
+
+    def _rank(self, i: int, asked: list[str], split: str | None, near: str) -> tuple[int, ...] | None:
+        """None unless one path is the end of the other: a row may hold only the name, or a path on another machine."""
+        parts, path = self._parts(i), str(self.sources[i])
+        if suffix(asked[-1]) not in SUFFIXES:
+            parts[-1] = stem(parts[-1])
+        shared = min(len(parts), len(asked))
+        ours, theirs = "/".join(parts[-shared:]), "/".join(asked[-shared:])
+        if ours.casefold() != theirs.casefold():
+            return None
+        is_near = path.startswith(near)
+        depth = path.count("/", max(self._start, len(near)) if is_near else self._start) + 1
+        in_split = split is not None and self.split(i) == split
+        return shared, i < self.folder.count, in_split, is_near, depth == len(asked), ours == theirs
+
+
+def folder_of(source: Source) -> str:
+    """With its last slash, as `Folder.below` writes it."""
+    return str(source).removesuffix(file_name(source))
+
+
+def path_parts(path: str) -> list[str]:
+    """NFKC, since pasted names bring no-break spaces, and macOS writes accents its own way."""
+    parts = unicodedata.normalize("NFKC", path).replace("\\", "/").split("/")
+    return [part.strip() for part in parts if part not in ("", ".", "..")]
+
+
+def _split_by_folder(folder: Folder, split: str | None) -> Iterator[tuple[str, str | None]]:
+    yield folder.below(""), split
+    splits = {} if split else splits_in(folder)
+    for name, inner in folder.folders.items():
+        yield from _split_by_folder(inner, split or splits.get(name))
+
+
+def _address_parts(written: str) -> list[str]:
+    """An address has its file before the `?`, or, as in `/data/local-files/?d=parts/1.jpg`, in a value after it."""
+    path, _, query = written.partition("?")
+    places = [path, *(pair.partition("=")[2] for pair in query.split("&"))]
+    return path_parts(unquote(next((place for place in places if suffix(place) in SUFFIXES), path)))
+
+
+def _upload_name(name: str) -> str:
+    """As web servers store it: `IMG 7 (2)` becomes `img_7_2`."""
+    return re.sub(r"[^-\w.]", "", re.sub("[ +]", "_", unicodedata.normalize("NFKC", name).casefold()))
+
+
+def _keys(parts: list[str]) -> tuple[int, int]:
+    name = stem(parts[-1])
+    return hash("/".join((*parts[-2:-1], name)).casefold()), hash(name.casefold())

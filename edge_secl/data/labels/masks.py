@@ -1,0 +1,220 @@
+"""Tell annotation from photographs.
+
+A mask is named after a photograph and is drawn in a few flat tones. Neither is enough alone: `mask/1.jpg` beside
+`no_mask/1.jpg` is a class, and so is a folder of line drawings. Only a few files of each kind are decoded.
+"""
+
+import heapq
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from edge_secl.core.framing import framed
+from edge_secl.data.images.headers import open_image
+from edge_secl.data.images.sources import Source, file_bytes, open_source
+from edge_secl.data.labels.split_names import splits_in
+from edge_secl.data.labels.tree import Folder, file_name, stem, suffix, words
+
+REASON = "It is a mask or other annotation, not a photograph."
+SAMPLES = 6  # files that are decoded to judge all of their kind
+SIDE = 128  # pixels are sampled on a grid of this size
+MAX_DECODED_BYTES = 100 << 20  # no memory has been planned yet, so a larger picture passes for a photograph
+_ANNOTATION = re.compile(r"(mask|label|anno|seg|groundtruth|trimap|matte).*|.*(mask|label)s?|gts?|truths?|anns?")
+Item = TypeVar("Item")
+
+
+class _Look(NamedTuple):
+    flat: bool
+    size: tuple[int, int] = (0, 0)
+    encoding: str = ""
+
+
+def set_masks_aside(root: Folder) -> list[str]:
+    """Move masks from each folder's `images` to its `masks`. Returns a warning if files that stay may be masks."""
+    doubts = list(_mask_folders(root, _Originals(root)))
+    for folder in root.walk():
+        doubts += _mask_files(folder)
+    root.recount()
+    return doubts[:1]
+
+
+class _Originals:
+    """Finds the picture that a file in another folder is named after."""
+
+    def __init__(self, root: Folder) -> None:
+        self._root = root
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Source]]:
+        """A few images for each name; those in folders that are called like annotation come last."""
+        index: dict[str, list[Source]] = {}
+        for folder in sorted(self._root.walk(), key=lambda inner: sum(map(_is_annotation_name, inner.path.split("/")))):
+            seen: set[str] = set()
+            for source in folder.images:
+                for key in {_name(source), _numbers(_name(source))} - seen - {""}:
+                    seen.add(key)
+                    if len(index.setdefault(key, [])) < SAMPLES:
+                        index[key].append(source)
+        return index
+
+    def outside(self, folder: Folder, source: Source) -> Source | None:
+        name, inside = _name(source), folder.below("")
+        keys = [name, *(shorter for shorter, _ in _shortened(name)), _numbers(name)]
+        keys.append(PurePosixPath(str(source)).parent.name.lower())  # a picture's masks may have a folder of their own
+        return next((o for key in keys for o in self._by_name.get(key, []) if not str(o).startswith(inside)), None)
+
+
+def _mask_folders(parent: Folder, originals: _Originals) -> Iterator[str]:
+    splits = splits_in(parent)
+    for folder in parent.filled():
+        named = _is_annotation_name(folder.name)
+        # A class is never dropped for its looks alone, and a JPEG is seldom a mask unless it is called one.
+        suspect = named or (
+            len(folder.images) >= SAMPLES and suffix(file_name(folder.images[0])) not in ("jpg", "jpeg")
+        )
+        beside_splits = bool(splits) and folder.name not in splits
+        if suspect and _annotates_others(folder, originals, could_be_class=not (named and beside_splits)):
+            if named:
+                for inner in folder.walk():
+                    inner.masks, inner.images = inner.images, []
+                continue
+            yield (
+                f"The images in {folder.path} look like masks: they have a few flat tones, and the names of "
+                "photographs. They are taken for photographs. If they are masks, call their folder `masks`."
+            )
+        yield from _mask_folders(folder, originals)
+
+
+def _annotates_others(folder: Folder, originals: _Originals, could_be_class: bool) -> bool:
+    chosen = _spread(list(folder.all_images()))
+    misses = 0
+    for source in chosen:
+        photo = originals.outside(folder, source) if _look(source).flat else None
+        # Among drawings, one more folder of drawings is a class.
+        if photo is None or (could_be_class and _look(photo).flat):
+            misses += 1
+            if 3 * misses > len(chosen):
+                return False
+    return True
+
+
+def _mask_files(folder: Folder) -> Iterator[str]:
+    masks: set[Source] = set()
+    doubts = []
+    for addition, pairs in _companions(folder).items():
+        named = _is_annotation_name(addition)
+        # Masks compress well, so a photograph among them would be one of the largest files.
+        chosen = _spread(pairs) + heapq.nlargest(2, pairs, key=lambda pair: file_bytes(pair[0]))
+        verdicts = {_is_mask(*pair, named) for pair in dict.fromkeys(chosen)}
+        if True in verdicts:
+            masks.update(pair[0] for pair in pairs if False not in verdicts or _is_mask(*pair, named))
+        elif len(pairs) > 2 and 4 * len(pairs) > len(folder.images):
+            doubts.append((*pairs[0], named))
+    for source, original in ((s, o) for s, o, named in doubts if o not in masks and _may_annotate(s, o, named)):
+        yield (
+            f"The images in {folder.path} come in pairs, such as {file_name(original)} and {file_name(source)}, and "
+            "both are taken for photographs. If one is annotation, such as a mask or a depth map, move those out."
+        )
+    if masks:
+        folder.masks = [source for source in folder.images if source in masks]
+        folder.images = [source for source in folder.images if source not in masks]
+
+
+def _companions(folder: Folder) -> dict[str, list[tuple[Source, Source]]]:
+    """Files that are named after another in their folder, each with that other, by what their names add to it."""
+    by_name: dict[str, list[Source]] = {}
+    for source in folder.images:
+        by_name.setdefault(_name(source), []).append(source)
+    annotations = {name for name in by_name if _is_annotation_name(name)}
+    by_numbers = {_numbers(name): name for name in by_name if name not in annotations} if annotations else {}
+    kinds: dict[str, list[tuple[Source, Source]]] = {}
+    for name, sources in by_name.items():
+        original, addition = next((pair for pair in _shortened(name) if pair[0] in by_name), (name, ""))
+        if not addition and name in annotations and _numbers(name) in by_numbers:  # image_7 and mask_7
+            original, addition = by_numbers[_numbers(name)], "mask"
+        for source in sources:
+            if other := next((other for other in by_name[original] if other != source), None):
+                kind = f"{re.sub('[0-9]+', '', addition)}.{suffix(file_name(source))}"
+                kinds.setdefault(kind, []).append((source, other))
+    return kinds
+
+
+def _is_mask(source: Source, original: Source, named: bool) -> bool:
+    look = _look(source)
+    if not look.flat or named:
+        return look.flat
+    photo = _look(original)
+    return not photo.flat and _same_shape(look, photo)
+
+
+def _may_annotate(source: Source, original: Source, named: bool) -> bool:
+    look, other = _look(source), _look(original)
+    return _same_shape(look, other) and (named or look.encoding != other.encoding)
+
+
+def _same_shape(first: _Look, second: _Look) -> bool:
+    across, down = first.size[0] * second.size[1], first.size[1] * second.size[0]
+    return abs(across - down) < 0.02 * across
+
+
+def _look(source: Source) -> _Look:
+    try:
+        with open_source(source) as file:
+            image, size = open_image(file, framed(SIDE))
+            encoding = f"{image.format} {image.mode}"
+            if image.width * image.height * (1 if image.mode in ("1", "L", "P") else 4) > MAX_DECODED_BYTES:
+                return _Look(False, size, encoding)
+            grid = image.resize((min(SIDE, image.width), min(SIDE, image.height)), Image.Resampling.NEAREST)
+            return _Look(_is_flat(grid), size, encoding)
+    except Exception:  # the fault is named when the task's images are decoded
+        return _Look(False)
+
+
+def _is_flat(picture: Image.Image) -> bool:
+    """Areas of a few exact tones; or black and white, with the soft edges that JPEG or a resize leaves."""
+    values = np.asarray(picture).reshape(picture.height, picture.width, -1)
+    unchanged = (values[:, 1:] == values[:, :-1]).all(2).mean() if picture.width > 1 else 0
+    if unchanged > 0.7 and _tones(picture) <= 32:
+        return True
+    if picture.mode not in ("L", "RGB"):
+        return False
+    black, white = (values < 32).mean(), (values > 223).mean()
+    return bool(unchanged > 0.5 and black > 0.2 and black + white > 0.93)
+
+
+def _tones(picture: Image.Image) -> int:
+    if picture.mode.startswith("I"):  # Pillow does not count those of 16 bits
+        return len(np.unique(np.asarray(picture)))
+    return len(picture.getcolors(SIDE * SIDE) or ())
+
+
+def _is_annotation_name(name: str) -> bool:
+    return any(map(_ANNOTATION.fullmatch, words(name)))
+
+
+def _name(source: Source) -> str:
+    return stem(file_name(source)).lower()
+
+
+def _numbers(name: str) -> str:
+    return "/".join(re.findall("[0-9]+", name))
+
+
+def _shortened(name: str) -> Iterator[tuple[str, str]]:
+    """Each way to read the name as another with words after or before it: the other, and those words."""
+    for gap in reversed(list(re.finditer(r"[-_. ]+|(?<=[0-9])(?=[a-z]+$)", name))):
+        head, tail = name[: gap.start()], name[gap.end() :]
+        if not tail.isdigit():  # `part_2` beside `part` is one more photograph
+            yield head, tail
+        if not head.isdigit():
+            yield tail, head
+
+
+def _spread(items: Sequence[Item]) -> list[Item]:
+    count = min(SAMPLES, len(items))
+    return [items[i * len(items) // count] for i in range(count)]

@@ -1,0 +1,163 @@
+"""Find a task's tables of labels by what they hold, and weigh them against its folders."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from edge_secl.core.names import normal_name
+from edge_secl.data.images.sources import Source, file_bytes, open_source
+from edge_secl.data.labels.columns import JSON_SUFFIXES, LABEL_FILES, LabelFile, NoLabelsError
+from edge_secl.data.labels.image_index import ImageIndex, folder_of
+from edge_secl.data.labels.matching import table_split
+from edge_secl.data.labels.samples import Found
+from edge_secl.data.labels.tree import Folder, file_name, stem, suffix
+from edge_secl.errors import InputError
+
+MAX_TABLES = 500  # files that are looked into, those nearest the top first
+MAX_JSON_BYTES = 16 * 10**6  # of a .json file that nobody pointed to, since it is parsed whole
+OPENING_BYTES = 1 << 16  # a table names some of the images this near its start
+COMPARED_ROWS = 2000
+_TEXT = ("csv", "tsv", "txt", "labels", *JSON_SUFFIXES)
+_UNREADABLE = ("xlsx", "xls", "ods", "parquet")
+
+
+@dataclass
+class Table:
+    source: Source
+    guessed: bool  # no column is called label
+    labels: dict[Source, str]  # of up to COMPARED_ROWS images, from all over the table
+    stride: int  # the rows that each of those stands for
+
+
+@dataclass
+class TableSearch:
+    root: Folder
+    tables: list[Table] = field(default_factory=list)
+    faults: dict[Source, InputError] = field(default_factory=dict)  # of tables that name images, but cannot be read
+    _cells: dict[Source, set[str]] = field(default_factory=dict)  # those in the opening of each of `faults`
+
+    @cached_property
+    def images(self) -> ImageIndex:
+        return ImageIndex(self.root)
+
+    def run(self, known: Sequence[Source]) -> None:
+        """Look at all but the `known` tables."""
+        for source in sorted(_candidates(self.root), key=lambda source: str(source).count("/"))[:MAX_TABLES]:
+            if source not in known:
+                self._examine(source)
+        if any(len(set(table.labels.values())) > 1 for table in self.tables):
+            self.tables = [table for table in self.tables if not _is_placeholder(table)]
+
+    def _examine(self, source: Source) -> None:
+        kind = suffix(file_name(source))
+        if kind in _UNREADABLE:
+            self.faults[source] = InputError(f'{source} is not read. If it holds the labels, save it as "CSV UTF-8".')
+            return
+        cells = _opening_cells(source)
+        named = list(filter(self.images.has, cells))
+        if len(named) < 2:
+            return
+        try:
+            self._sample(source)
+        except NoLabelsError:
+            pass
+        except InputError as error:
+            # Notes and other programs' files mention images too, and any number fits an image called 1.jpg.
+            by_content = kind not in ("txt", "json") and not all(map(str.isdigit, named))
+            by_name = file_name(source).lower() in LABEL_FILES or (kind == "csv" and table_split(source))
+            if by_content or by_name:
+                self.faults[source], self._cells[source] = error, cells
+
+    def _sample(self, source: Source) -> None:
+        table, rows, stride = LabelFile(source, self.images.has), [], 1
+        for number, row in enumerate(row for row in table.rows() if len(row.labels) == 1):
+            if number % stride == 0:
+                rows.append(row)
+            if len(rows) > COMPARED_ROWS:
+                rows, stride = rows[::2], 2 * stride
+        if all(row.file.isdigit() for row in rows) and len({row.labels for row in rows}) == len(rows):
+            return  # the names of the class ids
+        labels, fits, split = {}, False, table_split(source)
+        for row in rows:
+            matches = self.images.named(row.file, split, folder_of(source)) or self.images.uploaded_as(row.file)
+            fits = fits or bool(matches)
+            if len(matches) == 1:
+                labels[self.images.sources[matches[0]]] = normal_name(row.labels[0])
+        if fits:
+            self.tables.append(Table(source, bool(table.guessed), labels, stride))
+
+    def chosen(self) -> list[Source]:
+        """The tables to read: those with a column called label, if there are any."""
+        return [table.source for table in [table for table in self.tables if not table.guessed] or self.tables]
+
+    def overrule(self, by_folders: Found) -> bool:
+        """Whether the tables give the classes, because they label most images, and otherwise than the folders do."""
+        learned = [sample for sample in by_folders.samples if sample.split != "test"] or by_folders.samples
+        classes = {sample.label for sample in learned}
+        tables = [table for table in self.tables if not table.guessed or len(classes) < 2]
+        pairs = _pairs(tables, {sample.source: sample.label for sample in learned}) if tables else []
+        if len(classes) < 2:
+            return any(folder != label for folder, label, _ in pairs)
+        covered = sum(stride for _, _, stride in pairs)
+        # A table in the folders' own words, such as last week's predictions, does not replace them.
+        other_words = 2 * sum(label in classes for _, label, _ in pairs) < len(pairs)
+        return 2 * covered >= len(learned) and other_words and not _same_classes(pairs)
+
+    def doubts(self, found: Found) -> Iterator[str]:
+        """About tables that were not read, though they may have been meant."""
+        rivals = [table for table in self.tables if table.source not in found.tables]
+        labels = {sample.source: sample.label for sample in found.samples} if rivals else {}
+        used = file_name(found.tables[0]) if found.tables else "the folders"
+        for table in rivals:
+            pairs = _pairs([table], labels)
+            differ = any(ours != theirs for ours, theirs, _ in pairs)
+            ids = all(theirs.isdigit() for _, theirs, _ in pairs) and _same_classes(pairs)
+            if differ and not ids and not (table.guessed and found.tables):
+                yield (
+                    f"The labels are taken from {used}, but {table.source} gives these images others. To use it "
+                    "instead, pass it as --labels FILE."
+                )
+        for source, error in self.faults.items():
+            is_spreadsheet = source not in self._cells
+            repeats_classes = not self._cells.get(source, set()).isdisjoint(found.classes)
+            if not (is_spreadsheet if found.tables else repeats_classes):
+                yield f"The labels are taken from {used}. {error}"
+
+
+def _candidates(root: Folder) -> Iterator[Source]:
+    for folder in root.walk():
+        files = [source for source in folder.others if suffix(file_name(source)) in (*_TEXT, *_UNREADABLE)]
+        pictured = {stem(file_name(image)) for image in folder.images} if files else set()
+        for source in files:
+            name, kind = file_name(source).rpartition(".")[0], suffix(file_name(source))
+            if name in pictured or re.search("submi[st]", name.lower()):  # one image's notes; answers to be filled in
+                continue
+            if kind != "json" or file_bytes(source) <= MAX_JSON_BYTES:
+                yield source
+
+
+def _opening_cells(source: Source) -> set[str]:
+    """Roughly, whatever the format and the encoding: enough to tell whether a file is about these images."""
+    try:
+        with open_source(source) as file:
+            text = file.read(OPENING_BYTES).replace(b"\0", b"").decode(errors="replace")
+    except Exception:  # zipfile has several kinds
+        return set()
+    return {cell.strip(" :}").replace("\\/", "/") for cell in re.split('[,;\t|"\r\n]', text)}
+
+
+def _is_placeholder(table: Table) -> bool:
+    """Like a sample submission, it gives one label to images that are not for training."""
+    return len(set(table.labels.values())) == 1 and table_split(table.source) not in ("train", "val")
+
+
+def _pairs(tables: Sequence[Table], labels: dict[Source, str]) -> list[tuple[str, str, int]]:
+    """For each image that both know: its label in `labels`, its label in a table, and that table's stride."""
+    return [(labels[image], label, t.stride) for t in tables for image, label in t.labels.items() if image in labels]
+
+
+def _same_classes(pairs: list[tuple[str, str, int]]) -> bool:
+    """Whether both sides divide the images alike, whatever they call the classes."""
+    links = {(ours, theirs) for ours, theirs, _ in pairs}
+    return len(links) == len({ours for ours, _ in links}) == len({theirs for _, theirs in links})

@@ -1,0 +1,204 @@
+"""A folder or a zip as one tree of names, without the files that operating systems leave about."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from edge_secl.data.images.headers import SUFFIXES
+from edge_secl.data.images.sources import Archive, Member, Source
+from edge_secl.errors import InputError
+
+MAX_FILES = 1_000_000
+MAX_DEPTH = 40
+MAX_UNPACKED_BYTES = 500 * 10**9
+_MAX_ZIP_INDEX_BYTES = 256 << 20
+_LITTER = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "__pycache__", "$recycle.bin", "#recycle", "icon\r"}
+_LITTER |= {"system volume information", "lost+found", "edge-secl-store"}
+_PART = "Give the folder of one task, or a part of the data."
+
+
+@dataclass(slots=True)
+class Folder:
+    name: str
+    path: str
+    folders: dict[str, "Folder"] = field(default_factory=dict)
+    images: list[Source] = field(default_factory=list)  # by their suffix
+    others: list[Source] = field(default_factory=list)
+    masks: list[Source] = field(default_factory=list)  # image files that `masks.set_masks_aside` took out of `images`
+    count: int = 0  # images here and below
+
+    def walk(self) -> Iterator["Folder"]:
+        yield self
+        for folder in self.folders.values():
+            yield from folder.walk()
+
+    def all_images(self) -> Iterator[Source]:
+        return (image for folder in self.walk() for image in folder.images)
+
+    def filled(self) -> list["Folder"]:
+        return [folder for folder in self.folders.values() if folder.count]
+
+    def recount(self) -> int:
+        self.count = len(self.images) + sum(folder.recount() for folder in self.folders.values())
+        return self.count
+
+    def add(self, name: str, source: Source) -> None:
+        (self.images if suffix(name) in SUFFIXES else self.others).append(source)
+
+    def child(self, name: str) -> "Folder":
+        if name not in self.folders:
+            self.folders[name] = Folder(name, self.below(name))
+        return self.folders[name]
+
+    def below(self, name: str) -> str:
+        return name if self.path == "." else f"{self.path.rstrip('/')}/{name}"
+
+
+def file_name(source: Source) -> str:
+    return str(source).rpartition("/")[2]
+
+
+def suffix(name: str) -> str:
+    return name.rpartition(".")[2].lower() if "." in name else ""
+
+
+def stem(name: str) -> str:
+    """Without the extension of an image. Any other dot is part of the name."""
+    return name.rpartition(".")[0] if suffix(name) in SUFFIXES else name
+
+
+def words(name: str) -> list[str]:
+    """In lower case: `segTrain_2017` has seg, train and 2017."""
+    return re.findall(r"\d+|[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip" and os.path.isfile(path)  # noqa: PTH113 (it does not raise)
+
+
+def read_tree(path: Path) -> tuple[Folder, dict[str, str]]:
+    """The tree, and path → reason for what could not be entered."""
+    skipped: dict[str, str] = {}
+    if is_zip(path):
+        root = Folder(path.stem, path.as_posix())
+        _read_zip(root)
+    else:
+        root = Folder(Path(os.path.abspath(path)).name, path.as_posix())  # noqa: PTH100 (a link keeps its own name)
+        real = path.resolve()
+        _Walk(root.path, skipped).read(root, {_identity(parent) for parent in (real, *real.parents)}, 0)
+    _sort(root)
+    root.recount()
+    return root, skipped
+
+
+def _sort(folder: Folder) -> None:
+    """One order on every file system, in which frame 10 follows frame 9."""
+
+    def order(source: Source) -> str:
+        name = file_name(source)
+        return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name) + "\0" + name
+
+    folder.folders = {name: folder.folders[name] for name in sorted(folder.folders, key=order)}
+    folder.images.sort(key=order)
+    folder.others.sort(key=order)
+    for child in folder.folders.values():
+        _sort(child)
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
+
+
+def _identity(path: Path | os.DirEntry[str]) -> tuple[int, int]:
+    found = path.stat()
+    return found.st_dev, found.st_ino
+
+
+@dataclass
+class _Walk:
+    root: str
+    skipped: dict[str, str]
+    seen: int = 0
+
+    def read(self, folder: Folder, above: set[tuple[int, int]], depth: int) -> None:
+        _check_depth(depth, self.root)
+        inner = []
+        try:
+            with os.scandir(folder.path) as entries:
+                for entry in entries:
+                    self.seen += 1
+                    _check_files(self.seen, self.root)
+                    if not is_litter(entry.name) and (identity := self._enter(folder, entry, above)):
+                        inner.append((entry.name, identity))
+        except OSError as error:  # going on would lose a class in silence
+            raise InputError(
+                f"Cannot read the folder {folder.path}: {error.strerror}. Check its permissions."
+            ) from error
+        for name, identity in inner:
+            self.read(folder.child(name), above | {identity}, depth + 1)
+
+    def _enter(self, folder: Folder, entry: os.DirEntry[str], above: set[tuple[int, int]]) -> tuple[int, int] | None:
+        """Note a file; for a folder to go into, return its identity."""
+        path = folder.below(entry.name)
+        with suppress(OSError):
+            if entry.is_file():
+                folder.add(entry.name, path)
+                return None
+            if entry.is_dir():
+                if _identity(entry) not in above:
+                    return _identity(entry)
+                self.skipped[path] = "A link to a folder above it, which was not followed."
+                return None
+        self.skipped[path] = "A broken link, or not an ordinary file."
+        return None
+
+
+def _read_zip(root: Folder) -> None:
+    import zipfile
+
+    archive = Archive(root.path)
+    try:
+        # `ZipFile` builds an object for each entry before it tells their number, so ask the end record first.
+        with Path(root.path).open("rb") as file:
+            end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
+        if end:
+            _check_files(max(end[4], end[5] * MAX_FILES // _MAX_ZIP_INDEX_BYTES), root.path)
+        entries = archive.zip.infolist()
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
+        raise InputError(f"{root.path} is not a readable zip ({error}). Copy it again, or unpack it.") from error
+    if (unpacked := sum(entry.file_size for entry in entries)) > MAX_UNPACKED_BYTES:
+        raise InputError(
+            f"{root.path} unpacks to {unpacked / 1e9:,.0f} GB, and the limit is {MAX_UNPACKED_BYTES / 1e9:.0f}. {_PART}"
+        )
+    for index, entry in enumerate(entries):
+        if entry.flag_bits & 1:
+            raise InputError(f"{root.path} is protected by a password. Unpack it, and give the folder.")
+        name = entry.filename
+        if not name.isascii() and not entry.flag_bits & 0x800:  # macOS writes UTF-8 without setting this flag
+            with suppress(UnicodeError):
+                name = name.encode("cp437").decode()
+        name = name.replace("\\", "/")
+        *parents, last = name.split("/")
+        parents = [part for part in parents if part not in ("", ".")]
+        _check_depth(len(parents), root.path)
+        if any(map(is_litter, parents)):
+            continue
+        folder = root
+        for part in parents:
+            folder = folder.child(part)
+        if last and not is_litter(last):
+            tidy = "/".join((*parents, last))
+            folder.add(last, Member(archive, name if tidy == name else tidy, index))
+
+
+def _check_files(count: int, root: str) -> None:
+    if count > MAX_FILES:
+        raise InputError(f"{root} holds more than {MAX_FILES:,} files, which is the limit. {_PART}")
+
+
+def _check_depth(depth: int, root: str) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(f"{root} has folders more than {MAX_DEPTH} deep, which is the limit. {_PART}")

@@ -1,0 +1,1 @@
+"""A listing, to checked pictures on each side of a split."""

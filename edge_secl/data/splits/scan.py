@@ -1,0 +1,276 @@
+"""Decode a task's images once, set aside those that fail, and split the rest."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from edge_secl.core.framing import Framing
+from edge_secl.core.names import natural_order, some
+from edge_secl.core.progress import Progress, silent
+from edge_secl.core.threads import in_parallel
+from edge_secl.data.images.deep import Seen, require_range
+from edge_secl.data.images.pixels import DecodingMemoryError, load_picture, model_pixels
+from edge_secl.data.labels.listing import Listing
+from edge_secl.data.labels.samples import GOOD_PARTS_HELP, LAYOUT_HELP, SPLITS, Sample
+from edge_secl.data.splits import duplicates, splitting
+from edge_secl.data.splits.near_duplicates import Fingerprints, merged
+from edge_secl.errors import BudgetError, ImageError, InputError
+
+TESTS_COMPARED = 200  # with the training images while learning; a dry run compares them all
+TINY_CLASS = 20  # images; below it, validation has three or fewer
+SMALL_DECODE_BYTES = 1_750_000  # below it, an image's time goes to Python, where a second thread only waits
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Images are numbered by their place in `Listing.samples`."""
+
+    classes: tuple[str, ...]
+    labels: np.ndarray  # a class id for each sample; -1 for one that is not used
+    train: np.ndarray
+    val: np.ndarray  # empty only if nothing was to be held out
+    split_here: bool  # `val` was split off the training images
+    counts: dict[str, dict[str, int]]  # class → split → images
+    skipped: dict[str, str]  # path → reason
+    duplicates: list[list[str]]
+    warnings: list[str]
+    sizes: np.ndarray  # the width and height of each whole picture
+
+
+def scan(
+    listing: Listing,
+    framing: Framing,
+    *,
+    seed: int = 0,
+    fewest_classes: int = 2,
+    given: tuple[str, ...] = (),
+    lesson: bool = False,
+    lenient: bool = False,
+    threads: int = 1,
+    memory: int | None = None,
+    keep: Callable[[int, np.ndarray], None] | None = None,
+    progress: Progress = silent,
+) -> Dataset:
+    """`keep` is given the number and pixels of each training or validation image, from any thread.
+
+    `memory` bounds the bytes that each thread may take to decode. With `given` classes, nothing is held out and a
+    class needs no training image: that is for a kind of task that validates in its own way. A `lesson` adds to
+    a task whose pixel range is already set. If `lenient`, one image that can be read is enough.
+    """
+    samples = listing.samples
+    if not given:
+        try:
+            _classes(samples, {}, fewest_classes)  # what the names alone show need not wait for the decoding
+        except InputError as error:  # a table that was passed over may be the cause
+            raise InputError(" ".join([str(error), *listing.warnings[:3]])) from error
+    training, validating, testing = (np.array([s.split == split for s in samples]) for split in SPLITS)
+    read = ~testing
+    read[np.flatnonzero(testing)[:: 1 + int(testing.sum()) // (TESTS_COMPARED + 1) if keep else 1]] = True
+    prints = Fingerprints(len(samples))
+    sizes = np.ones((len(samples), 2), np.int32)
+    deep = np.zeros((len(samples), len(Seen._fields)), np.int32)  # a row stays 0 for an 8-bit image
+    faults: dict[int, Exception | str] = {}
+
+    def decode(rows: np.ndarray) -> int:
+        for i in rows.tolist():
+            try:
+                picture, seen, sizes[i] = load_picture(samples[i].source, framing, memory=memory)
+            except DecodingMemoryError as error:
+                if not testing[i]:
+                    raise BudgetError(f"{samples[i].source}: {error}") from error
+                read[i] = False  # the plan is not made for test images, which are only compared
+                continue
+            except ImageError as error:
+                faults[i] = type(error)(str(error))  # without its traceback, which holds the picture
+                continue
+            prints.add(i, picture)
+            if seen and not testing[i]:
+                deep[i] = seen
+            if keep and not testing[i]:
+                keep(i, model_pixels(picture, framing.size))
+        return len(rows)
+
+    rows, done, small = np.flatnonzero(read), 0, listing.decode_cost(framing) < SMALL_DECODE_BYTES
+    step = 64 if small else 4
+    jobs = (rows[start : start + step] for start in range(0, len(rows), step))
+    for count in in_parallel(decode, jobs, 1 if small and not keep else threads):
+        progress("Reading images", done := done + count, len(rows))
+
+    def load(row: int) -> Image.Image:
+        return load_picture(samples[row].source, framing, memory=memory).image
+
+    require_range(deep[deep.any(1)], framing, lesson)
+    _require_readable(samples, faults, lenient)
+    sound = np.ones(len(samples), bool)
+    sound[list(faults)] = False
+    numbers = {name: i for i, name in enumerate(dict.fromkeys(sample.label for sample in samples))}
+    numbered, related = np.array([numbers[sample.label] for sample in samples]), None
+
+    def related_among(rows: np.ndarray) -> _Related:
+        """Each use has its own images, so that test images have no say in what is learned. Often they are the same."""
+        nonlocal related
+        if related is None or not np.array_equal(rows, related.rows):
+            related = _Related.among(rows, samples, numbered, prints)
+        return related
+
+    twice = _labelled_twice(related_among(np.flatnonzero(sound & ~testing)), samples, numbered, prints, load)
+    faults |= twice
+    sound[list(twice)] = False
+    _require_readable(samples, faults, lenient)
+    classes = given or _classes(samples, faults, fewest_classes)
+    ids = {name: i for i, name in enumerate(dict.fromkeys([*classes, *(s.label for s in samples)]))}
+    named = np.array([ids[sample.label] for sample in samples])
+    labels = np.where(sound & ~testing & (named < len(classes)), named, -1)
+    train, val = (np.flatnonzero(side & (labels >= 0)) for side in (training, validating))
+    warnings = list(listing.warnings)
+    if twice:
+        warnings.append(
+            f"{len(twice)} images are left out, since each is also there under another label. They are listed as "
+            "skipped. To have them learned, remove the copies whose label is wrong."
+        )
+
+    if split_here := not (given or len(val)):
+        held, caveats = _split(related_among(train), labels[train], classes, seed)
+        train, val, warnings = train[~held], train[held], warnings + caveats
+    everything = related_among(np.flatnonzero(read & sound))
+    if not (given or split_here) and len(crowded := np.unique(named[everything.rows[everything.crowded]])):
+        warnings.append(_crowded_warning([list(ids)[label] for label in crowded]))
+    found = duplicates.sets_of(everything.duplicates, everything.samples)
+    warnings += [*duplicates.label_conflicts(found), *duplicates.leaks(found, "is or looks just like")]
+    warnings += duplicates.leaks(duplicates.sets_of(everything.declared, everything.samples), "is of one group with")
+
+    tallies = [np.bincount(named[side], minlength=len(ids)).tolist() for side in (train, val, testing & sound)]
+    counts = {name: {split: tally[ids[name]] for split, tally in zip(SPLITS, tallies, strict=True)} for name in classes}
+    if not given:
+        warnings += _class_warnings(samples, counts, split_here)
+    skipped = listing.skipped | {str(samples[i].source): str(faults[i]) for i in sorted(faults)}
+    paths = [[str(sample.source) for sample in members] for members in found]
+    return Dataset(classes, labels, train, val, split_here, counts, skipped, paths, warnings, sizes)
+
+
+def _trained(samples: Sequence[Sample], faults: dict[int, Exception | str]) -> tuple[Counter[str], Counter[str]]:
+    """Each class's training images, and those of them that cannot be read."""
+    listed = Counter(sample.label for sample in samples if sample.split == "train")
+    return listed, Counter(samples[i].label for i in faults if samples[i].split == "train")
+
+
+def _require_readable(samples: Sequence[Sample], faults: dict[int, Exception | str], lenient: bool) -> None:
+    if lenient:
+        if len(faults) == len(samples):
+            raise (type(faults[0]) if isinstance(faults[0], ImageError) else InputError)(
+                f"{samples[0].source}: {faults[0]}"
+            )
+        return
+    listed, lost = _trained(samples, faults)
+    for name in lost:
+        if 2 * lost[name] > listed[name]:
+            i = min(i for i in faults if samples[i].label == name and samples[i].split == "train")
+            raise InputError(
+                f"Class {name!r} would lose {lost[name]} of its {listed[name]} training images. The first is "
+                f"{samples[i].source}: {faults[i]}"
+            )
+
+
+def _classes(samples: Sequence[Sample], faults: dict[int, Exception | str], fewest: int) -> tuple[str, ...]:
+    """The classes to learn; or the reason that these images cannot be a task."""
+    listed, lost = _trained(samples, faults)
+    classes = tuple(sorted(listed, key=natural_order))
+    if not classes:
+        raise InputError("There are only validation or test images. Put those to learn in DIR/train/good/1.jpg, ...")
+    if len(classes) < fewest:
+        raise InputError(
+            f"A task needs two classes or more, and this has only {classes[0]!r}. {LAYOUT_HELP} To add one class to "
+            f"a learned task, pass --extend. {GOOD_PARTS_HELP}"
+        )
+    validated = {sample.label for i, sample in enumerate(samples) if sample.split == "val" and i not in faults}
+    if lone := [name for name in classes if listed[name] - lost[name] < 2 and name not in validated]:
+        raise InputError(f"Class {some(lone)} has only one image that can be read. Add more, or remove the class.")
+    return classes
+
+
+@dataclass(frozen=True)
+class _Related:
+    """Sets among `rows`, as `near_duplicates` writes them."""
+
+    rows: np.ndarray
+    samples: list[Sample]
+    duplicates: np.ndarray
+    declared: np.ndarray
+    crowded: np.ndarray  # images that look like too many others for that to mean anything
+
+    @classmethod
+    def among(cls, rows: np.ndarray, samples: list[Sample], labels: np.ndarray, prints: Fingerprints) -> "_Related":
+        chosen, alike = [samples[i] for i in rows], prints.alike(rows, labels[rows])
+        # A video's frames are held together by stretches: each is like the next, which would chain them all.
+        alike = np.where(splitting.filmed(chosen), np.arange(len(rows)), alike)
+        crowded = splitting.crowded(alike, labels[rows])
+        same = merged(np.where(crowded, np.arange(len(rows)), alike), prints.copies(rows))
+        return cls(rows, chosen, same, splitting.declared_groups(chosen), crowded)
+
+
+def _labelled_twice(
+    related: _Related,
+    samples: list[Sample],
+    labels: np.ndarray,
+    prints: Fingerprints,
+    load: Callable[[int], Image.Image],
+) -> dict[int, str]:
+    """The images that are one picture under two labels, each with that reason. Neither label can be trusted."""
+    return {
+        row: f"The same picture is {samples[other].label!r} in {samples[other].source}. Keep the one that is right."
+        for rows in duplicates.sets_of(related.duplicates, related.rows.tolist())
+        for row, other in duplicates.twins(np.array(rows), labels, prints, load)
+    }
+
+
+def _split(related: _Related, labels: np.ndarray, classes: tuple[str, ...], seed: int) -> tuple[np.ndarray, list[str]]:
+    alone, bound = np.arange(len(labels)), merged(related.duplicates, related.declared)
+    filmed = splitting.filmed(related.samples)
+    # One image of each set stands for it: sets that reach into several stretches would chain them all together.
+    stretches = splitting.in_stretches(alone, labels, related.crowded & (bound == alone))
+    held = splitting.held_out(merged(stretches, bound), labels, seed)
+    if not held.any():
+        stretches = splitting.in_stretches(splitting.clip_stretches(related.samples), labels, ~filmed)
+        held = splitting.held_out(stretches, labels, seed)
+        return held, [
+            "The images of each class are all duplicates, one burst or one group, so validation had to take some of "
+            "them, and its accuracy will flatter. Add pictures of other parts, or from another day."
+        ]
+    warnings = []
+    if filmed[held].any():
+        warnings.append(
+            "Validation takes stretches of videos whose other stretches are learned, so its accuracy will flatter. "
+            "For a fair figure, put videos of other parts in DIR/val/CLASS/."
+        )
+    if crowded := [classes[label] for label in np.unique(labels[related.crowded])]:
+        warnings.append(_crowded_warning(crowded))
+    if whole := [classes[label] for label in np.setdiff1d(labels, labels[held])]:
+        warnings.append(
+            f"The images of {some(whole)} are all duplicates, one burst or one group. They are learned, but not "
+            "measured. Add pictures of other parts, or from another day."
+        )
+    return held, warnings
+
+
+def _crowded_warning(names: list[str]) -> str:
+    return (
+        f"Many images of {some(names)} look nearly the same. If they are frames of one scene rather than separate "
+        "parts, accuracy will flatter."
+    )
+
+
+def _class_warnings(samples: Sequence[Sample], counts: dict[str, dict[str, int]], split_here: bool) -> Iterator[str]:
+    for split in ("val", "test"):
+        if unknown := sorted({s.label for s in samples if s.split == split} - counts.keys(), key=natural_order):
+            yield f"These classes are in {split} but not in train, so they are not learned: {some(unknown, 20)}."
+    if not split_here and (absent := [name for name, row in counts.items() if not row["val"]]):
+        yield f"These classes have no image in val, so they are not measured: {some(absent, 20)}."
+    sizes = {name: row["train"] + (row["val"] if split_here else 0) for name, row in counts.items()}
+    if tiny := [name for name, size in sizes.items() if size < TINY_CLASS]:
+        yield (
+            f"These classes have fewer than {TINY_CLASS} images, so their accuracy is rough: {some(tiny, 10)}. Every "
+            "class weighs the same in training; go by the balanced accuracy."
+        )

@@ -1,0 +1,157 @@
+"""A source that is read all the time and opened again for ever, of which only the newest frame is kept."""
+
+import logging
+import os
+import threading
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import av
+
+from edge_secl.errors import InputError
+from edge_secl.station.frames import Frame
+from edge_secl.station.settings import TIMEOUT
+from edge_secl.station.sources import find_source
+
+RETRY_SECONDS = 0.5
+REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError)
+LOGIN_RETRY_SECONDS = 30.0
+LOGIN_ADVICE = (
+    "Check the user and password (write a % in it as %25), and set the camera's digest algorithm to MD5: FFmpeg knows "
+    "no other"
+)
+STARTING = "no frame has come yet"
+log = logging.getLogger(__name__)
+
+
+class Camera:
+    """While entered, it reads on a thread of its own. Any thread may ask it.
+
+    with Camera("rtsp://...") as camera:
+        if frame := camera.newest():
+            predictor.predict(frame.image)
+
+    A recording is played at its own speed, over and over.
+    """
+
+    def __init__(self, source: str | os.PathLike[str], timeout: float = TIMEOUT) -> None:
+        self.source, self._timeout = find_source(source, timeout), timeout
+        self.name = self.source.name  # without a password
+        self.ended = False  # no more frames will come
+        self.error: Exception | None = None  # what ended it, if not the source's own end
+        self._frame: Frame | None = None
+        self._count = 0
+        self._accepted = False  # a frame has come since the last refused login
+        self._heard = time.monotonic()
+        self._fault: str | None = STARTING
+        self._changed, self._stopped = threading.Condition(), threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self) -> "Camera":
+        self._heard = time.monotonic()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._thread.join(self._timeout)
+
+    @property
+    def problem(self) -> str | None:
+        """Why the camera is not alive."""
+        if self._fault is None and not self.source.triggered and time.monotonic() - self._heard > self._timeout:
+            return self._silence
+        return self._fault
+
+    @property
+    def alive(self) -> bool:
+        return self.problem is None
+
+    def newest(self) -> Frame | None:
+        """None while the camera is not alive: an old frame is never given out."""
+        with self._changed:
+            return self._frame if self.alive else None
+
+    def after(self, number: int, seconds: float) -> Frame | None:
+        """The newest frame, once that is later than frame `number`. None if `seconds` pass first."""
+
+        def later() -> Frame | None:
+            frame = self._frame if self.ended else self.newest()
+            return frame if frame and frame.number > number else None
+
+        with self._changed:
+            self._changed.wait_for(lambda: later() or self.ended, seconds)
+            return later()
+
+    @property
+    def _silence(self) -> str:
+        return f"no frame for {self._timeout:g} s"
+
+    def _reason(self, error: av.FFmpegError | OSError) -> str:
+        """Never the error's own text, which quotes the URL."""
+        return self._silence if isinstance(error, av.ExitError) else error.strerror or type(error).__name__
+
+    def _run(self) -> None:
+        try:
+            while not self._stopped.is_set():
+                count = self._count
+                try:
+                    self._read()
+                except REFUSALS as error:
+                    self._refused(self._reason(error))
+                except (av.FFmpegError, OSError) as error:
+                    # A camera that sends one picture and hangs up is not gone: the next try will tell.
+                    if self._count == count:
+                        self._fail(self._reason(error))
+                if not self.source.reopens:
+                    break
+                self._stopped.wait(RETRY_SECONDS)
+        except Exception as error:  # for whoever asks for frames to raise
+            self.error = error
+        with self._changed:
+            self._fault = str(self.error) if isinstance(self.error, InputError) else "it has ended"
+            self.ended = True
+            self._changed.notify_all()
+
+    def _refused(self, reason: str) -> None:
+        """Cameras lock an address out after a few bad logins. Only one that has worked is tried again, and once."""
+        if self._accepted:
+            self._accepted = False
+            self._fail(reason)
+            self._stopped.wait(LOGIN_RETRY_SECONDS)
+        else:
+            outlook = "It is not tried again until a restart, since that could lock this device out."
+            self._fail(f"{reason}. {LOGIN_ADVICE}", outlook)
+            self._stopped.wait()
+
+    def _read(self) -> None:
+        first, started = self._count, time.monotonic()
+        with closing(self.source.read()) as frames:
+            for frame in frames:
+                if frame and not self.source.live:
+                    self._stopped.wait(started + frame.time - time.monotonic())
+                    frame = replace(frame, time=time.time())
+                if self._stopped.is_set():
+                    return
+                if frame or self.source.triggered:
+                    self._hear(frame and replace(frame, number=first + frame.number))
+                elif time.monotonic() - self._heard > self._timeout and self._fault in (None, STARTING):
+                    self._fail(self._silence)
+
+    def _hear(self, frame: Frame | None) -> None:
+        with self._changed:
+            if self._fault not in (None, STARTING):
+                log.info("%s is back.", self.name)
+            self._heard, self._fault = time.monotonic(), None
+            if frame:
+                self._frame, self._count, self._accepted = frame, frame.number + 1, True
+                self._changed.notify_all()
+
+    def _fail(self, fault: str, outlook: str = "Trying again.") -> None:
+        with self._changed:
+            news, self._fault = fault != self._fault, fault
+            if not self.source.triggered:  # a part's frame may still await its answer
+                self._frame = None
+        if news:
+            log.warning("%s is offline: %s. %s", self.name, fault, outlook)

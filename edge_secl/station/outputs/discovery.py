@@ -1,0 +1,82 @@
+"""MQTT topics, and the retained messages from which Home Assistant makes its sensors."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+from edge_secl.station.answers import Answer
+
+PREFIX = "homeassistant"
+BIRTH_TOPIC = f"{PREFIX}/status"  # Home Assistant says `online` here when it starts, and has forgotten every state
+RESERVED = ("None", "unknown", "unavailable")  # Home Assistant takes these for the lack of a state
+
+
+def status_topic(device: str) -> str:
+    return f"edge-secl/{_level(device)}/status"
+
+
+def answer_topic(device: str, answer: Answer) -> str:
+    """`all` stands for one head that answers for several data sets."""
+    task = "%73tatus" if answer.task == "status" else _level(answer.task or "all")
+    return f"edge-secl/{_level(device)}/{task}" + (f"/{_level(answer.region)}" if answer.region else "")
+
+
+def sensors(device: str, answer: Answer) -> dict[str, str]:
+    """Topic → configuration, and the sensors' state. Names go into no template, so Home Assistant never runs them.
+
+    The state has a retained topic of its own, since Home Assistant subscribes some time after it hears of a sensor.
+    """
+    topic, title = answer_topic(device, answer), " ".join(filter(None, (answer.task or "label", answer.region)))
+    identity = _identity(topic)
+    state_topic = f"{PREFIX}/edge-secl/{identity}/state"
+    shared = {
+        "state_topic": state_topic,
+        "device": {"identifiers": [_identity(f"edge-secl/{device}")], "name": device, "model": "edge-secl"},
+        "availability_mode": "all",
+        "availability": [
+            {"topic": status_topic(device)},
+            {
+                "topic": _current_topic(device),
+                "value_template": f"{{{{ 'online' if '{identity}' in value_json else 'offline' }}}}",
+            },
+        ],
+    }
+    kinds = {
+        "sensor": {
+            "name": title,
+            "unique_id": identity,
+            "value_template": "{{ value_json.state }}",
+        }
+    }
+    if answer.verdict and not answer.error:  # the task has a pass mark
+        kinds["binary_sensor"] = {
+            "name": f"{title} fails",
+            "unique_id": f"{identity}_fails",
+            "device_class": "problem",
+            "value_template": "{{ 'ON' if value_json.verdict == 'fail' else 'OFF' }}",
+        }
+    label = f'"{answer.label}"' if answer.label in RESERVED else answer.label
+    state = {"state": "error" if answer.error else "unknown" if answer.unknown else label, "verdict": answer.verdict}
+    configurations = {f"{PREFIX}/{kind}/{identity}/config": json.dumps(own | shared) for kind, own in kinds.items()}
+    return configurations | {state_topic: json.dumps(state)}
+
+
+def current(device: str, topics: Iterable[str]) -> dict[str, str]:
+    """Lists the sensors whose answer is current. One of an earlier run, or of a task not picked now, is unavailable."""
+    return {_current_topic(device): json.dumps(sorted(map(_identity, topics)))}
+
+
+def _current_topic(device: str) -> str:
+    return f"{PREFIX}/edge-secl/{_identity(device)}/current"
+
+
+def _level(name: str) -> str:
+    """A name as one level of a topic: separators, wildcards and what brokers refuse are written as in a URL."""
+    return "".join(quote(c, safe="") if c in "/+#%" or not c.isprintable() else c for c in name)
+
+
+def _identity(name: str) -> str:
+    """In the few characters that discovery allows. The hash keeps names apart that lose their difference."""
+    return "_".join([*re.findall("[a-z0-9]+", name.lower()[:80]), hashlib.sha256(name.encode()).hexdigest()[:8]])

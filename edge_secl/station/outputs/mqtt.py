@@ -1,0 +1,162 @@
+"""Answers on MQTT, such that an old one never looks current.
+
+No answer is retained. The status is `online` only while frames are being answered and the answers go out on time. What
+is late, by its frame's time or by its wait for the broker, is sent under `offline`; then come `online` and the present
+answers. A hung broker would deliver what it holds whenever it wakes, so an answer leaves only on a sign of life.
+"""
+
+import json
+import logging
+import math
+import os
+import socket
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from edge_secl.core.names import checked_name
+from edge_secl.station.answers import Answer
+from edge_secl.station.outputs import discovery
+from edge_secl.station.outputs.broker import WINDOW, Broker
+
+QUEUE = 1000  # answers that wait for the broker; the oldest make room
+LATE_SECONDS = 2.0
+STALL_SECONDS = 10.0  # with no `update`, the loop is stuck: on a full pipe, say, or a dead disk
+FAREWELL_SECONDS = 3.0  # that closing waits for a broker that takes nothing
+log = logging.getLogger(__name__)
+
+
+class _Queued(NamedTuple):
+    answer: Answer
+    since: float
+    fresh_until: float
+
+
+class Publisher:
+    """While entered, a thread of its own sends. `update` never waits for the broker."""
+
+    def __init__(
+        self, url: str, device: str | None, ca: str | os.PathLike[str] | None, announces: bool, repeats: bool
+    ) -> None:
+        """`announces` turns discovery on. `repeats` lets a current answer be sent again to those who missed it."""
+        self._device = checked_name(socket.gethostname() if device is None else device)
+        self._broker = Broker(url, self._device, ca, announces)
+        self._broker.on_awake = self._send  # on paho's thread, which leaves the broker the least time to hang
+        self._sending = threading.Lock()
+        self._announces, self._repeats = announces, repeats
+        self._lock = threading.Lock()  # for the next five
+        self._queue: deque[_Queued] = deque(maxlen=QUEUE)
+        self._online: bool | None = None  # None until the camera has been heard or missed
+        self._current: Sequence[Answer] = ()
+        self._updated = time.monotonic()
+        self._fresh_until = 0.0  # of the current answers
+        self.lost: Counter[str] = Counter()
+        self._loss = f"answers never reached {self._broker.name}"
+        self._unacknowledged: deque[int] = deque(maxlen=WINDOW)  # where the last answers are among the messages sent
+        self._retained: dict[str, str] = {}  # what the broker has been given to keep
+        self._told: set[str] = set()  # topics that have had an answer since `online`
+        self._greetings = 0
+        self._closing = False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self) -> "Publisher":
+        self._broker.open()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing = True
+        self._broker.news.set()
+        self._thread.join()
+        self._broker.close()
+        self.lost[self._loss] += len(self._queue)
+        held = sum(place > self._broker.acknowledged for place in self._unacknowledged)
+        self.lost[f"answers were sent to {self._broker.name}, which did not confirm them"] += held
+
+    def update(
+        self, online: bool | None, current: Sequence[Answer], reported: Sequence[Answer], fresh_for: float | None = None
+    ) -> None:
+        """Call it for each frame, with the seconds until that is too old, and now and then between frames."""
+        with self._lock:
+            news = reported or online != self._online
+            self._online, self._current, self._updated = online, current, time.monotonic()
+            if reported or fresh_for is not None:
+                self._fresh_until = self._updated + (math.inf if fresh_for is None else fresh_for)
+            if (dropped := len(self._queue) + len(reported) - QUEUE) > 0:
+                if not self.lost:
+                    log.warning("%d answers wait for %s, so the oldest are being dropped.", QUEUE, self._broker.name)
+                self.lost[self._loss] += dropped
+            self._queue.extend(_Queued(answer, self._updated, self._fresh_until) for answer in reported)
+        if news:
+            self._broker.news.set()
+
+    def _run(self) -> None:
+        broker, acknowledged, progressed = self._broker, 0, time.monotonic()
+        while time.monotonic() - progressed < FAREWELL_SECONDS:
+            broker.news.wait(0.5)
+            broker.news.clear()
+            if not self._closing or broker.acknowledged != acknowledged:
+                acknowledged, progressed = broker.acknowledged, time.monotonic()
+            closing = self._closing
+            self._send()
+            with self._sending:
+                if closing and broker.ready and broker.acknowledged >= broker.sent and not self._queue:
+                    return
+
+    def _send(self) -> None:
+        with self._sending:
+            while self._broker.ready and self._send_next(self._closing):
+                pass
+
+    def _send_next(self, closing: bool) -> bool:
+        """Bring the status up to date, and send one answer. False when there is no more to do for now."""
+        if self._greetings != self._broker.greetings:
+            self._greetings = self._broker.greetings
+            self._retained.clear()
+            self._told.clear()
+        with self._lock:
+            now, online, current, fresh_until = time.monotonic(), self._online, self._current, self._fresh_until
+            if self._queue and not self._broker.awake_since(self._queue[0].since):
+                return False
+            queued = self._queue.popleft() if self._queue else None
+            late = now > min(queued.since + LATE_SECONDS, queued.fresh_until) if queued else closing
+            if late or now - self._updated > STALL_SECONDS:
+                online = False
+        if not online:
+            self._told.clear()
+        topics = {discovery.answer_topic(self._device, each): each for each in current}
+        if self._announces:  # before the status, or what an earlier run left would be available for a moment
+            self._retain(discovery.current(self._device, self._told & topics.keys()))
+        if online is not None:
+            self._retain({discovery.status_topic(self._device): "online" if online else "offline"})
+        if queued:
+            self._tell(queued.answer, bool(online))
+            return True
+        untold = [topics[topic] for topic in topics.keys() - self._told] if online and now < fresh_until else []
+        if untold and self._repeats:
+            with self._lock:
+                if not self._queue:  # or newer answers have just come
+                    self._queue.extend(_Queued(answer, now, fresh_until) for answer in untold)
+        else:
+            for answer in untold:
+                self._announce(answer, True)
+        return bool(untold)
+
+    def _tell(self, answer: Answer, online: bool) -> None:
+        self._broker.publish(discovery.answer_topic(self._device, answer), json.dumps(answer.as_json()))
+        self._unacknowledged.append(self._broker.sent)
+        self._announce(answer, online)
+
+    def _announce(self, answer: Answer, online: bool) -> None:
+        if self._announces:
+            self._retain(discovery.sensors(self._device, answer))
+        if online:
+            self._told.add(discovery.answer_topic(self._device, answer))
+
+    def _retain(self, messages: Mapping[str, str]) -> None:
+        for topic, payload in messages.items():
+            if self._retained.get(topic) != payload:
+                self._retained[topic] = payload
+                self._broker.publish(topic, payload, retain=True)

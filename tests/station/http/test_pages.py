@@ -1,0 +1,182 @@
+"""The service's page without `--teach`, its API docs and the report, in a real Chromium."""
+
+import re
+
+import pytest
+from browsing import CLASS, TASK, drop, fits, posts
+from playwright.sync_api import expect
+from served import served
+from support import cli, photos
+
+import edge_secl
+from edge_secl.report import render
+from edge_secl.station.http.routes import PAGE
+
+LIVE = "● Live"
+TRACK = "document.querySelector('#video').srcObject.getTracks()[0]"
+
+
+def test_the_page_unlocks_labels_and_shows_names_as_text(page, oddly_named, tasks):
+    lamp, bolt = photos(tasks["lamps"])[0], photos(tasks["fasteners"])[0]
+    with served(oddly_named, token="sesame") as (client, service):
+        page.goto(str(client.base_url))
+        for token, shown in (("wrong", "#wrong"), ("sesame", "#drop")):
+            page.fill("#token", token)
+            page.press("#token", "Enter")
+            expect(page.locator(shown)).to_be_visible()
+        page.click("#overview summary")
+        expect(page.locator("#tasks dt")).to_have_text([TASK, "fasteners"])
+        expect(page.locator("#tasks dd span").last).to_be_in_viewport(ratio=1)
+
+        page.select_option("#task", TASK)
+        page.set_input_files("#file", lamp)
+        expect(page.locator("#label")).to_have_text(CLASS)
+        expect(page.locator(".tile.best")).to_contain_text(f"{service.ready().predict(lamp, TASK).confidence:.0%}")
+        expect(page.locator(".tile strong")).to_have_text([CLASS, "green", "red"])
+        assert fits(page) and not page.locator("b, img[src=x], button.tile").count()
+        expect(page.locator("#new-task")).to_be_hidden()
+
+        drop(page, {"bolt.jpg": bolt.read_bytes()})
+        expect(page.locator("#label")).to_have_text("Not recognised")
+        assert "%" not in page.inner_text("#telling")
+        drop(page, {"notes.jpg": b"123"})
+        expect(page.locator("#label")).to_have_text("This is not a readable picture")
+
+
+def test_the_page_follows_its_task_and_never_swaps_it(desktop, store, tasks):
+    page = desktop
+    with served(store) as (client, _):
+        page.goto(str(client.base_url))
+        page.select_option("#task", "lamps")
+        page.reload()
+        expect(page.locator("#task")).to_have_value("lamps")
+        page.set_input_files("#file", photos(tasks["lamps"])[0])
+        expect(page.locator("#label")).to_have_text("amber")
+
+        edge_secl.rename("amber", "orange", store, task="lamps")
+        edge_secl.rename("lamps", "lights", store)
+        expect(page.locator("#moved")).to_contain_text("is now called “lights”")
+        expect(page.locator("#task")).to_have_value("lights")
+        expect(page.locator("#label")).to_have_text("orange")
+
+        edge_secl.forget("lights", store)
+        expect(page.locator("#moved")).to_contain_text("no longer on the device")
+        expect(page.locator("#label")).to_have_text("No task")
+        expect(page.locator("#task option:checked")).to_have_text("lights (removed)")
+
+
+def test_a_proxys_error_is_put_plainly_and_the_answer_returns_with_the_service(page, learned, tasks):
+    with served(learned) as (client, _):
+        page.goto(f"{client.base_url}/#task=lamps")
+        expect(page.locator("#drop")).to_be_visible()
+        page.route("**/{tasks,predict}?*", lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"))
+        page.set_input_files("#file", photos(tasks["lamps"])[0])
+        expect(page.locator("#link")).to_contain_text("does not answer")
+        expect(page.locator("#answer")).to_have_attribute("data-tone", "problem")
+        assert "JSON" not in page.inner_text("body")
+        page.unroute_all()
+        expect(page.locator("#label")).to_have_text("amber")
+        expect(page.locator("#link")).to_be_hidden()
+
+
+def test_a_live_answer_goes_when_the_service_hangs(page, learned):
+    with served(learned) as (client, _):
+        page.goto(f"{client.base_url}/#task=lamps")
+        page.click("#camera")
+        expect(page.locator("#label")).to_have_text("Not recognised")
+        held = []
+        page.route("**/predict?*", lambda route: held.append(route))
+        expect(page.locator("#label")).to_have_text("Waiting for the device")
+        page.unroute_all()
+        expect(page.locator("#label")).to_have_text("Not recognised")
+
+
+@pytest.mark.parametrize("cause", ["stopped", "unplugged", "locked out"])
+def test_the_camera_is_released_and_posts_no_more(page, learned, cause):
+    with served(learned) as (client, _):
+        page.goto(f"{client.base_url}/#task=lamps")
+        page.click("#camera")
+        expect(page.locator("#badge")).to_have_text(LIVE)
+        if cause == "stopped":
+            expect(page.locator("#label")).to_have_text("Not recognised")
+            page.click("#stop")
+            expect(page.locator("#badge")).to_have_text("Still picture")
+            expect(page.locator("#label")).to_have_text("Not recognised")
+        elif cause == "unplugged":
+            page.evaluate(f"{TRACK}.dispatchEvent(new Event('ended'))")
+            expect(page.locator("#label")).to_have_text("The camera has stopped")
+        else:
+            page.route("**/{tasks,predict}?*", lambda route: route.fulfill(status=401, json={"error": "No."}))
+            expect(page.locator("#unlock")).to_be_visible()
+        assert page.evaluate(f"{TRACK}.readyState") == "ended"
+        sent = posts(page)
+        page.wait_for_timeout(1000)
+        assert not sent
+
+
+def test_the_page_needs_nothing_that_safari_15_lacks(page, learned, tasks):
+    page.add_init_script("delete AbortSignal.timeout; delete AbortSignal.any; delete Array.prototype.toSorted")
+    with served(learned) as (client, _):
+        page.goto(f"{client.base_url}/#task=lamps")
+        expect(page.locator("#drop")).to_be_visible()
+        page.set_input_files("#file", photos(tasks["lamps"])[0])
+        expect(page.locator("#label")).to_have_text("amber")
+        expect(page.locator("#outdated")).to_be_hidden()
+    styles = "".join(file.read_text() for file in PAGE.glob("*.css"))
+    assert not re.search(r"\dcq[whib]|@container|color-mix|light-dark|subgrid|&", styles)
+
+
+def test_the_api_docs_work_offline(page, learned):
+    with served(learned) as (client, _):
+        page.goto(f"{client.base_url}/docs")
+        page.click("[data-path='/tasks']")
+        page.get_by_role("button", name="Execute").click()
+        expect(page.locator(".live-responses-table")).to_contain_text("logits_lamps")
+
+
+def test_the_report_shows_the_stores_figures_and_names_as_text(page, oddly_named, tmp_path):
+    cli("report", "--store", oddly_named, "-o", tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    first, second = edge_secl.status(oddly_named)["tasks"]
+
+    def row(section, start):
+        rows = (text.split("\t") for text in page.locator(f"{section} tr").all_inner_texts())
+        return [
+            cell.strip() for cell in next(cells for cells in rows if cells[0].removesuffix(" weakest") == start)[1:]
+        ]
+
+    assert row("section:has-text('Accuracy by task')", TASK)[2] == f"{first['validation']['accuracy']:.1%}"
+    assert row("section:has-text('Memory against')", TASK)[1] == f"{first['peak_mib']:,.0f}"
+    assert row("section:has-text('Time to learn')", TASK)[-2] == f"{first['seconds']:.1f}"
+    assert row("#task-1 .matrix", CLASS)[0] == str(first["validation"]["confusion"][CLASS][CLASS])
+    assert row("#task-2", "Pruned") == [str(a - b) for a, b in zip(second["trained"], second["kept"], strict=True)]
+    assert fits(page) and not page.locator("b, img, script").count()
+
+
+def test_the_report_lists_the_mistakes_of_many_classes_and_bears_an_empty_store(page, store):
+    found = edge_secl.status(store)
+    found["tasks"][0]["validation"] |= {
+        "per_class": {f"c{i}": {"images": 0, "accuracy": None} for i in range(50)},
+        "confusion": {"c1": {"c1": 9, "c2": 1}, "c7": {"c3": 4}},
+    }
+    page.set_content(render(found))
+    assert page.locator("table:has-text('Most confused') td").all_inner_texts() == ["c7", "c3", "4", "c1", "c2", "1"]
+    for task in found["tasks"]:
+        edge_secl.forget(task["name"], store)
+    assert "no task" in render(edge_secl.status(store))
+
+
+def test_the_report_marks_the_weakest_and_shows_long_cjk_headings_whole_and_upright(page, learned):
+    found, long = edge_secl.status(learned), "表面に細かい傷がある不良品の金属部品"
+    first, second = (task["validation"] for task in found["tasks"])
+    first |= {
+        "accuracy": 0.75,
+        "per_class": {"良品": {"images": 4, "accuracy": 1.0}, long: {"images": 4, "accuracy": 0.5}},
+        "confusion": {"良品": {"良品": 4}, long: {"良品": 2, long: 2}},
+    }
+    second |= {"accuracy": 1.0, "per_class": {name: {"images": 4, "accuracy": 1.0} for name in second["per_class"]}}
+    page.set_content(render(found))
+    assert page.locator("td:has(mark)").all_inner_texts() == ["lamps weakest", f"{long} weakest"]
+    heading = page.locator("#task-1 .matrix th span").last
+    expect(heading).to_have_css("rotate", "none")
+    assert heading.evaluate("span => span.scrollHeight <= span.clientHeight && span.scrollWidth <= span.clientWidth")
