@@ -56,7 +56,7 @@ def training_task(folder, epochs, **options):
     images, _ = load_task(folder, SIZE)
     rows = np.arange(len(images.labels))
     return TrainingTask(
-        folder.name, "logits", images.classes, images.labels, rows, rows[:0], images, epochs, 8, **options
+        folder.name, "logits", "classes", images.classes, images.labels, rows, rows[:0], images, epochs, 8, **options
     )
 
 

@@ -28,6 +28,7 @@ from edge_secl.data.images.pixels import load_pixels, picture_size
 from edge_secl.data.labels.listing import Sample, list_task
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.defect.answers import DefectPrediction
+from edge_secl.kinds.defect.scores import PartScores
 from tools.measure import EDGE_SECL, task_folders, write_results
 
 FEW, PEER_IMAGES = 10, 100

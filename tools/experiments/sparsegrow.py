@@ -94,7 +94,16 @@ def run_sparsegrow(stream: Stream, grows: bool = True, tune: bool = True) -> Res
     for folder, (images, _) in zip(stream.folders, stream.own_classes, strict=True):
         rows = np.arange(len(images.labels))
         task = TrainingTask(
-            folder.name, "logits", images.classes, images.labels, rows, rows[:0], images, stream.epochs, settings.batch
+            folder.name,
+            "logits",
+            "classes",
+            images.classes,
+            images.labels,
+            rows,
+            rows[:0],
+            images,
+            stream.epochs,
+            settings.batch,
         )
         before, model = model, sparsegrow.learn(model, task, settings, tune)
         changed += moved(before, model) if before.tasks else 0
