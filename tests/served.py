@@ -5,21 +5,16 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 
 import httpx
 from support import ROOT
 
-from edge_secl.inference.reloader import Reloader
-from edge_secl.station.http.budget import Budget
-from edge_secl.station.http.changes import Setup
 from edge_secl.station.http.connections import Server
-from edge_secl.station.http.lessons import Lessons, prepare_store
-from edge_secl.station.http.limits import TEACHING_MEMORY, Limits
-from edge_secl.station.http.routes import Service, build_app
-from edge_secl.station.http.server import listen
-from edge_secl.station.http.workers import Workers
-from edge_secl.station.live import Camera
+from edge_secl.station.http.routes import build_app
+from edge_secl.station.http.server import listen, open_service
+from edge_secl.station.limits import TEACHING_MEMORY, Limits
+from edge_secl.station.settings import Teaching
 
 
 @contextmanager
@@ -29,14 +24,9 @@ def served(path, token=None, batch=1, teach=None, camera=None, **limits):
     `teach` switches teaching on, and may hold `trunk` and `size`.
     """
     bounds = Limits(**{"memory": 2**40} | limits)  # the tests' own memory counts too
-    budget = Budget(bounds)
-    setup = teach is not None and Setup(path, teach.get("trunk"), teach.get("size"), TEACHING_MEMORY)
-    if setup:
-        prepare_store(setup)
-    with listen("127.0.0.1", 0) as listener, Reloader(path, budget, threads=1) as reloader, ExitStack() as running:
-        workers = running.enter_context(closing(Workers(1, batch, bounds, budget)))
-        lessons = running.enter_context(closing(Lessons(setup, reloader, bounds))) if setup else None
-        service = Service(reloader, workers, bounds, lessons, camera and running.enter_context(Camera(camera)))
+    teaching = None if teach is None else Teaching(memory_budget=TEACHING_MEMORY, budget_flag="--teach-memory", **teach)
+    opened = open_service(path, 1, batch, teaching, source=camera, provider="cpu", limits=bounds)
+    with listen("127.0.0.1", 0) as listener, opened as service:
         server = Server(build_app(service, token), bounds)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

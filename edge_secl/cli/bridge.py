@@ -1,6 +1,5 @@
 """`bridge`."""
 
-import logging
 import signal
 import threading
 from enum import Enum
@@ -11,8 +10,10 @@ from typer import Option
 
 from edge_secl.cli.options import ModelOption, StoreOption
 from edge_secl.cli.output import plain, print_json
+from edge_secl.cli.running import log_to_standard_error
 from edge_secl.cli.using import repaired
 from edge_secl.errors import InputError
+from edge_secl.station.settings import Teaching
 
 
 class Line(str, Enum):
@@ -59,10 +60,7 @@ def bridge(
 
     if captures and model:
         raise InputError("A lone model.onnx cannot learn. Give --captures a --store instead of --model.")
-    if memory_budget is not None:
-        parse_size(memory_budget)  # now, and not when the board first asks to learn
-    given = {"memory-budget": memory_budget, "trunk": trunk}
-    options = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    teaching = Teaching(trunk, memory_budget=None if memory_budget is None else parse_size(memory_budget))
 
     def report(outcome: dict[str, Any]) -> None:
         if as_json:
@@ -70,11 +68,9 @@ def bridge(
         elif verbose:
             print(plain(", ".join(f"{key} {value}" for key, value in outcome.items())), flush=True)
 
-    logging.basicConfig(format="%(message)s")
-    for package in ("edge_secl", "firmware_bridge"):
-        logging.getLogger(package).setLevel(logging.INFO)
+    log_to_standard_error()
     stop = threading.Event()
-    with open_device(repaired(store, model), task, captures, parse_size(capture_limit), options) as device:
+    with open_device(repaired(store, model), task, captures, parse_size(capture_limit), teaching) as device:
         for ending in (signal.SIGINT, signal.SIGTERM):
             signal.signal(ending, lambda *_: stop.set())
         try:

@@ -1,7 +1,5 @@
 """`serve`, `export` and `report`."""
 
-import logging
-from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,16 +7,11 @@ from typer import Option
 
 from edge_secl.cli.options import JsonOption, ModelOption, StoreOption
 from edge_secl.cli.output import plain, print_json, say
+from edge_secl.cli.running import Provider, ProviderOption, ThreadsOption, log_to_standard_error
 from edge_secl.cli.using import repaired
 from edge_secl.errors import InputError
-from edge_secl.station.http.limits import MIB, TEACHING_MEMORY, Limits
-
-
-class Provider(str, Enum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
-    tensorrt = "tensorrt"
+from edge_secl.station.limits import MIB, TEACHING_MEMORY, Limits
+from edge_secl.station.settings import Teaching
 
 
 def serve(
@@ -32,8 +25,8 @@ def serve(
         str | None, Option(envvar="EDGE_SECL_TOKEN", metavar="TEXT", help="Callers send it as a bearer token.")
     ] = None,
     no_token: Annotated[bool, Option("--no-token", help="Let anyone who can reach --host ask.")] = False,
-    provider: Annotated[Provider, Option(help="auto is CUDA if it works, else the CPU.")] = Provider.auto,
-    threads: Annotated[int | None, Option(min=1, metavar="N", help="Cores to infer on. [default: all]")] = None,
+    provider: ProviderOption = Provider.auto,
+    threads: ThreadsOption = None,
     max_batch: Annotated[
         int | None,
         Option(min=1, metavar="N", help="Waiting images run together. [default: 1 on a CPU, measured on a GPU]"),
@@ -61,14 +54,12 @@ def serve(
     """Answer over HTTP, and take up each new version as it is learned."""
     from edge_secl.device.memory import parse_size
     from edge_secl.station.http import server
-    from edge_secl.station.http.changes import Setup
 
     if teach and model:
         raise InputError("--teach changes a store, and --model is a lone file. Give --store.")
     if not teach and (trunk or size):
         raise InputError("--trunk and --size are for the tasks that the page starts. Add --teach.")
-    if trunk and Path(trunk).expanduser().is_file():  # the process that teaches has another working folder
-        trunk = str(Path(trunk).expanduser().absolute())
+    server.check_access(host, token, no_token, teach)
 
     def announce(started: dict[str, Any]) -> None:
         if as_json:
@@ -77,25 +68,11 @@ def serve(
             tasks = f"{', '.join(started['tasks'])} on {started['provider']}" if started["tasks"] else "no task yet"
             print(plain(f"Serving version {started['version']} at {started['url']}: {tasks}"), flush=True)
 
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("edge_secl").setLevel(logging.INFO)
-    path = repaired(store, model)
-    server.serve(
-        path,
-        announce,
-        host=host,
-        port=port,
-        token=token,
-        waived=no_token,
-        provider=provider.value,
-        threads=threads,
-        batch=max_batch,
-        limits=Limits(
-            parse_size(max_body), max_pixels, max_queue, parse_size(memory_budget) if memory_budget else None
-        ),
-        teaching=Setup(path, trunk, size, parse_size(teach_memory)) if teach else None,
-        source=camera,
-    )
+    log_to_standard_error()
+    limits = Limits(parse_size(max_body), max_pixels, max_queue, parse_size(memory_budget) if memory_budget else None)
+    teaching = Teaching(trunk, size, parse_size(teach_memory), "--teach-memory") if teach else None
+    options = {"provider": provider.value, "threads": threads, "batch": max_batch, "source": camera}
+    server.serve(repaired(store, model), announce, host, port, token, limits=limits, teaching=teaching, **options)
 
 
 def export(

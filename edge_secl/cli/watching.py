@@ -1,9 +1,9 @@
 """`watch`."""
 
-import logging
 import signal
 import sys
 from contextlib import closing, suppress
+from dataclasses import fields, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
-from edge_secl.cli.options import JsonOption, ModelOption, StoreOption
+from edge_secl.cli.options import BudgetOption, JsonOption, ModelOption, StoreOption
 from edge_secl.cli.output import plain, print_json
-from edge_secl.cli.serving import Provider
+from edge_secl.cli.running import Provider, ProviderOption, ThreadsOption, log_to_standard_error
 from edge_secl.cli.startup import importing
 from edge_secl.cli.using import repaired
 from edge_secl.core.names import normal_name
-from edge_secl.core.text import percent
 from edge_secl.errors import InputError
 from edge_secl.station.settings import WatchSettings
 
@@ -65,8 +64,9 @@ def watch(
     timeout: Annotated[
         float, Option(metavar="SECONDS", help="After this long a silent camera is offline, and an answer late.")
     ] = WatchSettings.timeout,
-    provider: Annotated[Provider, Option(help="auto is CUDA if it works, else the CPU.")] = Provider.auto,
-    threads: Annotated[int | None, Option(metavar="N", help="Cores to infer on. [default: all]")] = None,
+    provider: ProviderOption = Provider.auto,
+    threads: ThreadsOption = None,
+    memory_budget: BudgetOption = None,
     store: StoreOption = None,
     model: ModelOption = None,
     as_json: JsonOption = False,
@@ -77,25 +77,10 @@ def watch(
     with importing():
         from edge_secl.station.loop import Loop
 
-    settings = WatchSettings(
-        tasks=task or (),
-        regions=_named(region or []),
-        fps=fps,
-        on_change=on_change,
-        hold=hold,
-        timeout=timeout,
-        provider=provider.value,
-        threads=threads,
-        csv=csv,
-        mqtt=mqtt,
-        mqtt_ca=mqtt_ca,
-        device_name=device_name,
-        discovery=not no_discovery,
-        keep=keep,
-        keep_limit=keep_limit,
-        keep_every=keep_every,
-    )
-    _log_to_standard_error()
+    given = {field.name: context.params[field.name] for field in fields(WatchSettings) if field.name in context.params}
+    read = {"tasks": task or (), "regions": _named(region or []), "provider": provider.value}
+    settings = WatchSettings(**given | read, discovery=not no_discovery)
+    log_to_standard_error()
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # systemd's stop ends it as Ctrl-C does
     context.call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))
     loop = Loop(source, repaired(store, model), settings)
@@ -112,7 +97,7 @@ def watch(
             if as_json:
                 print_json(answer.as_json())
             else:
-                print(plain(_line(answer, loop.live)), flush=True)
+                print(plain(_line(answer, loop.source.live)), flush=True)
     print(f"Frames: {loop.frames} answered, {loop.skipped} skipped.", file=sys.stderr)
 
 
@@ -133,21 +118,6 @@ def _line(answer: "Answer", live: bool) -> str:
     about = " ".join(filter(None, (answer.task, answer.region)))
     if answer.error:
         return f"{moment}  frame {answer.frame}  {about}: cannot judge {answer.path} (fail). {answer.error}"
-    label = f"unknown; nearest is {answer.label}" if answer.unknown else answer.label
-    measure = f"score {answer.score:.2f}" if hasattr(answer, "score") else percent(answer.confidence)
-    notes = filter(None, (measure, answer.verdict))
-    return f"{moment}  frame {answer.frame}  {about}: {label} ({', '.join(notes)})"
-
-
-class _PlainFormatter(logging.Formatter):
-    """A camera chooses its files' names."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        return plain(super().format(record))
-
-
-def _log_to_standard_error() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter())
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("edge_secl").setLevel(logging.INFO)
+    label = replace(answer, verdict=None).headline()
+    notes = ", ".join(filter(None, (*answer.details(), answer.verdict)))
+    return f"{moment}  frame {answer.frame}  {about}: " + (f"{label} ({notes})" if label else notes)

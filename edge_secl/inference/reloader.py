@@ -2,28 +2,32 @@
 
 import logging
 import threading
+import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from edge_secl.device.memory import release
+from edge_secl.errors import InputError
 from edge_secl.inference.lone_file import leave_on_disk
 from edge_secl.inference.predictor import Predictor
 from edge_secl.inference.sessions import BusyError, Room, Slot
+from edge_secl.store import Store
 
 POLL_SECONDS = 0.2
+LOAD_SECONDS = 30.0  # the longest wait for a new version
 log = logging.getLogger(__name__)
 
 
 class Reloader:
     """While entered, `current` is the newest version that loaded whole. Read it once a request."""
 
-    def __init__(self, path: Path, room: Room | None = None, **options: Any) -> None:
-        """`room` bounds the memory of its sessions, and `options` are `Predictor`'s."""
+    def __init__(self, path: Path, room: Room | None = None, awaited: bool = False, **options: Any) -> None:
+        """`room` bounds its sessions' memory. An `awaited` store need not exist yet. `options` are `Predictor`'s."""
         self._path, self._room, self._options = Path(path), room, options
-        self._watched = self._path / "store.json" if self._path.is_dir() else self._path
+        self._watched = self._path if self._path.is_file() else self._path / "store.json"
         self._seen = _stamps(self._watched)
-        self.current = self._load(None)
+        self.loaded = None if awaited and not Store(path).exists() else self._load(None)
         self.problem: str | None = None  # why what is on disk now was not taken up
         self.reloads = self.refusals = 0
         self._stopped, self._woken = False, threading.Event()
@@ -36,26 +40,35 @@ class Reloader:
 
     def __exit__(self, *_: object) -> None:
         self._stopped = True
-        self.look_now()
+        self._woken.set()
         self._thread.join()
 
-    def look_now(self) -> None:
-        """For one who knows of a change, and would not wait for the next poll."""
-        self._woken.set()
+    @property
+    def current(self) -> Predictor:
+        if self.loaded is None:
+            raise InputError("There is no model yet. Save labelled images and learn them, or run `edge-secl learn`.")
+        return self.loaded
 
-    def _pause(self) -> bool:
-        """False once it is time to stop."""
-        self._woken.wait(POLL_SECONDS)
-        self._woken.clear()
-        return not self._stopped
+    @property
+    def version(self) -> int:
+        return self.loaded.version if self.loaded else 0
+
+    def wait_for(self, version: int) -> None:
+        """Return once a version that has just been committed answers, or was refused."""
+        refusals, deadline = self.refusals, time.monotonic() + LOAD_SECONDS
+        self._woken.set()
+        while self.version < version and self.refusals == refusals and time.monotonic() < deadline:
+            time.sleep(0.005)
 
     def _follow(self) -> None:
         tensors = None
-        while self._pause():
+        while not self._stopped:
             if (seen := _stamps(self._watched)) != self._seen or (self.problem and self._tensors() != tensors):
                 self._seen, tensors = seen, self._tensors()
                 self._reload()
                 release()
+            self._woken.wait(POLL_SECONDS)
+            self._woken.clear()
 
     def _tensors(self) -> set[tuple[int, ...]]:
         """A refused version may become whole with no new commit: a file is restored, or a copy finishes."""
@@ -78,17 +91,17 @@ class Reloader:
 
     def _reload(self) -> None:
         try:
-            self.current = self._load(self.current)
+            self.loaded = self._load(self.loaded)
         except Exception as error:  # onnxruntime's errors share no narrower base, and none may end the following
             self.problem = str(error)
             self.refusals += 1
-            log.warning("Still on version %d: %s", self.current.version, error)
+            log.warning("Still on version %d: %s", self.version, error)
             if isinstance(error, BusyError):
                 self._seen = set()  # so that it is tried again
         else:
             self.problem = None
             self.reloads += 1
-            log.info("Now on version %d: %s", self.current.version, ", ".join(self.current.tasks) or "no task")
+            log.info("Now on version %d: %s", self.version, ", ".join(self.current.tasks) or "no task")
 
 
 def _stamps(*paths: Path) -> set[tuple[int, ...]]:

@@ -1,1 +1,1 @@
-"""Frames in, answers out: `sources` read, `Camera` keeps the newest, `Watch` answers, and `outputs` tell."""
+"""The station, which `watch`, `serve` and `bridge` start: `sources` read, `triggers` choose, and `outputs` tell."""

@@ -1,11 +1,11 @@
 """What `watch` says about a frame, and which of that is worth reporting."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, make_dataclass
+from functools import cache
 from typing import Any
 
 from edge_secl.kinds.answers import Prediction
-from edge_secl.kinds.defect.answers import DefectPrediction
 
 Subject = tuple[str | None, str | None]  # a task, or None for the model's pick; and a region's name
 
@@ -28,25 +28,33 @@ class Answer(Prediction):
         return keys
 
     @property
+    def finding(self) -> str:
+        """The label or, where a kind gives none, what it says instead."""
+        return self.label or ", ".join(self.details())
+
+    @property
     def state(self) -> tuple[object, ...]:
         """What `--on-change` and `--hold` compare."""
-        return self.task, self.label, self.unknown, self.verdict, self.error
+        return self.task, self.finding, self.unknown, self.verdict, self.error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle cannot find by its name a class that `placed` made."""
+        return placed, (type(self).__bases__[-1], vars(self))
 
 
-@dataclass(frozen=True, kw_only=True)
-class DefectAnswer(Answer, DefectPrediction):
-    """With `score` and `boxes`."""
+def placed(kind: type[Prediction], fields: Mapping[str, Any]) -> Answer:
+    """An answer that is also that `kind` of prediction, with the `fields` of both."""
+    return _joined(kind)(**fields)
 
 
-def placed(prediction: Prediction, **place: Any) -> Answer:
-    """`place` has the fields that `Answer` adds."""
-    kind = DefectAnswer if isinstance(prediction, DefectPrediction) else Answer
-    return kind(**vars(prediction), **place)
+@cache
+def _joined(kind: type[Prediction]) -> type[Answer]:
+    return Answer if kind is Prediction else make_dataclass("Answer", [], bases=(Answer, kind), frozen=True)
 
 
 def unjudged(task: str | None, version: int) -> Prediction:
     """What stands in for the prediction where a frame cannot be judged: no class, and a fail."""
-    return Prediction(task, "", 0.0, None, {}, -1, None, version, verdict="fail")
+    return Prediction(task, None, None, None, {}, None, None, version, verdict="fail")
 
 
 class States:

@@ -12,7 +12,7 @@ from edge_secl.errors import ImageError
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.answers import Prediction, Question
 from edge_secl.station.answers import Answer, Subject, unjudged
-from edge_secl.station.frames import Frame
+from edge_secl.station.sources.source import Frame
 
 
 class Questions:
@@ -31,10 +31,11 @@ class Questions:
         for task, _ in self._subjects:
             predictor.views_for(task)
 
-    def answer(self, predictor: Predictor, frame: Frame) -> dict[Subject, Prediction]:
-        boxes = self._boxes_in(frame)
+    def answer(self, predictor: Predictor, frame: Frame, memory: int) -> dict[Subject, Prediction]:
+        """`memory` is the bytes that decoding a file may take."""
+        boxes = self._boxes_in(frame, memory)
         asked = [Question(task, boxes[region] if region else None) for task, region in self._subjects]
-        found = dict(zip(self._subjects, predictor.predict_frame(frame.image, asked), strict=True))
+        found = dict(zip(self._subjects, predictor.predict_frame(frame.image, asked, memory=memory), strict=True))
         self._answered_by = {subject: prediction.task for subject, prediction in found.items()}
         return found
 
@@ -46,10 +47,11 @@ class Questions:
             for subject in self._subjects
         }
 
-    def _boxes_in(self, frame: Frame) -> dict[str, Box]:
+    def _boxes_in(self, frame: Frame, memory: int | None = None) -> dict[str, Box]:
         if not self._boxes:
             return {}
-        size = load_picture(frame.image, framed(16)).size if isinstance(frame.image, bytes) else Size(*frame.image.size)
+        image = frame.image
+        size = load_picture(image, framed(16), memory=memory).size if isinstance(image, bytes) else Size(*image.size)
         first = self._first or size
         regions = {name: Region.of(box, first) for name, box in self._boxes.items()}
         self._first = first

@@ -1,17 +1,32 @@
-"""What `watch` can be told. The fields are its flags."""
+"""What a station can be told."""
 
 import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from edge_secl.errors import InputError
 
 TIMEOUT = 3.0  # seconds without a frame, after which a camera counts as gone
 
 
+@dataclass
+class Teaching:
+    trunk: str | None = None  # of new tasks; so is the size
+    size: str | None = None
+    memory_budget: int | None = None  # of the process that teaches
+    budget_flag: str = "--memory-budget"  # the option that sets it, for errors to name
+
+    def __post_init__(self) -> None:
+        if self.trunk and Path(self.trunk).expanduser().is_file():  # that process has another working folder
+            self.trunk = str(Path(self.trunk).expanduser().absolute())
+
+
 @dataclass(frozen=True)
 class WatchSettings:
+    """The fields are the flags of `watch`."""
+
     tasks: str | Sequence[str] = ()  # with none, the model picks one for each region
     regions: Mapping[str, str | Sequence[int]] = field(default_factory=dict)  # name → x, y, width, height in pixels
     fps: float | None = None
@@ -20,6 +35,7 @@ class WatchSettings:
     timeout: float = TIMEOUT
     provider: str = "auto"
     threads: int | None = None
+    memory_budget: str | int | None = None
     csv: str | os.PathLike[str] | None = None
     mqtt: str | None = field(default=None, repr=False)  # it may hold a password
     mqtt_ca: str | os.PathLike[str] | None = None

@@ -1,7 +1,6 @@
 """`tune`, and where its verdict goes."""
 
 import shutil
-from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +12,7 @@ from typer.testing import CliRunner
 import edge_secl
 from edge_secl import InputError, Predictor, StoreError
 from edge_secl.cli import app
-from edge_secl.station.serial.model import LiveModel
+from edge_secl.station.serial.device import open_device
 
 
 @pytest.fixture(scope="module")
@@ -188,10 +187,10 @@ def test_the_verdict_reaches_the_command_the_service_and_the_bridge(tuned, tasks
     model = predictor.entries["lamps"]["model"]
     chosen = {predictor.predict(path, "lamps").verdict: path for path in lamps}
     assert set(chosen) == {"pass", "fail"}
-    with served(tuned) as (client, _), ExitStack() as stack:
+    with served(tuned) as (client, _), open_device(tuned, None, None, 0) as device:
         for verdict, path in chosen.items():
             assert f": {verdict.upper()}, " in said("predict", path, "--store", tuned)
-            assert LiveModel(tuned, stack).classify(path.read_bytes(), "lamps").verdict == verdict
+            assert device.classify(path.read_bytes(), "lamps").verdict == verdict
             answer = client.post("/predict", content=path.read_bytes()).json()
             assert (answer["verdict"], answer["model"]) == (verdict, model)
             assert f'verdicts_total{{task="lamps",verdict="{verdict}"}} 1.0' in client.get("/metrics").text

@@ -25,9 +25,9 @@ from starlette.exceptions import HTTPException
 from edge_secl.data.labels.listing import list_task
 from edge_secl.errors import InputError, StoreError
 from edge_secl.inference.predictor import Predictor
+from edge_secl.station.budget import Budget
 from edge_secl.station.http import protocol, uploads
-from edge_secl.station.http.budget import Budget
-from edge_secl.station.http.limits import Limits
+from edge_secl.station.limits import Limits
 from edge_secl.store import Store, manifest
 from edge_secl.store.tensors import StoredTensor, json_digest, tensors_in
 from firmware_bridge.frames import Decoder, Frame, Kind

@@ -12,7 +12,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from edge_secl.station.http.limits import Limits
+from edge_secl.station.limits import Limits
 
 GRACE_SECONDS = 15
 MOST_HEAD = 1 << 16  # bytes of a request's line and headers; httptools itself takes any length

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from edge_secl.station.http.budget import Budget
-from edge_secl.station.http.limits import MIB, Limits
+from edge_secl.station.budget import Budget
+from edge_secl.station.limits import MIB, Limits
 
 # These tell nothing about the model. The page must load before it can ask for the token.
 OPEN = re.compile(r"/|/docs|/openapi\.json|/healthz|/readyz|/v2/health/(live|ready)|/(page|static-offline-docs)/.*")

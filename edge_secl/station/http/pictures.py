@@ -18,8 +18,8 @@ from edge_secl.station.http.uploads import read_upload, uploads_schema
 from edge_secl.station.http.workers import Workers
 
 if TYPE_CHECKING:  # PyAV is loaded only for --camera
-    from edge_secl.station.frames import Frame
-    from edge_secl.station.live import Camera
+    from edge_secl.station.camera import Camera
+    from edge_secl.station.sources.source import Frame
 
 PREVIEW = Size(1280, 1280)
 SHOWN: dict[str, Any] = {"tags": ["Pictures"], "response_class": Response}

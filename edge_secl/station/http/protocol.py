@@ -15,7 +15,7 @@ from edge_secl.api.exporting import DATATYPES, protocol_name
 from edge_secl.errors import ImageTooLargeError, InputError
 from edge_secl.inference.runner import Runner, Values
 from edge_secl.model.graph import Graph
-from edge_secl.station.http.budget import Budget
+from edge_secl.station.budget import Budget
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 MOST_JSON = 1 << 18  # bytes, without the tensor's numbers

@@ -25,8 +25,6 @@ from edge_secl.inference.runner import Runner
 from edge_secl.inference.sessions import BusyError
 from edge_secl.kinds.answers import Question
 from edge_secl.station.http import protocol
-from edge_secl.station.http.lessons import Lessons
-from edge_secl.station.http.limits import Limits
 from edge_secl.station.http.middleware import Guard, refusal
 from edge_secl.station.http.monitoring import Monitor, Timed
 from edge_secl.station.http.pictures import add_pictures
@@ -34,9 +32,11 @@ from edge_secl.station.http.teaching import add_teaching
 from edge_secl.station.http.text_route import TextRoute
 from edge_secl.station.http.uploads import body_schema, read_upload, uploads_schema
 from edge_secl.station.http.workers import Workers
+from edge_secl.station.limits import Limits
+from edge_secl.station.teacher import Teacher
 
 if TYPE_CHECKING:
-    from edge_secl.station.live import Camera
+    from edge_secl.station.camera import Camera
 
 PAGE = Path(__file__).with_name("page")
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src blob:; frame-ancestors 'none'"
@@ -61,7 +61,7 @@ class Service:
     reloader: Reloader
     workers: Workers
     limits: Limits
-    lessons: Lessons | None = None  # with --teach
+    lessons: Teacher | None = None  # with --teach
     camera: "Camera | None" = None
 
     def ready(self) -> Predictor:
@@ -92,7 +92,7 @@ def build_app(service: Service, token: str | None = None, loopback: bool = True)
     )
     monitor = Monitor(service.reloader, service.workers)
     _add_prediction(app, service, monitor)
-    add_teaching(app, service.reloader, service.workers, service.lessons)
+    add_teaching(app, service.reloader, service.workers, service.limits, service.lessons)
     add_pictures(app, service.reloader, service.workers, service.camera)
     _add_operation(app, service, monitor)
     _add_protocol(app, service)

@@ -6,23 +6,25 @@ import gc
 import re
 import signal
 import socket
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from edge_secl.core.threads import cores
 from edge_secl.errors import InputError
-from edge_secl.inference.providers import choose_batch, choose_providers
-from edge_secl.inference.reloader import Reloader
-from edge_secl.station.http.budget import Budget
-from edge_secl.station.http.changes import Setup
+from edge_secl.inference.providers import choose_batch
+from edge_secl.model.contents import Contents
+from edge_secl.settings import Settings
 from edge_secl.station.http.connections import Server
-from edge_secl.station.http.lessons import Lessons, prepare_store
-from edge_secl.station.http.limits import MIB, Limits
 from edge_secl.station.http.middleware import is_loopback
 from edge_secl.station.http.routes import Service, build_app
 from edge_secl.station.http.workers import MOST_WORKERS, Workers
+from edge_secl.station.limits import MIB
+from edge_secl.station.settings import Teaching
+from edge_secl.station.station import Station
+from edge_secl.store import Store
+from edge_secl.store.versions import Verb
 
 # For glibc's mallopt. With a heap for each thread, a reload's and a large image's memory would never be reused. Left to
 # itself, it also raises the size from which a block goes back to the system when it is freed.
@@ -50,56 +52,60 @@ def check_access(host: str, token: str | None, waived: bool, teaching: bool = Fa
 def serve(
     path: Path,
     announce: Callable[[dict[str, Any]], None],
-    *,
     host: str,
     port: int,
     token: str | None,
-    waived: bool,
-    provider: str,
-    threads: int | None,
-    batch: int | None,
-    limits: Limits,
-    teaching: Setup | None = None,
-    source: str | None = None,
+    **options: Any,
 ) -> None:
-    """Answer until SIGINT or SIGTERM, then finish the requests in hand. `source` is a camera's."""
-    check_access(host, token, waived, teaching is not None)
-    threads = threads or cores()
+    """Answer until SIGINT or SIGTERM, then finish the requests in hand. `options` are those of `open_service`."""
     with suppress(AttributeError):
         for setting in ALLOCATOR.items():
             ctypes.CDLL(None).mallopt(*setting)
-    budget = Budget(limits, images=min(threads, MOST_WORKERS) * (batch or 1))
-    with ExitStack() as running:
-        listener, providers = running.enter_context(listen(host, port)), choose_providers(provider)
-        camera = lessons = None
-        if source is not None:
-            from edge_secl.station.live import Camera  # PyAV is large
-
-            camera = running.enter_context(Camera(source))
-        if teaching:
-            prepare_store(teaching)
-        reloader = running.enter_context(Reloader(path, budget, threads=threads, providers=providers))
-        first = reloader.current
-        batch = batch or choose_batch(first.first, providers)
-        workers = running.enter_context(closing(Workers(threads, batch, limits, budget)))
-        if teaching:
-            lessons = running.enter_context(closing(Lessons(teaching, reloader, limits)))
-        app = build_app(Service(reloader, workers, limits, lessons, camera), token, is_loopback(host))
-        server = Server(app, limits)
+    with listen(host, port) as listener, open_service(path, **options) as service:
+        server = Server(build_app(service, token, is_loopback(host)), service.limits)
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has shut down
             signal.signal(number, server.handle_exit)
-        budget.check()
+        service.workers.budget.check()
+        first = service.reloader.current
         announce(
             {
                 "url": f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}",
                 "version": first.version,
                 "tasks": list(first.tasks),
                 "provider": first.provider,
-                "batch": batch,
+                "batch": service.workers.batch,
             }
         )
         gc.freeze()  # or each reload's collection would walk every import, and stall all requests
         server.run([listener])
+
+
+@contextmanager
+def open_service(
+    path: Path, threads: int | None, batch: int | None, teaching: Teaching | None, **options: Any
+) -> Iterator[Service]:
+    """A station, with threads that answer requests. Further `options` are `Station`'s."""
+    if teaching:
+        _prepare(Store(path), Settings(trunk=teaching.trunk, size=teaching.size))
+    images = min(threads or cores(), MOST_WORKERS) * (batch or 1)
+    with Station(path, threads=threads, images=images, teaching=teaching, **options) as station:
+        batch = batch or choose_batch(station.model.current.first, station.providers)
+        workers = station.enter_context(closing(Workers(station.threads, batch, station.limits, station.budget)))
+        if station.teacher:
+            station.teacher.stand_by()
+        yield Service(station.model, workers, station.limits, station.teacher, station.camera)
+
+
+def _prepare(store: Store, settings: Settings) -> None:
+    """Make the store if there is none. Its trunk is fetched now, while someone is at the terminal to see a fault."""
+    from edge_secl.learning.views import model_for
+
+    if not store.exists():
+        with store.writing():
+            if not store.exists():
+                store.commit(Contents().with_model(model_for(Contents(), settings)), Verb.CREATE, "the store")
+    elif settings.trunk:
+        model_for(store.contents(), settings)
 
 
 def listen(host: str, port: int) -> socket.socket:

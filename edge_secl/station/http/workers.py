@@ -13,8 +13,8 @@ from edge_secl.errors import ImageTooLargeError
 from edge_secl.inference.predictor import Crop, Prediction, Predictor
 from edge_secl.inference.sessions import BusyError
 from edge_secl.kinds.answers import Question
-from edge_secl.station.http.budget import Budget
-from edge_secl.station.http.limits import MIB, Limits
+from edge_secl.station.budget import Budget
+from edge_secl.station.limits import MIB, Limits
 
 Result = TypeVar("Result")
 MOST_WORKERS = 4  # each has its own activations and decoded image; the trunk's threads fill further cores

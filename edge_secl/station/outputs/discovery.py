@@ -11,6 +11,7 @@ from edge_secl.station.answers import Answer
 PREFIX = "homeassistant"
 BIRTH_TOPIC = f"{PREFIX}/status"  # Home Assistant says `online` here when it starts, and has forgotten every state
 RESERVED = ("None", "unknown", "unavailable")  # Home Assistant takes these for the lack of a state
+LONGEST_STATE = 255  # that it accepts
 
 
 def status_topic(device: str) -> str:
@@ -57,7 +58,7 @@ def sensors(device: str, answer: Answer) -> dict[str, str]:
             "device_class": "problem",
             "value_template": "{{ 'ON' if value_json.verdict == 'fail' else 'OFF' }}",
         }
-    label = f'"{answer.label}"' if answer.label in RESERVED else answer.label
+    label = f'"{answer.label}"' if answer.label in RESERVED else answer.finding[:LONGEST_STATE]
     state = {"state": "error" if answer.error else "unknown" if answer.unknown else label, "verdict": answer.verdict}
     configurations = {f"{PREFIX}/{kind}/{identity}/config": json.dumps(own | shared) for kind, own in kinds.items()}
     return configurations | {state_topic: json.dumps(state)}

@@ -5,10 +5,8 @@ into other folders is safe.
 """
 
 import io
-import logging
 import re
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import deque
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -18,8 +16,12 @@ from PIL import Image
 
 from edge_secl.core.files import PARTIAL, write_whole
 from edge_secl.data.images.headers import SUFFIXES
-from edge_secl.errors import ImageError, InputError
+from edge_secl.device.memory import parse_size
+from edge_secl.errors import InputError
 from edge_secl.station.answers import Answer
+from edge_secl.station.outputs.output import News, Output
+from edge_secl.station.settings import WatchSettings
+from edge_secl.station.sources.source import Source
 
 REASONS = ("unknown", "failed", "doubtful")
 DOUBTFUL = 0.8  # a confidence below this
@@ -27,7 +29,6 @@ DOUBTFUL = 0.8  # a confidence below this
 _KEPT = re.compile(
     rf"\d{{8}}-\d{{6}}-\d{{6}}_frame\d+_.*\.({'|'.join(SUFFIXES)})({re.escape(PARTIAL)})?", re.IGNORECASE
 )
-log = logging.getLogger(__name__)
 
 
 def reason_to_keep(answer: Answer) -> str | None:
@@ -35,10 +36,19 @@ def reason_to_keep(answer: Answer) -> str | None:
         return "unknown"
     if answer.verdict == "fail":
         return "failed"
-    return "doubtful" if (answer.confidence or 0) < DOUBTFUL else None
+    return "doubtful" if answer.confidence is not None and answer.confidence < DOUBTFUL else None
 
 
-class Keeper:
+def output(settings: WatchSettings, source: Source) -> Output | None:
+    if settings.keep is None:
+        return None
+    if Path(settings.keep).resolve().is_relative_to(Path(source.name).resolve()):
+        raise InputError("What is kept inside the watched folder would be watched. Give --keep another.")
+    limit = parse_size(settings.keep_limit)
+    return Keeper(Path(settings.keep), limit, settings.keep_every, every_failure=source.triggered)
+
+
+class Keeper(Output):
     """At the limit, the oldest pictures make room."""
 
     def __init__(self, root: Path, limit: int, every: float, *, every_failure: bool = False) -> None:
@@ -46,36 +56,35 @@ class Keeper:
 
         With `every_failure`, for frames that are each another part, no picture that fails is passed over.
         """
+        super().__init__()
         self._root, self._limit, self._every, self._every_failure = root, limit, every, every_failure
-        self.lost: Counter[str] = Counter()
         self._last: dict[tuple[str | None, ...], float] = {}
-        self._failing = False
         try:
             root.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot use {root}: {error.strerror}. Give --keep a writable folder.") from error
         self._count()
 
-    def consider(self, answer: Answer, picture: Callable[[], Image.Image | bytes]) -> None:
-        """`picture` is called only if it is to be kept. A full disk does not stop the other outputs."""
-        if (reason := reason_to_keep(answer)) is None:
-            return
+    def tell(self, news: News) -> None:
+        for answer, picture in news.pictures:
+            if (reason := reason_to_keep(answer)) and self._due(answer, reason):
+                try:
+                    self._keep(answer, reason, picture())
+                    self.failing = False
+                except (InputError, OSError) as error:
+                    fault = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
+                    warning = f"Cannot keep a picture in {self._root}: {fault}."
+                    self.lose(f"pictures could not be kept in {self._root}", 1, warning)
+
+    def _due(self, answer: Answer, reason: str) -> bool:
         key = answer.task, answer.region, reason
         recent = key in self._last and 0 <= answer.time - self._last[key] < self._every
         if recent and not (self._every_failure and answer.verdict == "fail"):
-            return
+            return False
         self._last[key] = answer.time
-        try:
-            fault = self._keep(answer, reason, picture())
-        except ImageError as error:
-            fault = str(error).rstrip(".")
-        if fault:
-            self.lost[f"pictures could not be kept in {self._root}"] += 1
-            if not self._failing:
-                log.warning("Cannot keep a picture in %s: %s.", self._root, fault)
-        self._failing = bool(fault)
+        return True
 
-    def _keep(self, answer: Answer, reason: str, data: Image.Image | bytes) -> str | None:
+    def _keep(self, answer: Answer, reason: str, data: Image.Image | bytes) -> None:
         if isinstance(data, bytes):  # a dropped file, whole
             suffix = Path(answer.path).suffix
         else:
@@ -83,20 +92,14 @@ class Keeper:
             data, suffix = file.getvalue(), ".png"
         words = [f"{datetime.now():%Y%m%d-%H%M%S-%f}", f"frame{answer.frame}", answer.region, answer.label]
         name = "_".join(_plain(word, 80) for word in words if word) + suffix
-        return self._write(self._root / _plain(answer.task or "all", 200) / reason / name, data)
-
-    def _write(self, path: Path, data: bytes) -> str | None:
+        path = self._root / _plain(answer.task or "all", 200) / reason / name
         if len(data) > self._limit:
-            return "one alone is over the limit. Raise --keep-limit"
-        try:
-            self._make_room(len(data))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, [data])
-        except OSError as error:
-            return error.strerror
+            raise InputError("one alone is over the limit. Raise --keep-limit")
+        self._make_room(len(data))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, [data])
         self._kept.append((path, len(data)))
         self._used += len(data)
-        return None
 
     def _make_room(self, size: int) -> None:
         while self._used + size > self._limit:

@@ -6,13 +6,12 @@ answers. A hung broker would deliver what it holds whenever it wakes, so an answ
 """
 
 import json
-import logging
 import math
 import os
 import socket
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -20,12 +19,14 @@ from edge_secl.core.names import checked_name
 from edge_secl.station.answers import Answer
 from edge_secl.station.outputs import discovery
 from edge_secl.station.outputs.broker import WINDOW, Broker
+from edge_secl.station.outputs.output import News, Output
+from edge_secl.station.settings import WatchSettings
+from edge_secl.station.sources.source import Source
 
 QUEUE = 1000  # answers that wait for the broker; the oldest make room
 LATE_SECONDS = 2.0
-STALL_SECONDS = 10.0  # with no `update`, the loop is stuck: on a full pipe, say, or a dead disk
+STALL_SECONDS = 10.0  # with no `tell`, the loop is stuck: on a full pipe, say, or a dead disk
 FAREWELL_SECONDS = 3.0  # that closing waits for a broker that takes nothing
-log = logging.getLogger(__name__)
 
 
 class _Queued(NamedTuple):
@@ -34,13 +35,21 @@ class _Queued(NamedTuple):
     fresh_until: float
 
 
-class Publisher:
-    """While entered, a thread of its own sends. `update` never waits for the broker."""
+def output(settings: WatchSettings, source: Source) -> Output | None:
+    if settings.mqtt is None:
+        return None
+    repeats = not source.triggered  # a part's answer must not be counted twice
+    return Publisher(settings.mqtt, settings.device_name, settings.mqtt_ca, settings.discovery, repeats)
+
+
+class Publisher(Output):
+    """While entered, a thread of its own sends. `tell` never waits for the broker."""
 
     def __init__(
         self, url: str, device: str | None, ca: str | os.PathLike[str] | None, announces: bool, repeats: bool
     ) -> None:
         """`announces` turns discovery on. `repeats` lets a current answer be sent again to those who missed it."""
+        super().__init__()
         self._device = checked_name(socket.gethostname() if device is None else device)
         self._broker = Broker(url, self._device, ca, announces)
         self._broker.on_awake = self._send  # on paho's thread, which leaves the broker the least time to hang
@@ -52,7 +61,6 @@ class Publisher:
         self._current: Sequence[Answer] = ()
         self._updated = time.monotonic()
         self._fresh_until = 0.0  # of the current answers
-        self.lost: Counter[str] = Counter()
         self._loss = f"answers never reached {self._broker.name}"
         self._unacknowledged: deque[int] = deque(maxlen=WINDOW)  # where the last answers are among the messages sent
         self._retained: dict[str, str] = {}  # what the broker has been given to keep
@@ -75,21 +83,17 @@ class Publisher:
         held = sum(place > self._broker.acknowledged for place in self._unacknowledged)
         self.lost[f"answers were sent to {self._broker.name}, which did not confirm them"] += held
 
-    def update(
-        self, online: bool | None, current: Sequence[Answer], reported: Sequence[Answer], fresh_for: float | None = None
-    ) -> None:
-        """Call it for each frame, with the seconds until that is too old, and now and then between frames."""
+    def tell(self, news: News) -> None:
         with self._lock:
-            news = reported or online != self._online
-            self._online, self._current, self._updated = online, current, time.monotonic()
-            if reported or fresh_for is not None:
-                self._fresh_until = self._updated + (math.inf if fresh_for is None else fresh_for)
-            if (dropped := len(self._queue) + len(reported) - QUEUE) > 0:
-                if not self.lost:
-                    log.warning("%d answers wait for %s, so the oldest are being dropped.", QUEUE, self._broker.name)
-                self.lost[self._loss] += dropped
-            self._queue.extend(_Queued(answer, self._updated, self._fresh_until) for answer in reported)
-        if news:
+            changed = news.reported or news.online != self._online
+            self._online, self._current, self._updated = news.online, news.current, time.monotonic()
+            if news.reported or news.fresh_for is not None:
+                self._fresh_until = self._updated + (math.inf if news.fresh_for is None else news.fresh_for)
+            if (dropped := len(self._queue) + len(news.reported) - QUEUE) > 0:
+                warning = f"{QUEUE} answers wait for {self._broker.name}, so the oldest are being dropped."
+                self.lose(self._loss, dropped, warning)
+            self._queue.extend(_Queued(answer, self._updated, self._fresh_until) for answer in news.reported)
+        if changed:
             self._broker.news.set()
 
     def _run(self) -> None:
@@ -132,7 +136,7 @@ class Publisher:
         if online is not None:
             self._retain({discovery.status_topic(self._device): "online" if online else "offline"})
         if queued:
-            self._tell(queued.answer, bool(online))
+            self._publish(queued.answer, bool(online))
             return True
         untold = [topics[topic] for topic in topics.keys() - self._told] if online and now < fresh_until else []
         if untold and self._repeats:
@@ -144,7 +148,7 @@ class Publisher:
                 self._announce(answer, True)
         return bool(untold)
 
-    def _tell(self, answer: Answer, online: bool) -> None:
+    def _publish(self, answer: Answer, online: bool) -> None:
         self._broker.publish(discovery.answer_topic(self._device, answer), json.dumps(answer.as_json()))
         self._unacknowledged.append(self._broker.sent)
         self._announce(answer, online)

@@ -3,30 +3,33 @@
 import csv
 import errno
 import io
-import logging
 import os
-from collections import Counter
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
 from edge_secl.errors import InputError
 from edge_secl.station.answers import Answer
+from edge_secl.station.outputs.output import News, Output
+from edge_secl.station.settings import WatchSettings
+from edge_secl.station.sources.source import Source
 
 COLUMNS = (
     *("path", "frame", "time", "clock", "task", "region"),
     *("label", "confidence", "unknown", "verdict", "score", "novelty", "model", "version", "skipped", "error"),
 )
 HEADER = ("\ufeff" + ",".join(COLUMNS) + "\r\n").encode()  # without the mark, Excel does not read UTF-8
-log = logging.getLogger(__name__)
 
 
-class Table:
+def output(settings: WatchSettings, source: Source) -> Output | None:
+    return None if settings.csv is None else Table(Path(settings.csv), source.live)
+
+
+class Table(Output):
     """Adds to the file. It is opened anew for each frame, so it may be moved away at any time."""
 
     def __init__(self, path: Path, live: bool) -> None:
-        self._path, self._live, self._failing = path, live, False
-        self.lost: Counter[str] = Counter()
+        super().__init__()
+        self._path, self._live = path, live
         try:
             with path.open("a+b") as file:
                 file.seek(0)
@@ -37,19 +40,16 @@ class Table:
         except OSError as error:
             raise InputError(f"Cannot write {path}: {error.strerror}. Give --csv a file that can be.") from error
 
-    def write(self, answers: Sequence[Answer]) -> None:
-        """A full disk does not stop the other outputs."""
-        if not answers:
+    def tell(self, news: News) -> None:
+        if not (answers := news.reported):
             return
         csv.writer(rows := io.StringIO()).writerows(map(self._row, answers))
         try:
             self._append(rows.getvalue().encode(errors="backslashreplace"))
-            self._failing = False
+            self.failing = False
         except OSError as error:
-            self.lost[f"rows could not be written to {self._path}"] += len(answers)
-            if not self._failing:
-                log.warning("Cannot write %s: %s. Rows are lost until it can be.", self._path, error.strerror)
-            self._failing = True
+            warning = f"Cannot write {self._path}: {error.strerror}. Rows are lost until it can be."
+            self.lose(f"rows could not be written to {self._path}", len(answers), warning)
 
     def _append(self, rows: bytes) -> None:
         """All of them or none, so that the count of lost rows is true."""

@@ -11,8 +11,8 @@ import fcntl
 import hashlib
 import io
 import os
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from PIL import Image
@@ -22,13 +22,23 @@ from edge_secl.core.names import checked_name
 from edge_secl.data.images.pixels import load_pixels
 from edge_secl.data.labels.samples import split_named
 from edge_secl.data.labels.tree import is_litter
-from edge_secl.errors import InputError
-from edge_secl.station.serial.model import MAX_PIXELS, refusing
+from edge_secl.errors import EdgeSeclError, ImageError, ImageTooLargeError, InputError
 from firmware_bridge.images import Picture
 from firmware_bridge.messages import Code, Refusal
 
 BLOCK = 4096  # files and folders are counted in whole blocks, or tiny ones could fill a disk below the limit
 SPARE = 4 * BLOCK  # for the folders that moving images takes
+MAX_PIXELS = 25_000_000  # a small JPEG can claim far more than a device has memory to decode
+
+
+@contextmanager
+def refusing(bad_input: Code) -> Iterator[None]:
+    """Give this package's errors the codes of the protocol."""
+    try:
+        yield
+    except EdgeSeclError as error:
+        codes = ((ImageTooLargeError, Code.TOO_LARGE), (ImageError, Code.BAD_IMAGE), (InputError, bad_input))
+        raise Refusal(next((c for kind, c in codes if isinstance(error, kind)), Code.FAILED), str(error)) from error
 
 
 def folder_name(name: str | None, what: str) -> str:

@@ -1,41 +1,62 @@
-"""The model and the capture folder, put together as the callables that `firmware_bridge` takes."""
+"""A station as the callables that `firmware_bridge` takes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
-from edge_secl.core.names import normal_name
-from edge_secl.station.serial.captures import Captures, folder_name
+from edge_secl.core.names import normal_name, task_index
+from edge_secl.errors import InputError
+from edge_secl.kinds.answers import Question
+from edge_secl.station.serial.captures import MAX_PIXELS, Captures, folder_name, refusing
 from edge_secl.station.serial.learner import CaptureLearner
-from edge_secl.station.serial.model import LiveModel, refusing
-from edge_secl.store import Store
+from edge_secl.station.settings import Teaching
+from edge_secl.station.station import Station
 from firmware_bridge.host import Device
-from firmware_bridge.messages import Code
+from firmware_bridge.images import Picture
+from firmware_bridge.messages import Answer, Code
 
 
 @contextmanager
 def open_device(
-    path: Path, task: str | None, captures: Path | None, limit: int, learn_options: Sequence[str] = ()
+    path: Path, task: str | None, captures: Path | None, limit: int, teaching: Teaching | None = None
 ) -> Iterator[Device]:
     """With a capture folder, neither the store nor `task` need exist yet: the board can teach them."""
     with ExitStack() as stack:
-        # A stack of its own, since the model may be opened late and must still outlast the learner.
-        model, learner = LiveModel(path, stack.enter_context(ExitStack())), None
-        if captures is None:
-            if not path.is_file():
-                Store(path).require()
-            model.having(task)
-        else:
-            model.current()
-            folder = stack.enter_context(closing(Captures(captures, limit)))
-            learner = stack.enter_context(closing(CaptureLearner(folder, Store(path), model, learn_options)))
+        folder = stack.enter_context(closing(Captures(captures, limit))) if captures else None
+        # One thread, as in `predict`: the answers are the same bit for bit, and learning has the other cores.
+        station = Station(path, provider="cpu", threads=1, teaching=(teaching or Teaching()) if folder else None)
+        model = stack.enter_context(station).model
+        learner = CaptureLearner(folder, station.teacher) if folder and station.teacher else None
+
+        def require(task: str | None) -> None:
+            tasks = list(model.current.tasks)
+            if task is not None:
+                task_index(tasks, task)
 
         def admit(task: str | None, label: str | None) -> None:
             if label is None:
                 with refusing(Code.NO_TASK):
-                    model.having(task)
+                    require(task)
             else:
                 folder_name(task, "task")
                 folder_name(label, "label")
 
-        yield Device(model.classify, model.describe, learner, admit, task and normal_name(task))
+        def describe() -> tuple[int, dict[str, list[str]]]:
+            predictor = model.loaded
+            return (predictor.version, predictor.tasks) if predictor else (0, {})
+
+        if not learner:
+            require(task)
+        yield Device(partial(_classify, station), describe, learner, admit, task and normal_name(task))
+
+
+def _classify(station: Station, picture: Picture, task: str | None) -> Answer:
+    with refusing(Code.NO_TASK):
+        limits = {"max_pixels": MAX_PIXELS, "memory": station.budget.spare}
+        (found,) = station.model.current.predict_frame(picture, [Question(task)], **limits)
+        if found.label is None or found.class_id is None or found.confidence is None:
+            raise InputError(f"{found.task!r} gives a picture no single label, which is all that a board can read.")
+    return Answer(
+        found.task, found.class_id, found.label, found.confidence, found.unknown, found.version, found.verdict
+    )

@@ -1,21 +1,14 @@
-"""Where frames come from. A kind of source is a file here, and a line in `SOURCES`."""
+"""Where frames come from. A kind of source is a function, and a line in `SOURCES`."""
 
 import os
 
 from edge_secl.errors import InputError
 from edge_secl.station.addresses import shown
-from edge_secl.station.frames import Source
-from edge_secl.station.sources import folder, http, pipe, recording, rtsp, v4l2
+from edge_secl.station.sources import folder, local, network
+from edge_secl.station.sources.source import Source
 
 # Each takes what the user wrote and the time-out, and gives a `Source` if it is of its kind. The first one wins.
-SOURCES = (
-    rtsp.source,
-    http.source,
-    v4l2.source,
-    pipe.source,
-    folder.source,
-    recording.source,
-)
+SOURCES = [network.rtsp, network.http, local.usb, local.standard_input, local.named_pipe, folder.source, local.video]
 
 
 def find_source(source: str | os.PathLike[str], timeout: float) -> Source:

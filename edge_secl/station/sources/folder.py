@@ -21,8 +21,8 @@ from edge_secl.data.images.headers import SUFFIXES
 from edge_secl.data.images.pixels import load_pixels
 from edge_secl.data.labels.tree import is_litter, suffix
 from edge_secl.errors import ImageError
-from edge_secl.station.frames import Frame, Frames, Source
 from edge_secl.station.sources.position import Position, Stamp
+from edge_secl.station.sources.source import Frame, Frames, Source
 
 POLL_SECONDS = 0.1
 PATIENCE_SECONDS = 10.0  # after which a file that neither changes nor is whole is given as it is

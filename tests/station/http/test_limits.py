@@ -18,10 +18,10 @@ from support import cli, photos, seen_by
 import edge_secl
 from edge_secl import Predictor
 from edge_secl.inference.reloader import Reloader
-from edge_secl.station.http import budget as budgets
+from edge_secl.station import budget as budgets
+from edge_secl.station.budget import Budget
 from edge_secl.station.http import protocol
-from edge_secl.station.http.budget import Budget
-from edge_secl.station.http.limits import MIB, Limits
+from edge_secl.station.limits import MIB, Limits
 from tools.benchmarks.service_memory import INFER, picture, post, tensor
 from tools.measure import high_water_mib
 

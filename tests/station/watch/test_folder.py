@@ -13,7 +13,7 @@ from filming import encoded, lamp
 from support import ROOT
 
 import edge_secl
-from edge_secl.station.live import Camera
+from edge_secl.station.camera import Camera
 from edge_secl.station.sources import folder
 from tools.servers import wait_until
 

@@ -23,10 +23,9 @@ from PIL import Image
 
 from edge_secl import InputError
 from edge_secl.device import doctor
-from edge_secl.station import streams
 from edge_secl.station.addresses import escaped, shown
-from edge_secl.station.live import Camera
-from edge_secl.station.sources import find_source
+from edge_secl.station.camera import Camera
+from edge_secl.station.sources import find_source, streams
 from tools.servers import free_port, rtsp_camera, wait_until
 
 
@@ -195,9 +194,9 @@ def test_an_encoded_password_and_an_at_sign_in_a_path_keep_their_meaning():
 
 READ_THE_DEVICE = """
 import sys
-from edge_secl.station.sources import v4l2
+from edge_secl.station.sources import local
 try:
-    for frame in filter(None, v4l2.read(sys.argv[1], {}, 1)):
+    for frame in filter(None, local.read_device(sys.argv[1], {}, 1)):
         print(frame.image.getpixel((0, 0))[0], flush=True)
 except TimeoutError as error:
     print(error.strerror)

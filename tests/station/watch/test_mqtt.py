@@ -15,6 +15,7 @@ from support import ROOT, cli
 
 import edge_secl
 from edge_secl.station.outputs import mqtt
+from edge_secl.station.outputs.output import News
 from edge_secl.station.sources import folder
 from tools.servers import Subscriber, mosquitto, rtsp_camera, wait_until
 
@@ -156,7 +157,7 @@ def test_home_assistant_sees_a_state_only_while_it_is_current(store, broker):
 def test_what_waited_for_the_broker_is_bounded_and_sent_as_offline(answer, broker, monkeypatch):
     monkeypatch.setattr(mqtt, "QUEUE", 30)
     sender, present = publisher(broker), replace(answer, frame=100)
-    sender.update(True, [present], [replace(answer, frame=frame) for frame in range(100)])
+    sender.tell(News(True, [present], [replace(answer, frame=frame) for frame in range(100)]))
     sender._queue = type(sender._queue)((each._replace(since=each.since - 60) for each in sender._queue), 30)
     with Subscriber(broker.port, "edge-secl/#") as heard, sender:
         wait_until(lambda: len(heard.messages) == 33)
@@ -167,7 +168,7 @@ def test_what_waited_for_the_broker_is_bounded_and_sent_as_offline(answer, broke
 
 def test_a_loop_that_is_stuck_goes_offline(answer, broker, monkeypatch):
     with Subscriber(broker.port) as heard, publisher(broker) as sender:
-        sender.update(True, [answer], [answer])
+        sender.tell(News(True, [answer], [answer]))
         wait_until(lambda: heard.last(STATUS) == "online")
         monkeypatch.setattr(mqtt, "STALL_SECONDS", 0.1)
         wait_until(lambda: heard.last(STATUS) == "offline")
@@ -176,9 +177,9 @@ def test_a_loop_that_is_stuck_goes_offline(answer, broker, monkeypatch):
 def test_names_stay_one_level_of_a_topic_and_a_task_not_picked_is_unavailable(answer, broker):
     first, second = replace(answer, task="status"), replace(answer, task="a/+#", region="Größe {{1}}", unknown=True)
     with Subscriber(broker.port) as heard, publisher(broker) as sender:
-        sender.update(True, [first], [first])
+        sender.tell(News(True, [first], [first]))
         wait_until(lambda: home_assistant(heard) == {"status": "red"})
-        sender.update(True, [second], [second])
+        sender.tell(News(True, [second], [second]))
         wait_until(lambda: home_assistant(heard) == {"a/+# Größe {{1}}": "unknown"})
     topics = {message.topic for message in heard.messages if message.topic.startswith("edge-secl/")}
     assert topics == {STATUS, "edge-secl/line/%73tatus", "edge-secl/line/a%2F%2B%23/Größe {{1}}"}
@@ -197,12 +198,12 @@ def under_status(heard):
 
 def test_what_came_while_the_broker_hung_arrives_under_offline(answer, broker, monkeypatch):
     with Subscriber(broker.port) as heard, publisher(broker) as sender:
-        sender.update(True, [answer], [answer])
+        sender.tell(News(True, [answer], [answer]))
         wait_until(lambda: home_assistant(heard))
         broker.freeze()
         monkeypatch.setattr(mqtt, "LATE_SECONDS", 0.2)
         for frame in range(1, 6):
-            sender.update(True, [], [replace(answer, frame=frame)])
+            sender.tell(News(True, [], [replace(answer, frame=frame)]))
         time.sleep(0.3)
         broker.thaw()
         wait_until(lambda: 5 in under_status(heard) and heard.last(STATUS) == "online")
@@ -230,7 +231,7 @@ def test_a_file_that_waited_is_sent_as_offline_and_a_broken_one_is_the_last_word
 @pytest.mark.parametrize(("label", "state"), [("red", "red"), ("None", '"None"')])
 def test_home_assistant_gets_the_state_though_it_subscribes_late(answer, broker, label, state):
     with Subscriber(broker.port) as heard, publisher(broker) as sender:
-        sender.update(True, [replace(answer, label=label)], [replace(answer, label=label)])
+        sender.tell(News(True, [replace(answer, label=label)], [replace(answer, label=label)]))
         wait_until(lambda: home_assistant(heard))
         with Subscriber(broker.port) as late:
             wait_until(lambda: home_assistant(late) == {"lamps": state})

@@ -18,9 +18,10 @@ from PIL import Image
 from support import ROOT, cli
 
 import edge_secl
-from edge_secl.station import live
+from edge_secl.station import camera as cameras
 from edge_secl.station.answers import States
 from edge_secl.station.outputs.keeper import Keeper
+from edge_secl.station.outputs.output import News
 from edge_secl.station.outputs.table import HEADER, Table
 from tools.servers import wait_until
 
@@ -170,9 +171,9 @@ def test_a_mistyped_command_does_not_show_the_password(video, learned):
 
 def test_the_csv_holds_no_formula_and_survives_a_cut_row(answer, tmp_path):
     path, labels = tmp_path / "a.csv", ["=1+1", "@cmd", "-2", 'a,"b"', "Größe"]
-    Table(path, live=False).write([replace(answer, label=label) for label in labels])
+    Table(path, live=False).tell(News(True, [], [replace(answer, label=label) for label in labels]))
     path.write_bytes(path.read_bytes() + b"cut sh")
-    Table(path, live=True).write([answer])
+    Table(path, live=True).tell(News(True, [], [answer]))
     rows = list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
     assert [row["label"] for row in rows] == ["'=1+1", "'@cmd", "'-2", 'a,"b"', "Größe", None, "red"]
     path.write_text("my,own,table\n")
@@ -200,7 +201,7 @@ def test_the_keep_limit_removes_the_oldest_and_nothing_that_was_sorted(answer, t
     for start in (0, 10):  # the second run counts what the first left
         keeper = Keeper(tmp_path, limit, 0)
         for frame in range(start, start + 10):
-            keeper.consider(replace(odd, frame=frame), lambda: lamp("red"))
+            keeper.tell(News(True, [], pictures=[(replace(odd, frame=frame), lambda: lamp("red"))]))
             assert sum(path.stat().st_size for path in kept()) <= limit
             if frame == 1:
                 (folder := kept()[0].parent.parent / "red").mkdir()
@@ -249,18 +250,18 @@ def test_a_region_scales_with_the_stream_and_other_proportions_fail(tasks, learn
 
         assert next(answers).label == answer_at(2, 2).label == "green"
         stretched = answer_at(1, 2)
-        assert (stretched.label, stretched.verdict) == ("", "fail")
+        assert (stretched.label, stretched.verdict) == (None, "fail")
         assert "proportions" in stretched.error and answers.problem == stretched.error
         assert (answer_at(1, 1).label, answers.problem) == ("green", None)
 
 
 @pytest.mark.parametrize("worked", [False, True])
 def test_a_refused_login_is_not_tried_until_the_camera_locks(monkeypatch, caplog, worked):
-    monkeypatch.setattr(live, "RETRY_SECONDS", 0)
-    monkeypatch.setattr(live, "LOGIN_RETRY_SECONDS", 0)
+    monkeypatch.setattr(cameras, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(cameras, "LOGIN_RETRY_SECONDS", 0)
     with mjpeg_camera(lamp("red"), "me:s3cret") as server:
         server.login = "me:s3cret" if worked else "me:other"
-        camera, logins = live.Camera(server.url), []
+        camera, logins = cameras.Camera(server.url), []
         read = camera.source.read
         camera.source = replace(camera.source, read=lambda: logins.append(server.login) or read())
         with camera:
@@ -288,9 +289,9 @@ def test_a_model_file_replaced_by_another_of_its_version_is_taken_up(tasks, lear
 
 def test_a_csv_without_the_error_column_is_added_to_and_lost_rows_are_counted(answer, tmp_path):
     (path := tmp_path / "a.csv").write_bytes(HEADER.replace(b",error", b""))
-    (table := Table(path, live=False)).write([answer])
+    (table := Table(path, live=False)).tell(News(True, [], [answer]))
     assert [row["label"] for row in csv.DictReader(path.read_text("utf-8-sig").splitlines())] == ["red"]
     path.unlink()
     path.mkdir()
-    table.write([answer] * 3)
+    table.tell(News(True, [], [answer] * 3))
     assert table.lost.total() == 3

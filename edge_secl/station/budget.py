@@ -1,10 +1,9 @@
-"""The service's memory budget.
+"""The station's memory budget.
 
 Whatever is about to take memory says how much, and goes ahead once that fits beside what the process holds and what
 others were promised. The process is measured each time, so nothing that it keeps is left out of the sum.
 """
 
-import asyncio
 import threading
 import time
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from weakref import WeakSet
 from edge_secl.device.memory import MIB, release, resident, trim
 from edge_secl.errors import BudgetError, ImageTooLargeError
 from edge_secl.inference.sessions import BusyError, Slot
-from edge_secl.station.http.limits import Limits
+from edge_secl.station.limits import Limits
 
 DEFAULT = 500 * MIB  # with one small view
 DEFAULT_WORK = 128 * MIB  # the least that the default leaves to requests and tasks
@@ -33,18 +32,23 @@ JOINING = 2  # times its size: what a body takes while its pieces are joined
 class Budget:
     """Threads may share it."""
 
-    def __init__(self, limits: Limits, images: int = 1) -> None:
-        """Make it before the model is loaded. `images` is how many may be in the trunks at once."""
-        self.total = limits.memory or DEFAULT
+    def __init__(self, limits: Limits, images: int = 1, least: int = 0) -> None:
+        """Make it before the model is loaded. `images` may be in the trunks at once. `least` raises the default."""
+        self.total = limits.memory or max(DEFAULT, least)
         self._limits, self._images, self._bare = limits, images, resident()
         self._activations = self._promised = self._waiting = 0
         self._bodies: list[int] = []  # the sizes of those in hand
         self._slots: WeakSet[Slot] = WeakSet()  # a version's go with it
         self._changed = threading.Condition()
 
+    @property
+    def spare(self) -> int:
+        """The bytes that are left, for a loop that decodes one image at a time and so need not ask for them."""
+        return max(0, -self._lacking(0))
+
     def check(self) -> None:
         """Before the first request."""
-        with self.taking(LEAST_WORK, "Answering requests", BudgetError):
+        with self.taking(LEAST_WORK, "Answering", BudgetError):
             pass
 
     @contextmanager
@@ -68,6 +72,8 @@ class Budget:
 
     async def admit(self, size: int) -> None:
         """Wait until a whole body fits, so that none is refused halfway. `arrived` and `answered` must follow."""
+        import asyncio  # which only the service should pay for
+
         deadline = time.monotonic() + self._limits.waiting_seconds
         while not self._admitted(size):
             if self._waiting >= self._limits.queue or time.monotonic() > deadline:
@@ -142,7 +148,7 @@ class Budget:
             else:
                 least = 5 * ceil((self.total + beyond) / (5 * MIB))
                 raise fault(
-                    f"{what} takes {ceil(size / MIB)} MiB, which the service's memory budget of "
+                    f"{what} takes {ceil(size / MIB)} MiB, which the memory budget of "
                     f"{self.total / MIB:.0f} MiB does not leave. Start it with --memory-budget {least}MiB or more."
                 )
 

@@ -12,8 +12,9 @@ import av
 from av.container import InputContainer
 
 from edge_secl.data.images.video import Decoded, display_of, pixel_aspect, video_stream
-from edge_secl.station.frames import Frame, Frames
+from edge_secl.station.sources.source import Frame, Frames
 
+PROMPT = {"analyzeduration": "1", "fpsprobesize": "0"}  # FFmpeg's defaults hold the first five seconds back
 BEHIND = 4  # packets; with more waiting, the decoder jumps to the key frame that has just come
 MOST_WAITING = 300  # for a stream that has no key frames
 TICK_SECONDS = 0.1

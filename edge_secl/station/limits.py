@@ -19,7 +19,7 @@ class Limits:
     idle_seconds: float = 75.0  # longer than a proxy's or a slow camera's pause, which would race with a close
     connections: int = 512
     lesson_seconds: float = 60.0  # that a lesson waits for its turn
-    learning_seconds: float = 1800.0  # the same for a defect task, which no request waits for
+    learning_seconds: float = 1800.0  # the same for a new task, which no request waits for
 
     @property
     def bodies(self) -> int:

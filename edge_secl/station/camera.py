@@ -10,9 +10,9 @@ from dataclasses import replace
 import av
 
 from edge_secl.errors import InputError
-from edge_secl.station.frames import Frame
 from edge_secl.station.settings import TIMEOUT
 from edge_secl.station.sources import find_source
+from edge_secl.station.sources.source import Frame
 
 RETRY_SECONDS = 0.5
 REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError)

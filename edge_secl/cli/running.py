@@ -1,0 +1,35 @@
+"""What the commands that start a station share."""
+
+import logging
+from enum import Enum
+from typing import Annotated
+
+from typer import Option
+
+from edge_secl.cli.output import plain
+
+
+class Provider(str, Enum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+    tensorrt = "tensorrt"
+
+
+ProviderOption = Annotated[Provider, Option(help="auto is CUDA if it works, else the CPU.")]
+ThreadsOption = Annotated[int | None, Option(min=1, metavar="N", help="Cores to infer on. [default: all]")]
+
+
+class _PlainFormatter(logging.Formatter):
+    """A camera chooses its files' names, and a board its labels."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return plain(super().formatMessage(record))
+
+
+def log_to_standard_error() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter())
+    logging.basicConfig(handlers=[handler])
+    for package in ("edge_secl", "firmware_bridge"):
+        logging.getLogger(package).setLevel(logging.INFO)

@@ -1,0 +1,64 @@
+"""One model, one camera and one teacher, under one memory budget."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from edge_secl.core.threads import cores
+from edge_secl.device.memory import default_budget
+from edge_secl.inference.providers import choose_providers
+from edge_secl.inference.reloader import Reloader
+from edge_secl.station.budget import Budget
+from edge_secl.station.limits import Limits
+from edge_secl.station.settings import TIMEOUT, Teaching
+from edge_secl.store import Store
+
+
+class Station(ExitStack):
+    """Making one loads the model. While it is entered it follows the model, and it closes whatever is added to it."""
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None,
+        source: str | os.PathLike[str] | None = None,
+        *,
+        provider: str = "auto",
+        threads: int | None = None,
+        limits: Limits | None = None,
+        images: int = 1,
+        timeout: float = TIMEOUT,
+        watched: bool = False,
+        teaching: Teaching | None = None,
+    ) -> None:
+        """`store` may be a lone model.onnx. With `teaching`, it need not exist yet.
+
+        Without `limits`, the budget is a share of the free memory. `images` is how many may be in the trunks at once.
+        A `watched` camera is opened by its trigger. Any other plays from the start, for whoever asks for a frame.
+        """
+        super().__init__()
+        self.path: Path = Store(store).path
+        self.threads, self.providers, self.limits = threads or cores(), choose_providers(provider), limits or Limits()
+        self.camera = self.teacher = None
+        self._watched = watched
+        if source is not None:
+            from edge_secl.station.camera import Camera  # PyAV is large
+
+            self.camera = Camera(source, timeout)
+        # A camera's frame gets all cores, to be answered soon. A file's frames get one each, which is faster in all.
+        side_by_side = self.threads if watched and self.camera and not self.camera.source.live else 1
+        self.budget = Budget(self.limits, images * side_by_side, 0 if limits else default_budget())
+        self.model = Reloader(
+            self.path, self.budget, bool(teaching), threads=self.threads // side_by_side, providers=self.providers
+        )
+        if teaching:
+            from edge_secl.station.teacher import Teacher
+
+            self.teacher = Teacher(self.path, teaching, self.model, self.limits)
+
+    def __enter__(self) -> "Station":
+        self.enter_context(self.model)
+        if self.camera and not self._watched:
+            self.enter_context(self.camera)
+        if self.teacher:
+            self.callback(self.teacher.close)
+        return self
