@@ -1,9 +1,11 @@
 """A kind from outside the package. Each picture has any number of tags, which a text file beside it lists."""
 
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from edge_secl.data.labels.listing import Listing, Sample
 from edge_secl.kinds.answers import Prediction
@@ -72,3 +74,14 @@ class Tags(Kind):
 
 
 KIND = Tags()
+
+
+def tinted_pictures(folder):
+    """Sixteen, whose tags go round: none, red, blue, both."""
+    folder.mkdir()
+    random = np.random.default_rng(0)
+    for number, (blue, red) in enumerate(list(product((0, 1), repeat=2)) * 4):
+        pixels = random.integers(0, 60, (48, 48, 3)) + np.array([180 * red, 0, 180 * blue])
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+        (folder / f"{number}.txt").write_text("blue " * blue + "red" * red)
+    return folder
