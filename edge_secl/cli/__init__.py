@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from edge_secl.cli import bridge, checking, demo, device, editing, learning, serving, teaching, using, watching
+from edge_secl.cli import bridge, checking, demo, editing, learning, serving, teaching, using, watching
 from edge_secl.cli.output import complain
 from edge_secl.device.faults import is_out_of_memory
 from edge_secl.errors import BudgetError, EdgeSeclError
@@ -30,7 +30,7 @@ JOBS: dict[str, dict[str, Callable[..., None]]] = {
         "forget": editing.forget,
         "merge": editing.merge,
     },
-    "Set up and deploy": {"doctor": device.doctor, "fetch-trunk": learning.fetch_trunk, "export": serving.export},
+    "Set up and deploy": {"doctor": checking.doctor, "fetch-trunk": learning.fetch_trunk, "export": serving.export},
 }
 
 

@@ -1,9 +1,9 @@
-"""`review` and `tune`."""
+"""`review`, `tune` and `doctor`."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 import edge_secl
 from edge_secl.cli.options import (
@@ -15,7 +15,7 @@ from edge_secl.cli.options import (
     TaskDirOption,
     VideosOption,
 )
-from edge_secl.cli.output import print_caveats, print_json, print_table, progress_bars, say
+from edge_secl.cli.output import print_caveats, print_json, print_table, progress_bars, report, say
 from edge_secl.core.text import percent
 
 LISTED = 20  # suspects in plain output
@@ -80,11 +80,7 @@ def tune(
     options = {key: value for key, value in locals().items() if key not in ("as_json", "good")}
     with progress_bars() as progress:
         result = edge_secl.tune(**options, good=good or (), progress=progress)
-    if as_json:
-        print_json(result)
-    else:
-        _print_tuning(result)
-    print_caveats(result["warnings"], result["skip_reasons"])
+    report(result, as_json, _print_tuning)
 
 
 def _print_tuning(result: dict[str, Any]) -> None:
@@ -103,3 +99,13 @@ def _print_tuning(result: dict[str, Any]) -> None:
     print_table(("--" + result["goal"].replace("_", "-"), "Missed", "Rejected"), rows)
     done = f"The pass mark is set. The store is at version {result['version']}."
     say("\n" + ("Nothing was changed." if result["dry_run"] else done))
+
+
+def doctor(as_json: JsonOption = False) -> None:
+    """Check the install, the board, its memory, torch and onnxruntime. Exits with 1 if something is at fault."""
+    from edge_secl.device.doctor import examine
+    from edge_secl.device.installation import render
+
+    findings = examine()
+    say(render(findings, as_json))
+    raise Exit(1 if any(finding.remedy for finding in findings) else 0)

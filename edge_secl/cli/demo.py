@@ -1,8 +1,10 @@
 """`demo`."""
 
+import io
+import sys
 import tempfile
 from bisect import bisect
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,7 +16,7 @@ from edge_secl.cli.output import print_json, print_table, progress_bars, say
 from edge_secl.core.text import percent
 
 if TYPE_CHECKING:
-    from edge_secl.api.demo import Demo, Inspection
+    from edge_secl.api.demo import Demo
 
 SHADES, SHADE_FROM = ("..", "++", "##"), (1.0, 1.25)  # of a heat map's cell, by its score
 
@@ -28,55 +30,33 @@ def demo(
     """Show it at work on synthetic parts: learn, correct, find a flaw, forget nothing."""
     from edge_secl.api.demo import Demo
 
-    with nullcontext(folder) if folder else tempfile.TemporaryDirectory(prefix="edge-secl-demo-") as scratch:
-        story = Demo(Path(scratch), trunk, images)
-        shown = _run(story, aloud=not as_json, kept=folder is not None)
+    place = nullcontext(folder) if folder else tempfile.TemporaryDirectory(prefix="edge-secl-demo-")
+    with place as scratch, redirect_stdout(io.StringIO() if as_json else sys.stdout):
+        shown = _tell(Demo(Path(scratch), trunk, images), kept=folder is not None)
     if as_json:
         print_json(shown)
-    else:
-        say("\n4. Nothing is forgotten. Accuracy on test images:\n")
-        rows = ((name, *map(percent, row)) for name, row in zip(story.tasks, story.accuracy, strict=True))
-        print_table(("After learning", *story.tasks), rows)
-        state = "are unchanged, bit for bit" if shown["first_unchanged"] else "have changed"
-        say(f"\nAfter all of this, the probabilities for {story.tasks[0]} {state}.")
-        say("Next, on photos of your own: edge-secl learn --task-dir DIR")
     raise Exit(0 if shown["first_unchanged"] else 1)
 
 
-def _run(story: "Demo", aloud: bool, kept: bool) -> dict[str, Any]:
+def _tell(story: "Demo", kept: bool) -> dict[str, Any]:
     from edge_secl.api.demo import LESSON_IMAGES, NEW_LAMP
     from edge_secl.data.images.synthetic import TASKS
 
-    if aloud:
-        say("1. Tasks are learned in turn, and each one's photos are then deleted.\n")
+    say("1. Tasks are learned in turn, and each one's photos are then deleted.\n")
     for task in TASKS:
         with progress_bars() as progress:
             learned = story.learn_classes(task, progress)
-        if aloud:
-            print_learned(learned)
-            say()
+        print_learned(learned)
+        say()
 
     before, after = story.correct()
-    if aloud:
-        was, now = ("unknown" if answer.unknown else answer.label for answer in (before, after))
-        say(f"2. A correction. A {NEW_LAMP} lamp is called {was}.")
-        say(f"   After a lesson of {LESSON_IMAGES} others, it is called {now}.\n")
-        say("3. A flaw, from good parts alone.\n")
+    was, now = ("unknown" if answer.unknown else answer.label for answer in (before, after))
+    say(f"2. A correction. A {NEW_LAMP} lamp is called {was}.")
+    say(f"   After a lesson of {LESSON_IMAGES} others, it is called {now}.\n")
 
+    say("3. A flaw, from good parts alone.\n")
     with progress_bars() as progress:
         inspection = story.inspect(progress)
-    if aloud:
-        _print_inspection(inspection, kept)
-    return {
-        "tasks": story.tasks,
-        "accuracy": story.accuracy,
-        "correction": {"before": before.label, "after": after.label},
-        "defect_scores": {"good": inspection.good["score"], "cracked": inspection.cracked["score"]},
-        "first_unchanged": story.first_is_unchanged(),
-    }
-
-
-def _print_inspection(inspection: "Inspection", kept: bool) -> None:
     print_learned(inspection.learned)
     say()
     for name, answer in (("good", inspection.good), ("cracked", inspection.cracked)):
@@ -84,3 +64,18 @@ def _print_inspection(inspection: "Inspection", kept: bool) -> None:
     say("   Its heat map, in which + and # are above the pass mark" + (f" ({inspection.picture}):" if kept else ":"))
     for row in inspection.cracked["heatmap"]["scores"]:
         say("   " + "".join(SHADES[bisect(SHADE_FROM, score)] for score in row))
+
+    say("\n4. Nothing is forgotten. Accuracy on test images:\n")
+    rows = ((name, *map(percent, row)) for name, row in zip(story.tasks, story.accuracy, strict=True))
+    print_table(("After learning", *story.tasks), rows)
+    unchanged = story.first_is_unchanged()
+    state = "are unchanged, bit for bit" if unchanged else "have changed"
+    say(f"\nAfter all of this, the probabilities for {story.tasks[0]} {state}.")
+    say("Next, on photos of your own: edge-secl learn --task-dir DIR")
+    return {
+        "tasks": story.tasks,
+        "accuracy": story.accuracy,
+        "correction": {"before": before.label, "after": after.label},
+        "defect_scores": {"good": inspection.good["score"], "cracked": inspection.cracked["score"]},
+        "first_unchanged": unchanged,
+    }

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -36,6 +36,12 @@ def print_caveats(warnings: Iterable[str], skipped: Mapping[str, str], all_skipp
         complain("Skipped", f"{len(skipped) - most} more files; --json lists them all.")
     for warning in warnings:
         complain("Warning", warning)
+
+
+def report(result: dict[str, Any], as_json: bool, in_words: Callable[[dict[str, Any]], None]) -> None:
+    """The result of a command that reads images, and then what it skipped or warns of."""
+    (print_json if as_json else in_words)(result)
+    print_caveats(result["warnings"], result["skip_reasons"])
 
 
 def show(text: Text) -> None:

@@ -2,16 +2,13 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from edge_secl.cli.options import BudgetOption, JsonOption, RegionOption, StoreOption, VideosOption
-from edge_secl.cli.output import LISTED, print_caveats, print_json, say
+from edge_secl.cli.output import LISTED, report, say
 from edge_secl.cli.startup import importing
-
-if TYPE_CHECKING:
-    from edge_secl.api.teaching import Taught
 
 
 def teach(
@@ -33,21 +30,17 @@ def teach(
 
     teacher = Teacher(store, trunk=trunk, size=size, memory_budget=memory_budget)
     result = teacher.teach(paths, task, label, new, region=region, videos=videos)
-    if as_json:
-        print_json(asdict(result))
-    else:
-        _print_taught(result)
-    print_caveats(result.warnings, result.skip_reasons)
+    report(asdict(result), as_json, _print_taught)
 
 
-def _print_taught(result: "Taught") -> None:
-    count, wrong = len(result.images), [image for image in result.images if not image.right]
-    for image in result.images if count <= LISTED else wrong[:LISTED]:
-        say(f"{image.path}: " + (f"now {image.answer}" if image.right else f"still {image.answer}"))
-    task = f"the new task {result.task}" if result.new_task else result.task
-    label = f"the new class {result.label}" if result.new_class and not result.new_task else result.label
+def _print_taught(result: dict[str, Any]) -> None:
+    count, wrong = len(result["images"]), [image for image in result["images"] if not image["right"]]
+    for image in result["images"] if count <= LISTED else wrong[:LISTED]:
+        say(f"{image['path']}: {'now' if image['right'] else 'still'} {image['answer']}")
+    task = f"the new task {result['task']}" if result["new_task"] else result["task"]
+    label = f"the new class {result['label']}" if result["new_class"] and not result["new_task"] else result["label"]
     images = "1 image" if count == 1 else f"{count} images"
-    say(f"Taught {task} {images} of {label}; {result.right} of {count} now right.")
-    say(f"The store is at version {result.version}.")
+    say(f"Taught {task} {images} of {label}; {result['right']} of {count} now right.")
+    say(f"The store is at version {result['version']}.")
     if wrong:
         say("If the label is right, teach those again, or add other pictures like them.")

@@ -1,6 +1,7 @@
 """`predict`, `eval` and `status`."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +19,7 @@ from edge_secl.cli.options import (
     TaskOption,
     VideosOption,
 )
-from edge_secl.cli.output import complain, print_caveats, print_json, print_table, progress_bars, say, show
+from edge_secl.cli.output import complain, print_json, print_table, progress_bars, report, say, show
 from edge_secl.cli.startup import importing
 from edge_secl.core.framing import Region
 from edge_secl.core.text import Text, percent
@@ -96,28 +97,13 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a labelled folder, and list the mistakes: its test split, else val, else everything."""
+    options = {key: value for key, value in locals().items() if key not in ("store", "model", "as_json")}
     with progress_bars() as progress:
-        result = edge_secl.evaluate(
-            task_dir,
-            repaired(store, model),
-            name=name,
-            labels=labels,
-            videos=videos,
-            good=good,
-            route=route,
-            region=region,
-            output=output,
-            progress=progress,
-        )
-    if as_json:
-        print_json(result)
-    else:
-        _print_scores(result)
-        _print_mistakes(result["mistakes"], output)
-    print_caveats(result["warnings"], result["skip_reasons"])
+        result = edge_secl.evaluate(**options, store=repaired(store, model), progress=progress)
+    report(result, as_json, partial(_print_scores, sheet=output))
 
 
-def _print_scores(result: dict[str, Any]) -> None:
+def _print_scores(result: dict[str, Any], sheet: Path | None) -> None:
     from edge_secl.kinds.kind import kind_named
 
     common: Text = []
@@ -127,10 +113,7 @@ def _print_scores(result: dict[str, Any]) -> None:
         common.append(f"  Routed    {', '.join(routed)}")
     say(f"{result['task'] or 'No task given'}: {result['images']} images ({result['split']})")
     show(kind_named(result["kind"]).tell_scores(result, common))
-
-
-def _print_mistakes(mistakes: list[dict[str, Any]], sheet: Path | None) -> None:
-    if mistakes:
+    if mistakes := result["mistakes"]:
         say()
         rows = ((x["path"], x["label"], x["suggested"], percent(x["confidence"])) for x in mistakes[:LISTED_MISTAKES])
         print_table(("Surest mistakes", "Labelled", "Taken for", "Confidence"), rows, left=3)
@@ -141,10 +124,7 @@ def _print_mistakes(mistakes: list[dict[str, Any]], sheet: Path | None) -> None:
 def status(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Show the tasks, the filters important and free, sizes and versions. Exits with 1 if a file is damaged."""
     found = edge_secl.status(store)
-    if as_json:
-        print_json(found)
-    else:
-        _print_status(found)
+    (print_json if as_json else _print_status)(found)
     for damage in found["damaged"]:
         complain("Damaged", f"{damage['path']} ({damage['part']}). Restore it from a copy, or `forget` that task.")
     raise Exit(1 if found["damaged"] else 0)

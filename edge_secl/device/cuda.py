@@ -37,22 +37,17 @@ def own_random_state(device: str) -> AbstractContextManager[None]:
     return torch.random.fork_rng([0] if device == "cuda" else [])
 
 
-def first_kernel() -> None:
-    """`is_available` is also true of a wheel that has no kernels for this GPU, so run one."""
-    try:
+@cache
+def _context_bytes() -> int:
+    """Measured once, as the first kernel makes the context."""
+    hidden = HiddenUse()
+    try:  # `is_available` is also true of a wheel that has no kernels for this GPU, so run one
         image = torch.ones(1, 1, 4, 4, device="cuda")
         torch.nn.functional.conv2d(image, image).item()
     except (RuntimeError, AssertionError) as error:
         if is_out_of_memory(error):
             raise
         raise Unusable(first_line(error)) from error
-
-
-@cache
-def _context_bytes() -> int:
-    """Measured once, as the first kernel makes the context."""
-    hidden = HiddenUse()
-    first_kernel()
     properties = torch.cuda.get_device_properties(0)
     taken = hidden.taken() if properties.is_integrated else properties.total_memory - torch.cuda.mem_get_info()[0]
     return min(taken, CONTEXT_BYTES)  # neither meter tells this process from the others

@@ -107,11 +107,12 @@ def probe(code: str) -> dict[str, Any]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def _known_failure(subject: str, probed: dict[str, Any]) -> Finding | None:
-    for printed, cause, remedy in _KNOWN_FAILURES:
+def _failure(subject: str, tried: str, probed: dict[str, Any], remedy: str) -> Finding:
+    """`remedy` is for a failure whose cause is not known."""
+    for printed, *known in _KNOWN_FAILURES:
         if re.search(printed, probed.get("log", "")):
-            return Finding(subject, cause, remedy)
-    return None
+            return Finding(subject, *known)
+    return Finding(subject, f"its first {tried} failed: {probed['error']}", remedy)
 
 
 def _video() -> Finding:
@@ -127,11 +128,9 @@ def _torch(on_jetson: bool) -> Finding:
     if not builds.torch_build():
         return Finding("torch", "not installed: prediction and Gaussian heads work, but no block is trained")
     found = probe(_TORCH)
-    if known := _known_failure("torch", found):
-        return known
     if "error" in found:
         remedy = JETSON_WHEELS if on_jetson else "Reinstall a torch that fits this machine, its driver and its numpy."
-        return Finding("torch", f"its first kernel failed: {found['error']}", remedy)
+        return _failure("torch", "kernel", found, remedy)
     if found["gpu"]:
         return Finding(
             "torch", f"{found['version']}; a kernel ran on {found['gpu']}" + ", shared memory" * found["shared"]
@@ -150,11 +149,9 @@ def _onnxruntime(on_jetson: bool) -> Finding:
         remedy = "Uninstall both, then install only one."
         return Finding("onnxruntime", "onnxruntime and onnxruntime-gpu overwrite each other, and both are here", remedy)
     found = probe(_ONNXRUNTIME)
-    if known := _known_failure("onnxruntime", found):
-        return known
     if "error" in found:
         remedy = JETSON_WHEELS if on_jetson else "Run `pip install --force-reinstall onnxruntime`."
-        return Finding("onnxruntime", f"its first session failed: {found['error']}", remedy)
+        return _failure("onnxruntime", "session", found, remedy)
     remedy = None
     if found["used"] != found["listed"]:
         remedy = "Its CUDA provider is listed but does not load. Install the build for your CUDA and cuDNN."

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from edge_secl.features.frozen import Frozen
-from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, Head, Model, Tensor
+from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, POOLED, Layer, Model, Tensor
 
 
 def to_torch(tensor: Tensor, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32) -> torch.Tensor:
@@ -28,10 +28,8 @@ def reduced(maps: torch.Tensor, how: str) -> torch.Tensor:
     return maps.mean((2, 3)) if how == "mean" else F.max_pool2d(maps, maps.shape[2:]).flatten(1)
 
 
-def head_logits(head: Head, values: dict[str, torch.Tensor]) -> torch.Tensor:
-    device = values[head.taps[0].source].device
-    terms = (reduced(values[tap.source], tap.reduce).float() @ to_torch(tap.weight, device).T for tap in head.taps)
-    return sum(terms, to_torch(head.bias, device)) * head.scale
+def fired(layer: Layer, total: torch.Tensor) -> torch.Tensor:
+    return (F.max_pool2d(total, *layer.pool) if layer.pool else total).relu()
 
 
 class Interpreter:

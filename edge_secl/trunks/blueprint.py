@@ -31,22 +31,19 @@ def blank(*shape: int) -> np.ndarray:
     return np.broadcast_to(np.float32(0), shape)
 
 
-def pooling_head(layers: Sequence[Layer], classes: int) -> Head:
-    taps = (Tap(layer.name, how, blank(classes, layer.filters)) for layer in layers for how in ("mean", "max"))
-    return Head(tuple(taps), blank(classes))
-
-
-def block_on_maps(model: Model, name: str, filters: Sequence[int], classes: int) -> Blueprint:
+def block_on_maps(model: Model, name: str, filters: Sequence[int], classes: int, first_kernel: int = 1) -> Blueprint:
     """A stage on each of a trunk's outputs. It also reads the stage below, where that has its size or twice it."""
     shapes = model.shapes()
     layers: list[Layer] = []
     for stage, (source, width) in enumerate(zip(model.trunk.outputs, filters, strict=True)):
         if not width:
             continue
-        links = [Link(source, blank(width, shapes[source][0], 1, 1))]
+        kernel = 1 if stage else first_kernel
+        links = [Link(source, blank(width, shapes[source][0], kernel, kernel), 1, kernel // 2)]
         if layers and layers[-1].stage == stage - 1:
             below = shapes[model.trunk.outputs[stage - 1]][1:]
-            strides = [s for s in (1, 2) if tuple(-(-side // s) for side in below) == shapes[source][1:]]
+            strides = [s for s in (2, 1) if tuple(-(-side // s) for side in below) == shapes[source][1:]]
             links += [Link(layers[-1].name, blank(width, layers[-1].filters, 3, 3), s, 1) for s in strides[:1]]
         layers.append(Layer(f"{name}.{stage}", tuple(links), blank(width), block=name, stage=stage))
-    return Blueprint(tuple(layers), pooling_head(layers, classes))
+    taps = (Tap(layer.name, how, blank(classes, layer.filters)) for layer in layers for how in ("mean", "max"))
+    return Blueprint(tuple(layers), Head(tuple(taps), blank(classes)))

@@ -11,7 +11,8 @@ def widths(model: Model) -> tuple[int, ...]:
 
 
 def capacity(model: Model) -> tuple[int, ...]:
-    return model.capacity or family_of(model).capacity(model.trunk)
+    own = family_of(model).capacity
+    return model.capacity or (own(model.trunk) if own else tuple(2 * width for width in widths(model)))
 
 
 def important(model: Model) -> tuple[int, ...]:

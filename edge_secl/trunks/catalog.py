@@ -23,14 +23,11 @@ def family_of(model: Model) -> Family:
 
 def download(name: str) -> Path:
     """A pretrained trunk's weights, the same on every device. The network is asked only if the cache lacks them."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download
 
     if name not in PRETRAINED:
         raise InputError(f"{name!r} is not a pretrained trunk. Choose from {', '.join(PRETRAINED)}.")
     repository, commit = PRETRAINED[name]
-    cached = try_to_load_from_cache(repository, "model.safetensors", revision=commit)
-    if isinstance(cached, str):
-        return Path(cached)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         return Path(hf_hub_download(repository, "model.safetensors", revision=commit))

@@ -39,7 +39,7 @@ def create(request: Request) -> Model:
 
 
 def whole_network(model: Model, classes: int, filters: Sequence[int] | None = None) -> Blueprint:
-    return _cnn(replace(model, layers=()), TRUNK, filters or FAMILY.capacity(model.trunk), classes, ())
+    return _cnn(replace(model, layers=()), TRUNK, filters or [x.filters for x in CNNS[model.trunk.name]], classes, ())
 
 
 def block(model: Model, name: str, filters: Sequence[int], classes: int) -> Blueprint:

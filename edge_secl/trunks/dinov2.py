@@ -21,7 +21,6 @@ from edge_secl.model.graph import Graph
 from edge_secl.model.network import PREFIX, Network
 from edge_secl.model.nodes import add_columns, add_reduced, add_reshaped, add_sum
 from edge_secl.model.structure import INPUT, PATCHES, Model, Tensor, Trunk, View
-from edge_secl.trunks.blueprint import block_on_maps
 from edge_secl.trunks.family import Family, Request
 
 NAME = "dinov2"
@@ -225,8 +224,6 @@ FAMILY = Family(
     create=create,
     size=224,
     widths=widths,
-    capacity=lambda trunk: tuple(2 * width for width in widths(trunk)),
-    block=block_on_maps,
     pretrained={NAME: ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")},
     reads=reads,
     reframed=reframed,

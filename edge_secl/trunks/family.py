@@ -8,7 +8,7 @@ from edge_secl.core.files import file_digest
 from edge_secl.core.framing import Framing
 from edge_secl.model.structure import Model, Trunk
 from edge_secl.settings import Settings
-from edge_secl.trunks.blueprint import Blueprint
+from edge_secl.trunks.blueprint import Blueprint, block_on_maps
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Family:
     create: Callable[[Request], Model]  # with no task yet
     size: int  # the default side of the input
     widths: Callable[[Trunk], tuple[int, ...]]  # the filters that a task trains on each stage, when enough are free
-    capacity: Callable[[Trunk], tuple[int, ...]]  # the filters that each stage may hold before any expansion
-    block: Callable[[Model, str, Sequence[int], int], Blueprint]  # from its name, filters by stage, and classes
+    capacity: Callable[[Trunk], tuple[int, ...]] | None = None  # of each stage at first, where it is not two widths
+    block: Callable[[Model, str, Sequence[int], int], Blueprint] = block_on_maps  # from its name, filters and classes
     pretrained: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # name → repository on the hub, commit
     untrained: tuple[str, ...] = ()
     reads: Callable[[Path], bool] = lambda _: False  # whether a file that the user gives is for this family

@@ -12,7 +12,7 @@ from edge_secl.core.files import file_digest
 from edge_secl.core.names import some
 from edge_secl.errors import InputError
 from edge_secl.model.structure import INPUT, Layer, Link, Model, Trunk, View
-from edge_secl.trunks.blueprint import Blueprint, blank, pooling_head
+from edge_secl.trunks.blueprint import Blueprint, block_on_maps
 from edge_secl.trunks.family import Family, Request
 
 SCRATCH = "resnet18-scratch"
@@ -76,17 +76,8 @@ def _for_blocks(model: Model) -> Model:
 
 
 def block(model: Model, name: str, filters: Sequence[int], classes: int) -> Blueprint:
-    """A stage with no filters is left out."""
-    layers: list[Layer] = []
-    for stage, (source, width) in enumerate(zip(model.trunk.outputs, filters, strict=True)):
-        if not width:
-            continue
-        kernel = 3 if stage == 0 and model.trunk.name == "resnet18" else 1  # ResNet-50's stages are four times as wide
-        links = [Link(source, blank(width, model.layer(source).filters, kernel, kernel), 1, kernel // 2)]
-        if layers and layers[-1].stage == stage - 1:
-            links.append(Link(layers[-1].name, blank(width, layers[-1].filters, 3, 3), 2, 1))
-        layers.append(Layer(f"{name}.{stage}", tuple(links), blank(width), block=name, stage=stage))
-    return Blueprint(tuple(layers), pooling_head(layers, classes), on_windows=True)
+    kernel = 3 if model.trunk.name == "resnet18" else 1  # ResNet-50's stages are four times as wide
+    return replace(block_on_maps(model, name, filters, classes, kernel), on_windows=True)
 
 
 def resnet_layers(names: Collection[str], read: Callable[[str], np.ndarray]) -> list[Layer]:
@@ -146,7 +137,6 @@ FAMILY = Family(
     create=create,
     size=128,
     widths=lambda _: WIDTHS,
-    capacity=lambda _: tuple(2 * width for width in WIDTHS),
     block=block,
     pretrained={
         "resnet18": ("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),

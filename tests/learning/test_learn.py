@@ -104,7 +104,6 @@ def test_a_failed_download_says_how_to_do_without(monkeypatch):
     def offline(*_, **__):
         raise ConnectionError
 
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(edge_secl.EdgeSeclError, match=r"Could not download.*fetch-trunk"):
         catalog.download("resnet18")

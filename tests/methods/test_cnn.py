@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from oracle import head_logits
 from support import answers, bare_model
 
 import edge_secl
-from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
+from edge_secl.methods.interpreter import Interpreter, normalised
 from edge_secl.methods.secl.network import Network
 from edge_secl.model.structure import INPUT, TRUNK, Layer, weights
 from edge_secl.store import Store

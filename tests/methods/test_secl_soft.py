@@ -4,12 +4,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from oracle import head_logits
 from support import answers, cli, photos, pixels
 
 import edge_secl
 from edge_secl.errors import InputError
 from edge_secl.kinds.classes.parameters import Classifier
-from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
+from edge_secl.methods.interpreter import Interpreter, normalised
 from edge_secl.methods.secl import soft as secl_soft
 from edge_secl.model.structure import INPUT, Task
 from edge_secl.store import Store

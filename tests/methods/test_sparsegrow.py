@@ -6,13 +6,14 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from oracle import head_logits
 from PIL import Image, ImageOps
 from support import answers, cli, photos, pixels, snapshot
 
 import edge_secl
 from edge_secl.kinds.classes.nodes import task_logits
 from edge_secl.learning.job import TrainingTask
-from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
+from edge_secl.methods.interpreter import Interpreter, normalised
 from edge_secl.methods.sparsegrow import training as sparsegrow
 from edge_secl.methods.sparsegrow.interference import DAMPING, Interference
 from edge_secl.methods.sparsegrow.masking import Masked, SparseWeight

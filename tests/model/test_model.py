@@ -5,12 +5,13 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from oracle import head_logits
 from support import bare_model, pixels
 
 from edge_secl.kinds import calibration, gaussian
 from edge_secl.kinds.gaussian import Discriminant, NoveltyScorer
 from edge_secl.kinds.graph import build_graph
-from edge_secl.methods.interpreter import Interpreter, head_logits, normalised
+from edge_secl.methods.interpreter import Interpreter, normalised
 from edge_secl.methods.secl.network import Network
 from edge_secl.model.session import Session
 from edge_secl.model.structure import INPUT, POOLED, Layer

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from edge_secl.methods.interpreter import reduced, to_torch
+from edge_secl.methods.interpreter import fired, reduced, to_torch
 from edge_secl.methods.secl import sparsity
-from edge_secl.model.structure import Head, Layer, Link, Tensor
+from edge_secl.model.structure import Head, Layer, Link
 from edge_secl.trunks.blueprint import Blueprint
 
 DROPOUT = 0.2
@@ -19,11 +19,6 @@ DROPOUT = 0.2
 def fresh(shape: tuple[int, ...], fan_in: int) -> nn.Parameter:
     weight = (torch.rand(shape) * 2 - 1) / fan_in**0.5
     return nn.Parameter(weight.contiguous(memory_format=torch.channels_last) if len(shape) == 4 else weight)
-
-
-def _shape(weight: Tensor | None) -> tuple[int, ...]:
-    assert weight is not None, "a blueprint has no residual connections"
-    return weight.shape
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:
@@ -49,10 +44,6 @@ def _convolved(
     return sum(others, total)
 
 
-def _fired(layer: Layer, total: torch.Tensor) -> torch.Tensor:
-    return (F.max_pool2d(total, *layer.pool) if layer.pool else total).relu()
-
-
 def _living(layer: Layer, weights: Iterable[torch.Tensor], alive: dict[str, torch.Tensor]) -> tuple[Link, ...]:
     """`layer`'s links with these weights, less those that read a pruned filter."""
     pairs = zip(layer.links, weights, strict=True)
@@ -67,7 +58,7 @@ class Filters(nn.Module):
     def __init__(self, layer: Layer) -> None:
         super().__init__()
         self.layer = layer
-        shapes = [_shape(link.weight) for link in layer.links]
+        shapes = [link.weight.shape for link in layer.links if link.weight is not None]
         self.fan_in = sum(int(np.prod(shape[1:])) for shape in shapes)
         self.weights = nn.ParameterList(fresh(shape, self.fan_in) for shape in shapes)
         self.norm = nn.BatchNorm2d(layer.filters)
@@ -76,7 +67,7 @@ class Filters(nn.Module):
     def forward(self, values: dict[str, torch.Tensor]) -> torch.Tensor:
         norm, total = self.norm, _convolved(self.layer, self.weights, values)
         gain, shift = norm.weight * self.alive, norm.bias * self.alive
-        return _fired(self.layer, F.batch_norm(total, norm.running_mean, norm.running_var, gain, shift, self.training))
+        return fired(self.layer, F.batch_norm(total, norm.running_mean, norm.running_var, gain, shift, self.training))
 
     def folded(self, alive: dict[str, torch.Tensor]) -> Layer:
         norm = self.norm
@@ -106,7 +97,7 @@ class Held(nn.Module):
         self.register_buffer("omega", to_torch(omega).clamp_min(1e-12), persistent=False)  # λs may be infinite
 
     def forward(self, values: dict[str, torch.Tensor]) -> torch.Tensor:
-        return _fired(self.layer, _convolved(self.layer, self.weights, values, self.bias))
+        return fired(self.layer, _convolved(self.layer, self.weights, values, self.bias))
 
     @torch.no_grad()
     def pull_back(self, stability: float, expansion: float) -> None:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from edge_secl.methods.interpreter import reduced, to_torch
+from edge_secl.methods.interpreter import fired, reduced, to_torch
 from edge_secl.methods.sparsegrow.masking import SparseWeight
 from edge_secl.model.structure import Head, Layer, Link, Model, Tap
 from edge_secl.trunks import blueprint, cnn
@@ -45,9 +45,6 @@ class SparseLayer(nn.Module):
         total = sum(others, total)
         shortcuts = (values[link.source] for link in self.layer.links if link.weight is None)
         return sum(shortcuts, self.norm(total) if self.norm else total)
-
-    def fired(self, total: torch.Tensor) -> torch.Tensor:
-        return (F.max_pool2d(total, *self.layer.pool) if self.layer.pool else total).relu()
 
     def hold(self) -> None:
         """Clear the gradients of what may not learn. Adam then leaves it exactly as it is."""
@@ -113,7 +110,7 @@ class SparseNetwork(nn.Module):
     def forward(self, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
         values = dict(inputs)
         for part in self.body:
-            values[part.layer.name] = part.fired(part.total(values))
+            values[part.layer.name] = fired(part.layer, part.total(values))
         return self._logits(values)
 
     def _logits(self, values: Mapping[str, torch.Tensor]) -> torch.Tensor:
@@ -127,7 +124,7 @@ class SparseNetwork(nn.Module):
         values, totals = dict(inputs), []
         for part in self.body:
             totals.append(part.total(values))
-            values[part.layer.name] = part.fired(totals[-1])
+            values[part.layer.name] = fired(part.layer, totals[-1])
         logits = self._logits(values)
         signs = torch.randn_like(logits).sign()  # a random mix of the logits stands for them all
         signs = (signs - signs.mean(1, keepdim=True)) / logits.shape[1] ** 0.5

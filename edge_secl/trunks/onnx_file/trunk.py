@@ -18,8 +18,7 @@ from edge_secl.model.network import PREFIX, Network
 from edge_secl.model.nodes import add_columns, add_reduced, add_reshaped, layer_graph
 from edge_secl.model.structure import INPUT, POOLED, Model, Trunk, View
 from edge_secl.settings import per_channel
-from edge_secl.trunks.blueprint import block_on_maps
-from edge_secl.trunks.family import Family, Request
+from edge_secl.trunks.family import Family, Request, with_same_layers
 from edge_secl.trunks.onnx_file import source as file
 from edge_secl.trunks.onnx_file.probe import Output, Probe, quiet_session
 from edge_secl.trunks.onnx_file.scaling import own_scaling
@@ -42,7 +41,7 @@ def reframed(stored: Model, request: Request) -> Model:
     assert stored.trunk.network is not None
     same_size = request.size_given and request.framing.size == stored.view.framing.size
     if same_size and not request.settings.shapes_trunk:
-        return replace(stored.trunk_alone, view=replace(stored.view, framing=request.framing))
+        return with_same_layers(stored, request)
     weights = dict(stored.trunk.network.weights)
     return _model(stored.trunk, Source(stored.trunk.name, weights.pop(SOURCE), weights), request)
 
@@ -206,8 +205,6 @@ FAMILY = Family(
     create=create,
     size=224,
     widths=lambda trunk: WIDTHS[: len(trunk.outputs)],
-    capacity=lambda trunk: tuple(2 * width for width in WIDTHS[: len(trunk.outputs)]),
-    block=block_on_maps,
     reads=lambda path: path.suffix.lower() == ".onnx",
     fingerprint=file.fingerprint,
     reframed=reframed,
