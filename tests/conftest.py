@@ -1,4 +1,4 @@
-"""Tests learn synthetic parts on a narrow, untrained ResNet, so they need no download and take a moment each."""
+"""Most tests learn synthetic parts on a narrow, untrained ResNet, which needs no download and takes a moment."""
 
 import os
 import shutil
@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 import edge_secl
 from edge_secl.data.images import synthetic
 from edge_secl.device import builds
+from edge_secl.trunks import catalog
 from edge_secl.trunks.resnet import random_resnet18
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -58,6 +59,17 @@ def trunk(tmp_path_factory):
     path = tmp_path_factory.mktemp("trunk") / "narrow.safetensors"
     save_file(random_resnet18(np.random.default_rng(0), width=8), path)
     return path
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """The file of the real ResNet-18."""
+    try:
+        return catalog.download("resnet18")
+    except edge_secl.EdgeSeclError:
+        if os.environ.get("CI") == "true":
+            raise
+        pytest.skip("ResNet-18 is not in the cache, and cannot be downloaded")
 
 
 @pytest.fixture(scope="session")

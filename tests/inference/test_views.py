@@ -105,7 +105,7 @@ def test_a_views_file_goes_with_its_last_task_and_comes_back_with_a_rollback(vie
 def test_the_others_answer_when_the_first_view_is_emptied(views, tasks):
     for name in ("lamps", "fasteners"):
         edge_secl.forget(name, views)
-    assert Predictor(views).warm().predict(photos(tasks["gears"])[0]).task in ("gears", "plates")
+    assert Predictor(views).warm().predict(photos(tasks["gears"])[0]).task == "gears"
     assert edge_secl.learn(tasks["lamps"], views, head="gaussian").file == FILES["gears"]
 
 
