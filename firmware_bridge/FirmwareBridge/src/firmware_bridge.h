@@ -43,14 +43,7 @@ typedef enum {
     FB_FORMAT_RGB888 = 2,
     FB_FORMAT_RGB565_LE = 3, /* low byte first, as a uint16_t array is on most boards */
     FB_FORMAT_RGB565_BE = 4,
-    FB_FORMAT_JPEG = 5, /* width and height are ignored */
-#ifndef FB_NO_SHORT_NAMES /* define it to use Espressif's fb_gfx.h, which has an FB_RGB888 of its own */
-    FB_GREY = FB_FORMAT_GREY,
-    FB_RGB888 = FB_FORMAT_RGB888,
-    FB_RGB565_LE = FB_FORMAT_RGB565_LE,
-    FB_RGB565_BE = FB_FORMAT_RGB565_BE,
-    FB_JPEG = FB_FORMAT_JPEG,
-#endif
+    FB_FORMAT_JPEG = 5 /* width and height are ignored */
 } fb_format;
 
 enum { FB_KNOWN = 0, FB_UNKNOWN = 1, FB_UNJUDGED = 2 };

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define FB_NO_SHORT_NAMES
 extern "C" {
 #include "../board.h"
 }

@@ -75,16 +75,10 @@ def errors(source, language="c"):
 
 @needs("gcc", "g++")
 @pytest.mark.parametrize("language", ["c", "c++"])
-def test_short_names_stay_unless_hidden(language):
-    released = "".join(
-        f"fb_format a{value} = FB_{name}; char b{value}[FB_{name} == {value} && FB_FORMAT_{name} == {value} ? 1 : -1];"
-        for value, name in enumerate(SHORT, 1)
-    )
-    assert errors(HEADER + released, language) == ""
-    assert "FB_RGB888" in errors(HEADER + FB_GFX, language)
-    hidden, free = "#define FB_NO_SHORT_NAMES\n" + HEADER, "".join(f"int FB_{name};" for name in SHORT)
-    assert errors(hidden + FB_GFX + "fb_format format = FB_FORMAT_RGB888;", language) == ""
-    assert errors(hidden + free, language) == ""
+def test_the_formats_keep_their_numbers_and_clash_with_no_name_of_espressifs(language):
+    numbers = "".join(f"char a{n}[FB_FORMAT_{name} == {n} ? 1 : -1]; int FB_{name};" for n, name in enumerate(SHORT, 1))
+    assert errors(HEADER + numbers, language) == ""
+    assert errors(HEADER + FB_GFX + "fb_format format = FB_FORMAT_RGB888;", language) == ""
 
 
 @needs("gcc")

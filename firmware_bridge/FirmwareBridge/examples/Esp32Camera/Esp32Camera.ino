@@ -4,7 +4,6 @@
 // Written for version 2.0.6 or later of Espressif's Arduino core, with the board "AI Thinker ESP32-CAM". It has never
 // been compiled with that core or run on a board: only on a PC, against stand-ins for Espressif's headers.
 
-#define FB_NO_SHORT_NAMES  // so that Espressif's fb_gfx.h can be included too
 #include <esp_camera.h>
 #include <firmware_bridge.h>
 
