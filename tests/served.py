@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import httpx
 from support import ROOT
 
-from edge_secl.station.http.connections import Server
+from edge_secl.station.http.connections import Listener, http_server
 from edge_secl.station.http.routes import build_app
 from edge_secl.station.http.server import listen, open_service
 from edge_secl.station.limits import TEACHING_MEMORY, Limits
@@ -26,8 +26,8 @@ def served(path, token=None, batch=1, teach=None, camera=None, **limits):
     bounds = Limits(**{"memory": 2**40} | limits)  # the tests' own memory counts too
     teaching = None if teach is None else Teaching(memory_budget=TEACHING_MEMORY, budget_flag="--teach-memory", **teach)
     opened = open_service(path, 1, batch, teaching, source=camera, provider="cpu", limits=bounds)
-    with listen("127.0.0.1", 0) as listener, opened as service:
-        server = Server(build_app(service, token), bounds)
+    with Listener(listen("127.0.0.1", 0), bounds) as listener, opened as service:
+        server = http_server(build_app(service, token), listener)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

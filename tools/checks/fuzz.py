@@ -163,7 +163,7 @@ def inference(_: Path) -> Target:
         except (InputError, HTTPException) as error:
             str(error).encode()  # or it could not be sent
             return False
-        sent = pixels if binary else np.array(_flat(json.loads(body)["inputs"][0]["data"]))
+        sent = pixels if binary else np.array(_flat(json.loads(body.decode(errors="replace"))["inputs"][0]["data"]))
         assert np.array_equal(sent.ravel(), np.concatenate(given).ravel())
         return True
 

@@ -1,132 +1,95 @@
-"""Connections: how many there may be, and how long one may say nothing. Also keeps them from flooding the log."""
+"""The HTTP server, and the bounds on its connections: how many there may be, and how long one may be idle."""
 
-import asyncio
 import logging
-import re
 import resource
 import socket
 import time
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import uvicorn
-from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edge_secl.station.limits import Limits
 
 GRACE_SECONDS = 15
-MOST_HEAD = 1 << 16  # bytes of a request's line and headers; httptools itself takes any length
-MOST_PIPELINED = 64  # requests sent ahead of their answers
-ACCEPTED_AT_ONCE = 8  # files are opened for so many before any connection can be closed for them
-BACKLOG = 2048
-REPEAT_SECONDS = 60
-_UPGRADE = re.compile(rb"((?:[^\r\n]+\r\n)*?)upgrade(?=:)", re.IGNORECASE)
+MOST_HEAD = 1 << 16  # bytes of a request's line and headers
+_logged: dict[object, float] = {}
 
 
-class Connection(HttpToolsProtocol):
-    """Past the limit, a new connection takes the place of the one that has gone longest without a request."""
-
-    most = Limits.connections
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self.since = time.monotonic()  # the start of its last request, or the end of its last answer
-        self._unparsed = 0  # bytes since the end of a head, or a piece of a body
-        self._in_head = True
-        if len(self.connections) >= self.most:
-            min(_connections(self.connections), key=Connection._claim).drop()
-        super().connection_made(transport)
-
-    def data_received(self, data: bytes) -> None:
-        self._unparsed += len(data)
-        if self._in_head and (upgrade := _UPGRADE.match(data)):  # Java offers HTTP/2 so, and httptools drops its body
-            data = upgrade[1] + b"Declined" + data[upgrade.end() :]
-        super().data_received(data)
-        if self._unparsed > MOST_HEAD and not self.transport.is_closing():
-            self.send_400_response(f"The request's headers are over {MOST_HEAD // 1024} KiB.")
-
-    def on_headers_complete(self) -> None:
-        if len(self.pipeline) >= MOST_PIPELINED:
-            raise ValueError("too many requests ahead")  # the parser answers 400, and closes
-        self.since, self._unparsed, self._in_head = time.monotonic(), 0, False
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._unparsed = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._in_head = True
-        super().on_message_complete()
-
-    def on_response_complete(self) -> None:
-        self.since = time.monotonic()
-        super().on_response_complete()
-
-    @property
-    def idle(self) -> bool:
-        """No request is in hand, or its client has stopped reading the answer."""
-        return self.cycle is None or self.cycle.response_complete or self.flow.write_paused
-
-    def drop(self) -> None:
-        self.connections.discard(self)
-        self.transport.abort()
-
-    def _claim(self) -> tuple[bool, bool, float]:
-        """The least goes first: one that is idle, then one that is still sending, and of those the oldest."""
-        return not self.idle, not (self.idle or self.cycle.more_body), self.since
+class Connection(NamedTuple):
+    busy: bool  # with a request whose answer has not begun
+    since: float
+    socket: socket.socket
 
 
-class Server(uvicorn.Server):
-    def __init__(self, app: ASGIApp, limits: Limits) -> None:
-        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        most = limits.connections if files == resource.RLIM_INFINITY else min(limits.connections, files // 2)
-        config = uvicorn.Config(
-            app,
-            log_config=None,
-            access_log=False,
-            http=type("Connection", (Connection,), {"most": most}),
-            loop="asyncio",
-            ws="none",
-            lifespan="off",
-            proxy_headers=False,
-            backlog=ACCEPTED_AT_ONCE,
-            timeout_keep_alive=int(limits.idle_seconds) + 1,  # `on_tick` is sooner, and sees silent newcomers too
-            timeout_graceful_shutdown=GRACE_SECONDS,
-        )
-        super().__init__(config)
-        self._idle_seconds = limits.idle_seconds
-        for name in ("uvicorn.error", "asyncio"):
-            logging.getLogger(name).addFilter(_RARELY)
+class Listener(socket.socket):
+    """uvicorn's own limits would never close a silent newcomer, and would let idle connections lock others out."""
 
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
-        for listener in sockets or ():  # asyncio has one number for the kernel's queue and for its own appetite
-            listener.listen(BACKLOG)
+    def __init__(self, plain: socket.socket, limits: Limits) -> None:
+        super().__init__(fileno=plain.detach())
+        self.idle_seconds, self._gave_way = limits.idle_seconds, False
+        self._most = min(limits.connections, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        self._open: dict[object, Connection] = {}  # by the addresses of both ends
 
-    async def on_tick(self, counter: int) -> bool:
-        if counter % 10 == 0:
-            for connection in _connections(self.server_state.connections):
-                if connection.idle and time.monotonic() - connection.since > self._idle_seconds:
-                    connection.drop()
-        return await super().on_tick(counter)
+    def accept(self) -> tuple[socket.socket, Any]:
+        if self._gave_way:
+            self._gave_way = False
+            raise BlockingIOError  # the event loop must close that connection before it opens more files
+        accepted, client = super().accept()
+        self._open = {ends: known for ends, known in self._open.items() if known.socket.fileno() >= 0}
+        if len(self._open) >= self._most:
+            self._drop(min(self._open, key=lambda ends: (self._open[ends].busy, self._open[ends].since)))
+            self._gave_way = True
+        self._open[client[:2], accepted.getsockname()[:2]] = Connection(False, time.monotonic(), accepted)
+        return accepted, client
 
+    def note(self, scope: Scope, busy: bool) -> None:
+        if (ends := (scope["client"], scope["server"])) in self._open:
+            self._open[ends] = Connection(busy, time.monotonic(), self._open[ends].socket)
 
-def _connections(protocols: set[Any]) -> list[Connection]:
-    return list(protocols)
+    async def drop_idle(self) -> None:
+        for ends, connection in list(self._open.items()):
+            if not connection.busy and time.monotonic() - connection.since > self.idle_seconds:
+                self._drop(ends)
+
+    def _drop(self, ends: object) -> None:
+        with suppress(OSError):  # its client may have gone already
+            self._open.pop(ends).socket.shutdown(socket.SHUT_RDWR)
 
 
-class _Rarely(logging.Filter):
-    """A client can cause a message at will, so each is logged once a minute at most."""
+def http_server(app: ASGIApp, listener: Listener) -> uvicorn.Server:
+    async def noting(scope: Scope, receive: Receive, send: Send) -> None:
+        async def answer(message: Message) -> None:
+            listener.note(scope, busy=False)
+            await send(message)
 
-    def __init__(self) -> None:
-        self._last: dict[tuple[str, int, object], float] = {}
+        listener.note(scope, busy=True)
+        await app(scope, receive, answer)
 
-    def filter(self, record: logging.LogRecord) -> bool:
-        kind = record.pathname, record.lineno, record.exc_info and record.exc_info[0]
-        if time.monotonic() < self._last.get(kind, -REPEAT_SECONDS) + REPEAT_SECONDS:
-            return False
-        self._last[kind] = time.monotonic()
-        return True
+    for name in ("uvicorn.error", "asyncio"):
+        logging.getLogger(name).addFilter(_once_a_minute)
+    config = uvicorn.Config(
+        noting,
+        log_config=None,
+        access_log=False,
+        http="h11",  # httptools takes headers of any length, and drops the body of a client that offers HTTP/2
+        h11_max_incomplete_event_size=MOST_HEAD,
+        loop="asyncio",  # uvloop would not call the listener's `accept`
+        ws="none",
+        lifespan="off",
+        proxy_headers=False,
+        server_header=False,
+        callback_notify=listener.drop_idle,
+        timeout_notify=0,  # at every chance, which is once a second
+        timeout_keep_alive=int(listener.idle_seconds) + 1,
+        timeout_graceful_shutdown=GRACE_SECONDS,
+    )
+    return uvicorn.Server(config)
 
 
-_RARELY = _Rarely()
+def _once_a_minute(record: logging.LogRecord) -> bool:
+    """A client can cause a message at will, and must not fill the disk with it."""
+    kind, minute = (record.pathname, record.lineno, record.exc_info and record.exc_info[0]), record.created // 60
+    last, _logged[kind] = _logged.get(kind), minute
+    return last != minute

@@ -4,9 +4,9 @@ import asyncio
 import ipaddress
 import re
 import secrets
-import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
+import anyio
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
@@ -37,19 +37,14 @@ class Guard:
         self._app, self._limits, self._budget, self._token, self._loopback = app, limits, budget, token, loopback
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        body = _Body(headers, receive, send, self._limits, self._budget)
-        try:
-            self._check_caller(scope, headers)
-            body.check_size(int(headers.get("content-length", 0)))
-        except HTTPException as error:
-            return await refusal(error)(scope, receive, body.send)
-        try:
+        with _Body(headers, receive, send, self._limits, self._budget) as body:
+            try:
+                self._check_caller(scope, headers)
+                body.check_size(body.most)
+            except HTTPException as error:
+                return await refusal(error)(scope, receive, body.send)
             await self._app(scope, body.receive, body.send)
-        finally:
-            body.close()
 
     def _check_caller(self, scope: Scope, headers: Headers) -> None:
         if self._token:
@@ -67,16 +62,17 @@ class Guard:
             raise HTTPException(403, "A page of another site may not post here. Use this service's own page, at /.")
 
 
-class _Body:
-    """One request's body, read within the limits of size, time and memory."""
+class _Body(ExitStack):
+    """One request's body, read within the limits of size, time and memory. It has its memory until the block ends."""
 
     def __init__(self, headers: Headers, receive: Receive, send: Send, limits: Limits, budget: Budget) -> None:
+        super().__init__()
         self._receive, self._send, self._limits, self._budget = receive, send, limits, budget
-        self._most = limits.body if "transfer-encoding" in headers else int(headers.get("content-length", 0))
-        self._unread, self._size = self._most > 0, 0
         self._declared = "transfer-encoding" not in headers
-        self._deadline = time.monotonic() + limits.upload_seconds
-        self._counted = self._arriving = False
+        self.most = int(headers.get("content-length", 0)) if self._declared else limits.body
+        self._unread, self._size = self.most > 0, 0
+        self._deadline = anyio.current_time() + limits.upload_seconds
+        self._arriving: ExitStack | None = None
 
     def check_size(self, size: int) -> None:
         if size > self._limits.body:
@@ -86,52 +82,33 @@ class _Body:
     async def receive(self) -> Message:
         if not self._unread:
             return await self._receive()
-        if not self._counted and (self._most if self._declared else self._size) > SMALL_BODY:
-            await self._budget.admit(self._most)
-            self._counted = self._arriving = True
-            self._deadline = time.monotonic() + self._limits.upload_seconds
-        message = await self._in_time()
-        self._unread = message.get("more_body", False)
-        self._size += len(message.get("body", b""))
-        self.check_size(self._size)
-        if self._arriving and not self._unread:
-            asyncio.get_running_loop().call_soon(self._arrived)  # by when the route has joined its pieces
-        return message
+        if not self._arriving and (self.most if self._declared else self._size) > SMALL_BODY:
+            await self._budget.admit(self.most)
+            self.callback(self._budget.answered, self.most)
+            self._arriving = self.enter_context(ExitStack())
+            self._arriving.callback(self._budget.arrived, self.most)
+            self._deadline = anyio.current_time() + self._limits.upload_seconds
+        with anyio.CancelScope(deadline=self._deadline):
+            message = await self._receive()
+            self._unread = message.get("more_body", False)
+            self._size += len(message.get("body", b""))
+            self.check_size(self._size)
+            if self._arriving and not self._unread:
+                asyncio.get_running_loop().call_soon(self._arriving.close)  # by when the route has joined its pieces
+            return message
+        self._unread = False
+        late = f"The body took over {self._limits.upload_seconds:g} s to arrive. Send a smaller image."
+        raise HTTPException(408, late, {"Connection": "close"})
 
     async def send(self, message: Message) -> None:
         # Closing on a client that is still sending would give it a broken pipe instead of this answer.
         if self._unread and message["type"] == "http.response.body" and not message.get("more_body"):
             await self._send({**message, "more_body": True})
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(_discard(self._receive), LINGER_SECONDS)
+            with anyio.move_on_after(LINGER_SECONDS):
+                while (await self._receive()).get("more_body"):
+                    pass
             message = {"type": "http.response.body"}
         await self._send(message)
-
-    def close(self) -> None:
-        self._arrived()
-        if self._counted:
-            self._budget.answered(self._most)
-
-    async def _in_time(self) -> Message:
-        """`asyncio.wait_for` would start a task for each piece, which slows every request."""
-        task = asyncio.current_task()
-        assert task is not None
-        timer = task.get_loop().call_later(self._deadline - time.monotonic(), task.cancel)
-        try:
-            return await self._receive()
-        except asyncio.CancelledError:
-            if time.monotonic() < self._deadline:
-                raise
-            self._unread = False
-            late = f"The body took over {self._limits.upload_seconds:g} s to arrive. Send a smaller image."
-            raise HTTPException(408, late, {"Connection": "close"}) from None
-        finally:
-            timer.cancel()
-
-    def _arrived(self) -> None:
-        if self._arriving:
-            self._arriving = False
-            self._budget.arrived(self._most)
 
 
 def _from_another_site(headers: Headers, host: str) -> bool:
@@ -139,8 +116,3 @@ def _from_another_site(headers: Headers, host: str) -> bool:
     if "sec-fetch-site" in headers:
         return headers["sec-fetch-site"] not in ("same-origin", "none")
     return "origin" in headers and headers["origin"].partition("://")[2] != host
-
-
-async def _discard(receive: Receive) -> None:
-    while (await receive()).get("more_body"):
-        pass

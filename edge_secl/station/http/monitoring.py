@@ -32,7 +32,7 @@ class Monitor(Collector):
 
     def count(self, answer: Prediction) -> None:
         task = answer.task or ""
-        self._labels.labels(task, answer.label).inc()
+        self._labels.labels(task, answer.label or "").inc()
         if answer.verdict:
             self._verdicts.labels(task, answer.verdict).inc()
         if answer.unknown is not None:
@@ -47,9 +47,7 @@ class Monitor(Collector):
                 rate.add_metric([task], sum(recent) / len(recent))
         yield rate
         yield GaugeMetricFamily("edge_secl_model_version", "The version that answers.", current.version)
-        yield GaugeMetricFamily(
-            "edge_secl_model_stale", "1 if the version on disk was refused.", bool(reloader.problem)
-        )
+        yield GaugeMetricFamily("edge_secl_model_stale", "1 if the newest version was refused.", bool(reloader.problem))
         yield GaugeMetricFamily("edge_secl_queue", "Requests running or waiting.", self._workers.pending)
         yield CounterMetricFamily("edge_secl_reloads", "Versions taken up since the start.", reloader.reloads)
         yield CounterMetricFamily("edge_secl_reloads_refused", "Versions that did not load.", reloader.refusals)
@@ -62,20 +60,16 @@ class Timed:
         self._app, self._monitor = app, monitor
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = time.perf_counter()
-
-        def record(status: int) -> None:
-            route = getattr(scope.get("route"), "path", "other")
-            self._monitor.requests.labels(route, status).inc()
-            self._monitor.seconds.labels(route).observe(time.perf_counter() - started)
+        started, status = time.perf_counter(), 500
 
         async def watched(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                record(message["status"])
+            nonlocal status
+            status = message.get("status", status)
             await send(message)
 
         try:
             await self._app(scope, receive, watched)
-        except Exception:
-            record(500)
-            raise
+        finally:
+            route = getattr(scope.get("route"), "path", "other")
+            self._monitor.requests.labels(route, status).inc()
+            self._monitor.seconds.labels(route).observe(time.perf_counter() - started)

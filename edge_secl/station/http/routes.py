@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 from uuid import uuid4
 
 from fastapi import FastAPI, Request
@@ -29,7 +29,6 @@ from edge_secl.station.http.middleware import Guard, refusal
 from edge_secl.station.http.monitoring import Monitor, Timed
 from edge_secl.station.http.pictures import add_pictures
 from edge_secl.station.http.teaching import add_teaching
-from edge_secl.station.http.text_route import TextRoute
 from edge_secl.station.http.uploads import body_schema, read_upload, uploads_schema
 from edge_secl.station.http.workers import Workers
 from edge_secl.station.limits import Limits
@@ -42,6 +41,7 @@ PAGE = Path(__file__).with_name("page")
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src blob:; frame-ancestors 'none'"
 UNCACHED = {"Cache-Control": "no-cache"}
 STATUSES = {InputError: 400, UnknownTaskError: 404, ImageTooLargeError: 413, ClientDisconnect: 400, BudgetError: 503}
+Flag = bool | Literal[""]  # a parameter that is left empty is off
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,8 @@ def build_app(service: Service, token: str | None = None, loopback: bool = True)
         return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": PAGE_POLICY} | UNCACHED)
 
     app.mount("/page", PageFiles(directory=PAGE))
-    for kind in (HTTPException, *STATUSES):
+    for kind in (HTTPException, RequestValidationError, *STATUSES):
         app.add_exception_handler(kind, _refuse)
-    app.add_exception_handler(RequestValidationError, _refuse_query)
     app.add_exception_handler(Exception, _fail)
     app.add_middleware(Guard, limits=service.limits, budget=service.workers.budget, token=token, loopback=loopback)
     app.add_middleware(Timed, monitor=monitor)
@@ -120,14 +119,10 @@ async def _refuse(_: Request, error: Exception) -> Response:
     error.__traceback__ = error.__cause__ = error.__context__ = None
     if isinstance(error, HTTPException):
         return refusal(error)
+    if isinstance(error, RequestValidationError):
+        return refusal(HTTPException(400, "`{loc[1]}`: {msg}.".format(**error.errors()[0])))
     status = next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES)
     return refusal(HTTPException(status, str(error), {"Retry-After": "1"} if isinstance(error, BusyError) else None))
-
-
-async def _refuse_query(_: Request, error: Exception) -> Response:
-    assert isinstance(error, RequestValidationError)
-    faults = (f"`{fault['loc'][-1]}`: {fault['msg']}." for fault in error.errors())
-    return refusal(HTTPException(400, " ".join(faults)))
 
 
 async def _fail(_: Request, error: Exception) -> Response:
@@ -135,9 +130,8 @@ async def _fail(_: Request, error: Exception) -> Response:
 
 
 def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
-    async def predict(
-        request: Request, task: str | None = None, region: str | None = None, heatmap: str | None = None
-    ) -> Response:
+    @app.post("/predict", tags=["Predict"], response_model=Answer, openapi_extra=uploads_schema())
+    async def predict(request: Request, task: str = "", region: str = "", heatmap: Flag = False) -> Response:
         """Label one image, sent as the body, in a form, or as base64. Without `task`, the model picks one.
 
         `region` is X,Y,W,H in the picture's pixels, and replaces the task's own. With `heatmap=true`, an
@@ -151,11 +145,8 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
         question = Question(task or fields.get("task") or None, box)
         answer = await service.workers.predict(service.ready(), question, image)
         monitor.count(answer)
-        drawn = heatmap in ("true", "True", "1")
-        return JSONResponse({"path": path, **(answer.with_overlay() if drawn else vars(answer.without_heatmap()))})
+        return JSONResponse({"path": path, **(answer.with_overlay() if heatmap else vars(answer.without_heatmap()))})
 
-    shown: dict[str, Any] = {"tags": ["Predict"], "response_model": Answer, "openapi_extra": uploads_schema()}
-    app.router.add_api_route("/predict", predict, methods=["POST"], route_class_override=TextRoute, **shown)
     run = uuid4().hex[:8]
 
     @app.get("/tasks", tags=["Predict"])
@@ -168,7 +159,6 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
         return {
             "version": predictor.version,
             "load_id": f"{run}-{service.reloader.reloads}",
-            **{key: predictor.first.metadata[key] for key in ("method", "routes")},
             "tasks": list(predictor.entries.values()),
             "views": [_view(view) for view in predictor.views if view.entries],
             "provider": predictor.provider,
@@ -181,8 +171,9 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
 
 
 def _view(view: Runner) -> dict[str, Any]:
-    size = view.framing.size._asdict()
-    return {"model": protocol_name(view.file), "trunk": view.metadata["trunk"], **size, "tasks": list(view.entries)}
+    """`routes` is whether it can pick among its tasks, for a request that names none."""
+    facts = {key: view.metadata[key] for key in ("trunk", "routes")}
+    return {"model": protocol_name(view.file), **facts, **view.framing.size._asdict(), "tasks": list(view.entries)}
 
 
 def _add_operation(app: FastAPI, service: Service, monitor: Monitor) -> None:
@@ -246,7 +237,3 @@ def _add_protocol(app: FastAPI, service: Service) -> None:
         app.get(path, **options)(model_metadata)
         app.get(f"{path}/ready", **options)(model_ready)
         app.post(f"{path}/infer", openapi_extra=tensors, **options)(infer)
-
-    @app.api_route("/v2/models/{rest:path}", methods=["GET", "POST"], include_in_schema=False)
-    async def no_such_model() -> None:
-        raise HTTPException(404, f"There is no such model or route. The first model is at {first}.")

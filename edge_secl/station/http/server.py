@@ -16,7 +16,7 @@ from edge_secl.errors import InputError
 from edge_secl.inference.providers import choose_batch
 from edge_secl.model.contents import Contents
 from edge_secl.settings import Settings
-from edge_secl.station.http.connections import Server
+from edge_secl.station.http.connections import Listener, http_server
 from edge_secl.station.http.middleware import is_loopback
 from edge_secl.station.http.routes import Service, build_app
 from edge_secl.station.http.workers import MOST_WORKERS, Workers
@@ -61,8 +61,12 @@ def serve(
     with suppress(AttributeError):
         for setting in ALLOCATOR.items():
             ctypes.CDLL(None).mallopt(*setting)
-    with listen(host, port) as listener, open_service(path, **options) as service:
-        server = Server(build_app(service, token, is_loopback(host)), service.limits)
+    with (
+        listen(host, port) as bound,
+        open_service(path, **options) as service,
+        Listener(bound, service.limits) as listener,
+    ):
+        server = http_server(build_app(service, token, is_loopback(host)), listener)
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has shut down
             signal.signal(number, server.handle_exit)
         service.workers.budget.check()

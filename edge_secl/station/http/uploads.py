@@ -2,8 +2,9 @@
 
 import base64
 import json
-import re
+import string
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
@@ -46,21 +47,15 @@ async def read_upload(request: Request, workers: Workers) -> Upload:
 
 
 async def read_uploads(request: Request, workers: Workers, several: bool = True) -> list[Upload]:
-    """Only a form's files can be several.
-
-    Clients name the wrong Content-Type too often to go by it: curl calls a raw body a URL-encoded form.
-    """
+    """Only a form's files can be several. No other Content-Type is believed: curl calls any body a URL-encoded form."""
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return await _from_form(request, workers, several)
-    body = await request.body()
-    if not body:
+    if not (body := await request.body()):
         raise InputError(f"The request has no image. {WAYS}")
-    return [Upload(body, None, {}) if _is_image(body) else await workers.call(unwrapped, body, memory=_copies(body))]
-
-
-def _copies(text: bytes) -> int:
-    """The bytes that unwrapping takes. One wide character makes Python keep a whole string at four bytes each."""
-    return len(text) * (6 if text.isascii() and b"\\u" not in text else 12)
+    if _is_image(body):
+        return [Upload(body, None, {})]
+    copies = 6 if body.isascii() and b"\\u" not in body else 12  # one wide character widens Python's whole string
+    return [await workers.call(unwrapped, body, memory=copies * len(body))]
 
 
 def unwrapped(body: bytes) -> Upload:
@@ -68,7 +63,7 @@ def unwrapped(body: bytes) -> Upload:
     text = body.removeprefix(b"\xef\xbb\xbf").strip()
     if text.startswith(b"--"):
         raise InputError(f"The body is a form, but its Content-Type is not multipart/form-data with a boundary. {WAYS}")
-    if re.search(rb"[^ -~\s]", text[:32]) and not text.startswith(b"{"):
+    if text[:32].translate(None, string.printable.encode()) and not text.startswith(b"{"):
         raise InputError(
             f"The body begins with {body[:12]!r}, as no image file does. It is wrapped, compressed, raw pixels or in a "
             f"format that cannot be read. {WAYS}"
@@ -77,7 +72,7 @@ def unwrapped(body: bytes) -> Upload:
         raise InputError(f"The body is text with over {MAX_VALUES} values, such as a list of pixels or bytes. {WAYS}")
     if text.startswith((b"{", b"[", b'"')):
         try:
-            fields = list(_json_fields("", json.loads(text, strict=False)))
+            fields = list(_strings(json.loads(text, strict=False)))  # base64 may come with raw line breaks
         except (ValueError, RecursionError) as error:
             raise InputError(f"The body begins like JSON, but is not ({error}). {WAYS}") from error
         return _from_fields(fields, "JSON")
@@ -89,20 +84,14 @@ def unwrapped(body: bytes) -> Upload:
 
 
 async def _from_form(request: Request, workers: Workers, several: bool) -> list[Upload]:
-    """Starlette's own reader takes a part with no file name for text, and for no more than a megabyte of it."""
+    """Starlette's reader takes a part with no file name for text, and writes large files to disk."""
     fields: Fields = []
     files: Fields = []
 
     def on_field(field: Any) -> None:
         fields.append((_text(field.field_name or b""), field.value or b""))
-        if len(fields) > MAX_VALUES:
-            raise InputError(f"The form has over {MAX_VALUES} fields. {WAYS}")
 
     def on_file(file: Any) -> None:
-        if files and not several:
-            raise InputError("The form has several files. Send one image in each request.")
-        if len(files) >= MAX_VALUES:
-            raise InputError(f"The form has over {MAX_VALUES} files. Send them in several requests.")
         files.append((_text(file.file_name), file.file_object.getvalue()))
         file.file_object.truncate(0)  # not closed, since older releases of the parser flush it once more
 
@@ -111,6 +100,9 @@ async def _from_form(request: Request, workers: Workers, several: bool) -> list[
         parser = create_form_parser(headers, on_field, on_file, config={"MAX_MEMORY_FILE_SIZE": float("inf")})
         async for chunk in request.stream():
             parser.write(chunk)
+            if len(files) > (MAX_VALUES if several else 1) or len(fields) > MAX_VALUES:
+                most = f"{MAX_VALUES} files" if several else "one file"
+                raise InputError(f"The form has too many files or fields. Send at most {most} and {MAX_VALUES} fields.")
         if not any(content for _, content in files):
             return [await workers.call(_from_fields, fields[:], "form", memory=sum(4 * len(x) for _, x in fields))]
         uploads, texts = [], _short(fields)
@@ -137,16 +129,13 @@ def _from_fields(fields: Fields, wrapping: str) -> Upload:
     return Upload(images[0], None, _short(fields))
 
 
-def _json_fields(key: str, value: Any) -> Iterator[tuple[str, bytes]]:
-    """Each string at any depth, with the key that it stands under."""
+def _strings(value: Any, key: str = "") -> Iterator[tuple[str, bytes]]:
+    """Each string in JSON at any depth, with the key that it stands under."""
     if isinstance(value, str):
         yield key, value.encode(errors="replace")
-    elif isinstance(value, dict):
-        for inner_key, inner in value.items():
-            yield from _json_fields(inner_key, inner)
-    elif isinstance(value, list):
-        for inner in value:
-            yield from _json_fields(key, inner)
+    elif isinstance(value, dict | list):
+        for name, inner in value.items() if isinstance(value, dict) else zip(repeat(key), value):
+            yield from _strings(inner, name)
 
 
 def _decoded(text: bytes) -> bytes | None:

@@ -66,8 +66,8 @@ def test_a_tensor_in_json_takes_no_more_than_was_asked_for(data, valid):
     body = tensor((40, 48, 48, 3), data, "logits")
     tracemalloc.start()
     try:
-        request, numbers, binary = protocol._parse(body, None)
-        assert (protocol._pixels(request, numbers, binary, (48, 48, 3), 256) == (7, 8, 255)).all() and valid
+        request, binary = protocol._parse(body, None)
+        assert (protocol._pixels(request.inputs[0], binary, (48, 48, 3), 256) == (7, 8, 255)).all() and valid
     except edge_secl.InputError:
         assert not valid
     finally:
@@ -100,6 +100,20 @@ def test_a_silent_connection_is_closed_and_so_is_an_endless_header(learned, lamp
         with socket.create_connection(address, timeout=30) as endless:
             endless.sendall(b"GET / HTTP/1.1\r\nLong: ".ljust(2**16 + 1, b"x"))
             assert b" 400 " in endless.recv(100)
+
+
+def test_past_the_limit_the_idlest_connection_gives_way_and_an_upload_does_not(learned, lamp):
+    with served(learned, connections=3) as (client, service), ExitStack() as sockets:
+        port, large = client.base_url.port, lamp + bytes(MIB)
+        upload = sockets.enter_context(closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)))
+        upload.request("POST", "/predict", large[:100], {"Content-Length": str(len(large))})
+        until(lambda: service.workers.budget._bodies)
+        idle = [sockets.enter_context(socket.create_connection(("127.0.0.1", port), timeout=30)) for _ in range(3)]
+        assert idle[0].recv(1) == b""
+        upload.send(large[100:])
+        assert upload.getresponse().status == 200
+        idle[1].sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert b" 200 " in idle[1].recv(100)
 
 
 def test_a_client_that_offers_http2_is_answered(learned, lamp):

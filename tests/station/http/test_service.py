@@ -104,7 +104,8 @@ def test_a_body_and_a_form_give_the_named_tasks_answer(client, learned, lamp):
         ("lamps", "amber"),
         ("fasteners", "bolt"),
     ]
-    assert (listed["version"], listed["provider"]) == (2, CPU[0])
+    assert (listed["version"], listed["provider"], listed["views"][0]["routes"]) == (2, CPU[0], True)
+    assert client.post("/predict?task=&region=&heatmap=", content=lamp).status_code == 200
 
 
 def test_each_mistake_has_its_status_and_a_reason(client, lamp):
@@ -115,6 +116,7 @@ def test_each_mistake_has_its_status_and_a_reason(client, lamp):
         (400, "no image", {}),
         (400, "", {"content": b"not a form", "headers": form}),
         (400, "files", {"files": [("a", lamp), ("b", lamp)]}),
+        (400, "`heatmap`", {"content": lamp, "params": {"heatmap": "perhaps"}}),
         (404, "lamps, fasteners", {"content": lamp, "params": {"task": "gears"}}),
         (413, "501", {"content": png(501)}),
         (413, "--max-body", {"content": bytes(2**20 + 1)}),
@@ -254,7 +256,7 @@ def test_changes_are_served_with_no_request_lost_and_other_tasks_unmoved(store, 
             done.set()
         assert [finished.exception() for finished in loads] == [None, None]
         assert all(answer["probabilities"] == answers[0]["probabilities"] for answer in answers)
-        assert service.reloader.current.trunk is first.trunk
+        assert service.reloader.current.first.trunk is first.first.trunk
 
         edge_secl.forget("lamps", store)
         until(lambda: client.get("/readyz").status_code == 503)

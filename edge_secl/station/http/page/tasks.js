@@ -64,8 +64,10 @@ function chooseFirst() {
 }
 
 function modelPicks() {
-  const routed = state.model.tasks.filter((task) => !task.region);
-  return routed.length > 0 && (state.model.routes || new Set(routed.map((task) => task.output)).size === 1);
+  const { tasks, views } = state.model;
+  const routed = (view) => tasks.filter((task) => !task.region && view.tasks.includes(task.name));
+  const heads = (view) => new Set(routed(view).map((task) => task.output)).size;
+  return views.some(heads) && views.every((view) => view.routes || heads(view) <= 1);
 }
 
 /** The address names the task, for a bookmark. The rest of the choice lasts through a reload. */
