@@ -175,6 +175,7 @@ def test_the_report_marks_the_weakest_and_shows_long_cjk_headings_whole_and_upri
         "confusion": {"良品": {"良品": 4}, long: {"良品": 2, long: 2}},
     }
     second |= {"accuracy": 1.0, "per_class": {name: {"images": 4, "accuracy": 1.0} for name in second["per_class"]}}
+    found["tasks"] = [task | {"accuracy": task["validation"]["accuracy"]} for task in found["tasks"]]
     page.set_content(render(found))
     assert page.locator("td:has(mark)").all_inner_texts() == ["lamps weakest", f"{long} weakest"]
     heading = page.locator("#task-1 .matrix th span").last
