@@ -1,7 +1,7 @@
 """Open an image without decoding it, and tell from its header what decoding will take."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from math import ceil
@@ -55,11 +55,12 @@ def open_image(file: IO[bytes], framing: Framing) -> tuple[ImageFile.ImageFile, 
 
 def format_of(data: bytes) -> str | None:
     """Pillow's name for the format that a file's first bytes announce."""
-    for name in _formats():
-        accepts = Image.OPEN[name][1]
-        if accepts and accepts(data[:16]) is True:
-            return name
-    return None
+    Image.preinit()
+    return _announced(data, COMMON_FORMATS) or _announced(data, _rare_formats())
+
+
+def _announced(data: bytes, names: Sequence[str]) -> str | None:
+    return next((name for name in names if (accepts := Image.OPEN[name][1]) and accepts(data[:16]) is True), None)
 
 
 def _share_seen(framing: Framing, shorter_side: int) -> float:
@@ -68,12 +69,6 @@ def _share_seen(framing: Framing, shorter_side: int) -> float:
         return 1.0
     side = min(framing.region.width, framing.region.height)
     return min(1.0, side / shorter_side) if isinstance(framing.region, Box) else side
-
-
-def _formats() -> Iterator[str]:
-    Image.preinit()
-    yield from COMMON_FORMATS
-    yield from _rare_formats()
 
 
 @cache

@@ -13,15 +13,15 @@ from edge_secl.core.framing import Box, Framing, Size, framed
 from edge_secl.data.images.deep import Encoding, Seen, colour_levels, encoding_of, grey_levels
 from edge_secl.data.images.headers import decoding_bytes, is_deep, open_image, packing, turns_first
 from edge_secl.data.images.jpeg import check_jpeg
-from edge_secl.data.images.sources import Member, Source, Still, open_source
+from edge_secl.data.images.sources import Member, Source, Still, open_file
 from edge_secl.errors import ImageError, ImageTooLargeError
 
-ImageLike = str | os.PathLike[str] | Member | Still | bytes | Image.Image | np.ndarray
+ImageLike = os.PathLike[str] | Source | bytes | Image.Image | np.ndarray
+IMAGE_TYPES = (str, os.PathLike, Member, Still, bytes, bytearray, memoryview, Image.Image, np.ndarray)
 MAX_PIXELS = 1_000_000_000
 BACKGROUND = (255, 255, 255)  # shows through transparent pixels
 _ORIENTATION = 0x0112
 _TAGS = {"exif", "xmp", "Raw profile type exif", "XML:com.adobe.xmp"}  # where Pillow looks for it
-_BYTES = (bytes, bytearray, memoryview)
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -57,7 +57,7 @@ def load_pixels(
 
 def model_pixels(picture: Image.Image, size: Size) -> np.ndarray:
     """The second half of `load_pixels`."""
-    return np.asarray(picture if picture.size == size else _resized(picture, size))
+    return np.asarray(picture if picture.size == size else picture.resize(size, Image.Resampling.BILINEAR))
 
 
 def load_picture(
@@ -66,12 +66,16 @@ def load_picture(
     """The first half of `load_pixels`."""
     if isinstance(image, np.ndarray):
         return _from_array(image, framing)
-    if not isinstance(image, (str, Member, Still, *_BYTES, Image.Image, os.PathLike)):
+    if not isinstance(image, IMAGE_TYPES):
         raise ImageError(f"An image is a path, bytes, a PIL image or an array; this is a {type(image).__name__}.")
     with _naming_faults():
+        if isinstance(image, Still):
+            from edge_secl.data.images.stills import still_picture  # PyAV takes memory that photos should not pay for
+
+            image = still_picture(image)
         if isinstance(image, Image.Image):
             return _picture(image, image.size, framing, encoding_of(image))
-        with io.BytesIO(image) if isinstance(image, _BYTES) else open_source(image) as file:
+        with io.BytesIO(image) if isinstance(image, bytes | bytearray | memoryview) else open_file(image) as file:
             opened, full = open_image(file, framing)
             _check_size(opened, full, framing, memory, max_pixels)
             picture = _picture(opened, full, framing, encoding_of(opened))
@@ -100,9 +104,9 @@ def _from_array(array: np.ndarray, framing: Framing) -> Picture:
 
 def picture_size(source: Source) -> Size:
     """Upright, from the header alone."""
-    if isinstance(source, Still) and not source.clip.fault:
-        return source.clip.size
-    with _naming_faults(), open_source(source) as file:
+    if isinstance(source, Still):
+        return load_picture(source, framed(1)).size if source.clip.fault else source.clip.size
+    with _naming_faults(), open_file(source) as file:
         opened, full = open_image(file, framed(1))
         if opened.format == "TIFF":  # only newer releases of Pillow turn its size before it is loaded
             full = opened.tag_v2[256], opened.tag_v2[257]  # type: ignore[attr-defined]
@@ -128,7 +132,7 @@ def decode_cost(source: Source | os.PathLike[str], framing: Framing | int) -> in
     if isinstance(source, Still):
         return source.clip.decode_bytes
     try:
-        with open_source(source) as file:
+        with open_file(source) as file:
             framing = framed(framing)
             opened, full = open_image(file, framing)
             _check_size(opened, full, framing, None, MAX_PIXELS)
@@ -167,14 +171,10 @@ def _picture(image: Image.Image, full: tuple[int, int], framing: Framing, encodi
     if turn is not None and turns_first(picture, max(size)):
         picture, turn, orientation = picture.transpose(turn), None, 1
     if picture.width * picture.height > size.width * size.height:
-        picture = _resized(picture, _upright(size, orientation))
+        picture = picture.resize(_upright(size, orientation), Image.Resampling.BILINEAR)
     if turn is not None:
         picture = picture.transpose(turn)
     return Picture(picture if picture.mode == "RGB" else picture.convert("RGB"), deep, whole)
-
-
-def _resized(picture: Image.Image, size: Size) -> Image.Image:
-    return picture.resize(size, Image.Resampling.BILINEAR)
 
 
 def _upright(size: tuple[int, int], orientation: int) -> Size:

@@ -2,15 +2,13 @@
 
 import io
 import os
-import threading
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
+from zipfile import ZipFile
 
 from edge_secl.core.framing import Size
-
-if TYPE_CHECKING:
-    from zipfile import ZipFile
 
 _SMALL_FILE_BYTES = 1 << 16
 
@@ -20,19 +18,13 @@ class Archive:
 
     def __init__(self, path: str) -> None:
         self.path, self._absolute = path, Path(path).absolute()
-        self._zip: ZipFile | None = None
-        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Archive, (str(self._absolute),)
 
-    @property
-    def zip(self) -> "ZipFile":
-        from zipfile import ZipFile
-
-        with self._lock:
-            self._zip = self._zip or ZipFile(self._absolute)
-            return self._zip
+    @cached_property
+    def zip(self) -> ZipFile:
+        return ZipFile(self._absolute)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,33 +62,25 @@ class Still:
         return str(self.clip.source) if self.clip.fault else f"{self.clip.source}#frame={self.number}"
 
 
-Source = str | Member | Still  # a `Path` would take three times the memory of a string
+File = str | Member  # a `Path` would take three times the memory of a string
+Source = File | Still
 
 
-def open_source(source: Source | os.PathLike[str]) -> IO[bytes]:
+def open_file(source: File | os.PathLike[str]) -> IO[bytes]:
     """A small file is read in one go: parsing its header in place would take a system call at every step."""
-    if isinstance(source, Still):
-        from edge_secl.data.images.stills import still_file
-
-        return still_file(source)
     if isinstance(source, Member):
-        archive = source.archive.zip
-        entry = archive.infolist()[source.index]
-        file = archive.open(entry)
-        if entry.file_size > _SMALL_FILE_BYTES:
-            return io.BufferedReader(file)  # type: ignore[type-var]
+        file, size = source.archive.zip.open(source.archive.zip.infolist()[source.index]), file_bytes(source)
     else:
         file = io.FileIO(source)
-        if os.fstat(file.fileno()).st_size > _SMALL_FILE_BYTES:
-            return io.BufferedReader(file)
+        size = os.fstat(file.fileno()).st_size
+    if size > _SMALL_FILE_BYTES:
+        return io.BufferedReader(file)  # type: ignore[type-var]
     with file:
         return io.BytesIO(file.read(_SMALL_FILE_BYTES))
 
 
-def file_bytes(source: Source) -> int:
+def file_bytes(source: File) -> int:
     """0 for a file that has gone: opening it will say so."""
-    if isinstance(source, Still):
-        return 3 * source.clip.size.width * source.clip.size.height
     if isinstance(source, Member):
         return source.archive.zip.infolist()[source.index].file_size
     try:

@@ -1,8 +1,7 @@
 """Which frames of a video are learned from, and how they are read again. None is written to disk."""
 
-import io
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
 from math import ceil
 
@@ -10,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from edge_secl.core.framing import Size
-from edge_secl.data.images.sources import Clip, Member, Still, open_source
+from edge_secl.data.images.sources import Clip, File, Still, open_file
 from edge_secl.data.images.video import Decoded, Warn, frame_times, moves, read_video
 from edge_secl.errors import ImageError, InputError
 
@@ -23,18 +22,18 @@ THUMBNAIL = (32, 32)
 DIFFERS = 10  # grey levels in any cell of the thumbnail, so a small part that moves on a fixed background counts
 
 
-def is_video(source: str | Member) -> bool:
+def is_video(source: File) -> bool:
     try:
-        with open_source(source) as file:
+        with open_file(source) as file:
             return moves(file)
     except Exception:  # FFmpeg's refusal, or whatever zipfile raises on damaged bytes
         return False
 
 
-def sample_clip(source: str | Member, warn: Callable[[str], None]) -> list[Still]:
+def sample_clip(source: File, warn: Warn) -> list[Still]:
     """Near-duplicates are dropped, but each stretch keeps a frame. A broken clip gives one, which names the fault."""
     try:
-        with open_source(source) as file:
+        with open_file(source) as file:
             times = frame_times(file, "The file", MOST_FRAMES + 1)
         if len(times) <= MOST_FRAMES:
             return _distinct(source, _stretches(times), lambda loss: warn(f"{source} {loss}"))
@@ -59,7 +58,7 @@ def _stretches(times: list[float]) -> dict[int, int]:
     return stretch_of
 
 
-def _distinct(source: str | Member, stretch_of: dict[int, int], warn: Warn) -> list[Still]:
+def _distinct(source: File, stretch_of: dict[int, int], warn: Warn) -> list[Still]:
     kept: dict[int, int] = {}
     thumbnails: list[np.ndarray] = []
     for decoded in _decoded(source, warn):
@@ -76,8 +75,8 @@ def _distinct(source: str | Member, stretch_of: dict[int, int], warn: Warn) -> l
     return [Still(clip, number, stretch) for number, stretch in kept.items()]
 
 
-def _decoded(source: str | Member, warn: Warn = lambda _: None) -> Generator[Decoded, None, None]:
-    with open_source(source) as file, closing(read_video(file, "The file", warn)) as frames:
+def _decoded(source: File, warn: Warn = lambda _: None) -> Generator[Decoded, None, None]:
+    with open_file(source) as file, closing(read_video(file, "The file", warn)) as frames:
         yield from frames
 
 
@@ -92,8 +91,7 @@ class _Cursor(threading.local):
 _cursor = _Cursor()
 
 
-def still_file(still: Still) -> io.BytesIO:
-    """The frame as an image file."""
+def still_picture(still: Still) -> Image.Image:
     if still.clip.fault:
         raise ImageError(still.clip.fault)
     frames, _cursor.frames = _cursor.frames, None
@@ -102,8 +100,6 @@ def still_file(still: Still) -> io.BytesIO:
     decoded = next((each for each in frames if each.number >= still.number), None)
     if decoded is None:
         raise ImageError("The video has changed since it was listed. Run the command again.")
-    decoded.picture().save(file := io.BytesIO(), "PPM")
     if still.number < still.clip.last:
         _cursor.clip, _cursor.number, _cursor.frames = still.clip, decoded.number, frames
-    file.seek(0)
-    return file
+    return decoded.picture()

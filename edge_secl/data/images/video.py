@@ -82,7 +82,7 @@ def pixel_aspect(stream: av.VideoStream) -> float:
 
 def display_of(frame: av.VideoFrame, aspect: float, name: str) -> Display:
     """Ask once a stream: side data ties a frame into a cycle, which is freed late."""
-    # FFmpeg's tone mapping does not give the colours of a photo, and a defect task takes the difference for a flaw.
+    # FFmpeg's tone mapping does not give the colours of a photo, and a task may take the difference for a flaw.
     if frame.color_trc in (ColorTrc.ARIB_STD_B67, ColorTrc.SMPTE2084):
         raise InputError(
             f"{name} is HDR video, whose colours do not match a photo's. Switch HDR off and record again. On an "
@@ -116,11 +116,29 @@ def _pixels(stream: av.VideoStream) -> int:
 def read_video(file: File, name: str, warn: Warn = lambda _: None) -> Generator[Decoded, None, None]:
     """Every frame of a recording. `warn` is told of those that are lost, which leave a gap in the numbers."""
     with _opened(file, name) as container:
-        frames = _frames(container, name, warn)
-        if (first := next(frames, None)) is None:
+        stream = video_stream(container, name)
+        rate, number, expected, start, display, reached = _rate(stream), 0, 0, 0.0, None, 0.0
+        for packet in container.demux():  # the sound too, which may be what makes a recording as long as it says
+            reached = max(reached, _seconds(packet.pts, packet.stream) + _seconds(packet.duration, packet.stream))
+            if packet.stream.index != stream.index:
+                continue
+            frames = None
+            with suppress(av.InvalidDataError):
+                frames = None if packet.is_corrupt else stream.decode(packet)
+            number += frames is None
+            for frame in frames or ():
+                seconds = number / rate if frame.pts is None else frame.time
+                if display is None:
+                    start, display = seconds, display_of(frame, pixel_aspect(stream), name)
+                if number > expected:
+                    warn(f"is damaged before frame {number}. What cannot be decoded is left out.")
+                yield Decoded(frame, display, number, round(seconds - start, 6))
+                number = expected = number + 1
+        missing = (container.duration or 0) / av.time_base - reached if reached else 0
+        if not expected:
             raise InputError(f"{name} has no frame that can be decoded. {REMEDY}")
-        yield first
-        yield from frames
+        if number > expected or missing > max(SLACK_SECONDS, 2 * reached / number):
+            warn(f"is cut short: it ends early, after {expected} frames. Copy it again to have the rest.")
 
 
 def frame_times(file: File, name: str, most: int) -> list[float]:
@@ -159,27 +177,3 @@ def _rate(stream: av.VideoStream) -> float:
 
 def _seconds(ticks: int | None, stream: Stream) -> float:
     return (ticks or 0) * float(stream.time_base or 0)
-
-
-def _frames(container: InputContainer, name: str, warn: Warn) -> Iterator[Decoded]:
-    stream = video_stream(container, name)
-    rate, number, expected, start, display, reached = _rate(stream), 0, 0, 0.0, None, 0.0
-    for packet in container.demux():  # the sound too, which may be what makes a recording as long as it says
-        reached = max(reached, _seconds(packet.pts, packet.stream) + _seconds(packet.duration, packet.stream))
-        if packet.stream.index != stream.index:
-            continue
-        frames = None
-        with suppress(av.InvalidDataError):
-            frames = None if packet.is_corrupt else stream.decode(packet)
-        number += frames is None
-        for frame in frames or ():
-            seconds = number / rate if frame.pts is None else frame.time
-            if display is None:
-                start, display = seconds, display_of(frame, pixel_aspect(stream), name)
-            if number > expected:
-                warn(f"is damaged before frame {number}. What cannot be decoded is left out.")
-            yield Decoded(frame, display, number, round(seconds - start, 6))
-            number = expected = number + 1
-    missing = (container.duration or 0) / av.time_base - reached if reached else 0
-    if expected and (number > expected or missing > max(SLACK_SECONDS, 2 * reached / number)):
-        warn(f"is cut short: it ends early, after {expected} frames. Copy it again to have the rest.")

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 from edge_secl.core.names import some
 from edge_secl.data.images.headers import SUFFIXES
-from edge_secl.data.images.sources import Source, file_bytes, open_source
+from edge_secl.data.images.sources import File, file_bytes, open_file
 from edge_secl.data.labels.tree import file_name, suffix
 from edge_secl.errors import InputError
 
@@ -58,7 +58,7 @@ class NoLabelsError(InputError):
 
 @dataclass
 class LabelFile:
-    source: Source
+    source: File
     names_image: Callable[[str], bool]
     # Known once `rows` has read the header:
     classes: list[str] = field(default_factory=list)  # those with a column of their own
@@ -69,7 +69,7 @@ class LabelFile:
             raise InputError(f"{self.source} is over {MAX_LABEL_BYTES // 10**6} MB, the limit. Drop unused columns.")
         name = file_name(self.source).lower()
         try:
-            with io.TextIOWrapper(open_source(self.source), "utf-8-sig", newline="") as text:
+            with io.TextIOWrapper(open_file(self.source), "utf-8-sig", newline="") as text:
                 if suffix(name) == "labels":
                     yield from self._impulse_rows(text)
                 else:

@@ -3,16 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import cached_property
 from urllib.parse import unquote
 
+import numpy as np
+
 from edge_secl.data.images.headers import SUFFIXES
-from edge_secl.data.images.sources import Source
+from edge_secl.data.images.sources import File
 from edge_secl.data.labels.samples import split_named
 from edge_secl.data.labels.split_names import splits_in
 from edge_secl.data.labels.tree import Folder, file_name, stem, suffix
 
 _UPLOAD_HASH = re.compile(r"^[0-9a-f]{8,32}-(?:[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}[-_])?")
+_UNSAFE = re.compile(r"[^-\w.]")
 
 
 class ImageIndex:
@@ -23,96 +25,65 @@ class ImageIndex:
         self.sources = [*folder.all_images(), *(mask for inner in folder.walk() for mask in inner.masks)]
         self._start = len(folder.below(""))
         self._splits = dict(_split_by_folder(folder, None))
-        # By the hash of the stem, and of the stem with its folder: with the keys themselves it would take twice the
-        # memory, and with the stem alone a name that every folder has would make the search quadratic.
-        self._index: dict[int, int | list[int]] = {}
-        for i in range(len(self.sources)):
-            for key in set(_keys(self._parts(i))):
-                earlier = self._index.setdefault(key, i)
-                if isinstance(earlier, list):
-                    earlier.append(i)
-                elif earlier != i:
-                    self._index[key] = [earlier, i]
+        # Sorted hashes take a fraction of the memory of a dictionary of names.
+        keys = np.fromiter((key for i in range(len(self.sources)) for key in _keys(self._parts(i))), np.int64)
+        self._keys, self._numbers = np.sort(keys), keys.argsort(kind="stable") // 3  # three keys an image
 
     def has(self, written: str) -> bool:
-        parts = path_parts(written)
-        if parts and _keys(parts)[1] in self._index:
-            return True
-        return "." in written and bool(self._by_file_name(_address_parts(written)))
+        return any(self._namesakes(parse(written)) for parse in (path_parts, _address_parts))
 
-    def named(self, written: str, split: str | None = None, near: str = "") -> list[int]:
-        """The images whose path ends most like `written`, in any letter case, with or without the extension.
+    def find(self, written: str, split: str | None = None, near: str = "") -> tuple[list[int], bool]:
+        """The images that fit `written` best, and whether their paths do: a labelling tool keeps only the file's name.
 
-        Between equals, those of `split` come first, and then those in the folder `near`.
+        Letter case and the extension are optional. Between equals, those of `split` come first, then those in `near`.
         """
-        asked = path_parts(written)
-        for key in _keys(asked) if asked else ():
-            entry = self._index.get(key, [])
-            ranks = {i: self._rank(i, asked, split, near) for i in ([entry] if isinstance(entry, int) else entry)}
-            if best := max(filter(None, ranks.values()), default=None):
-                return [i for i, rank in ranks.items() if rank == best]
-        return []
-
-    def uploaded_as(self, written: str, split: str | None = None) -> list[int]:
-        """The images that fit a path or address in a labelling tool, which has folders of its own."""
-        asked = _address_parts(written)
-        if found := self.named("/".join(asked), split):
-            return found
-        split = next(filter(None, map(split_named, reversed(asked[:-1]))), split)
-        ranks = {
-            i: (i < self.folder.count, len(set(self._parts(i)[:-1]).intersection(asked)), self.split(i) == split)
-            for i in self._by_file_name(asked)
-            if split in (None, "train") or self.split(i) in (None, split)
-        }
-        best = max(ranks.values(), default=None)
-        return [i for i, rank in ranks.items() if rank == best]
+        for parse in (path_parts, _address_parts):
+            asked = parse(written)
+            ranks = {i: self._rank(i, asked, split, near) for i in self._namesakes(asked)}
+            best = max(filter(None, ranks.values()), default=(0,))
+            if best[0]:
+                break
+        return [i for i, rank in ranks.items() if rank == best], bool(best[0])
 
     def split(self, i: int) -> str | None:
         """That of the folder which the image is in."""
-        return self._splits.get(self.parent(i))
+        return self._splits.get(folder_of(self.sources[i]))
 
-    def parent(self, i: int) -> str:
-        return folder_of(self.sources[i])
-
-    @cached_property
-    def _file_names(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
-        """The images by their names; and by what follows the hash, for those whose name begins with one."""
-        whole: dict[str, list[int]] = {}
-        unhashed: dict[str, list[int]] = {}
-        for i, source in enumerate(self.sources):
-            name = _upload_name(stem(file_name(source)))
-            whole.setdefault(name, []).append(i)
-            if _UPLOAD_HASH.match(name):
-                unhashed.setdefault(_UPLOAD_HASH.sub("", name), []).append(i)
-        return whole, unhashed
-
-    def _by_file_name(self, asked: list[str]) -> list[int]:
+    def _namesakes(self, asked: list[str]) -> list[int]:
+        """The folder is tried first, or a name that every folder has would make the search quadratic."""
         if not asked:
             return []
-        (whole, unhashed), name, extension = self._file_names, _upload_name(stem(asked[-1])), suffix(asked[-1])
+        folder, name = "".join(asked[-2:-1]).casefold(), _upload_name(stem(asked[-1]))
         # The hash is never taken off both names: 20240101-7 and 20240102-7 are two pictures.
-        found = whole.get(name) or whole.get(_UPLOAD_HASH.sub("", name)) or unhashed.get(name, [])
-        return [i for i in found if extension not in SUFFIXES or suffix(file_name(self.sources[i])) == extension]
+        for key in map(hash, ((folder or None, name), name, _UPLOAD_HASH.sub("", name), ("/", name))):
+            if found := self._numbers[self._keys.searchsorted(key) : self._keys.searchsorted(key, "right")].tolist():
+                return found
+        return []
 
     def _parts(self, i: int) -> list[str]:
         return path_parts(str(self.sources[i])[self._start :])
 
     def _rank(self, i: int, asked: list[str], split: str | None, near: str) -> tuple[int, ...] | None:
-        """None unless one path is the end of the other: a row may hold only the name, or a path on another machine."""
+        """The parts shared, if one path is the end of the other; then what decides between equals. None for no fit."""
         parts, path = self._parts(i), str(self.sources[i])
         if suffix(asked[-1]) not in SUFFIXES:
             parts[-1] = stem(parts[-1])
-        shared = min(len(parts), len(asked))
-        ours, theirs = "/".join(parts[-shared:]), "/".join(asked[-shared:])
-        if ours.casefold() != theirs.casefold():
+        elif suffix(asked[-1]) != suffix(parts[-1]):
             return None
-        is_near = path.startswith(near)
-        depth = path.count("/", max(self._start, len(near)) if is_near else self._start) + 1
-        in_split = split is not None and self.split(i) == split
-        return shared, i < self.folder.count, in_split, is_near, depth == len(asked), ours == theirs
+        shared, is_photo = min(len(parts), len(asked)), i < self.folder.count
+        ours, theirs = "/".join(parts[-shared:]), "/".join(asked[-shared:])
+        if ours.casefold() == theirs.casefold():
+            is_near = path.startswith(near)
+            depth = path.count("/", max(self._start, len(near)) if is_near else self._start) + 1
+            in_split = split is not None and self.split(i) == split
+            return shared, is_photo, in_split, is_near, depth == len(asked), ours == theirs
+        named = next(filter(None, map(split_named, reversed(asked[:-1]))), None)
+        if named in ("val", "test") and self.split(i) not in (None, named):
+            return None
+        return 0, is_photo, len(set(parts[:-1]).intersection(asked)), self.split(i) == (named or split)
 
 
-def folder_of(source: Source) -> str:
+def folder_of(source: File) -> str:
     """With its last slash, as `Folder.below` writes it."""
     return str(source).removesuffix(file_name(source))
 
@@ -139,9 +110,10 @@ def _address_parts(written: str) -> list[str]:
 
 def _upload_name(name: str) -> str:
     """As web servers store it: `IMG 7 (2)` becomes `img_7_2`."""
-    return re.sub(r"[^-\w.]", "", re.sub("[ +]", "_", unicodedata.normalize("NFKC", name).casefold()))
+    return _UNSAFE.sub("", unicodedata.normalize("NFKC", name).casefold().replace(" ", "_").replace("+", "_"))
 
 
-def _keys(parts: list[str]) -> tuple[int, int]:
-    name = stem(parts[-1])
-    return hash("/".join((*parts[-2:-1], name)).casefold()), hash(name.casefold())
+def _keys(parts: list[str]) -> tuple[int, int, int]:
+    """An image is found by its folder and name, by its name, and by what follows an upload's hash."""
+    name = _upload_name(stem(parts[-1]))
+    return hash(("".join(parts[-2:-1]).casefold(), name)), hash(name), hash(("/", _UPLOAD_HASH.sub("", name)))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from edge_secl.core.names import some
-from edge_secl.data.images.sources import Source
+from edge_secl.data.images.sources import File
 from edge_secl.data.labels.columns import LABEL_FILES
 from edge_secl.data.labels.image_index import ImageIndex
 from edge_secl.data.labels.matching import read_labelled
@@ -21,17 +21,17 @@ _NOTES = {"txt", "md", "csv", "json", "xml", "yaml", "yml", "xmp", "aae", "ini",
 _NOTES |= {"tsv", "jsonl", "ndjson"}
 
 
-def read_layout(root: Folder, labels: Source | None = None, loose: str | None = None) -> tuple[Found, str]:
+def read_layout(root: Folder, labels: File | None = None, loose: str | None = None) -> tuple[Found, str]:
     """The images with their classes, and the layout in words. `labels` is a table that the user picked."""
     if not root.count:
         raise InputError(f"{root.path} has no images: it holds {_contents(root)}. {LAYOUT_HELP}")
     if labels is not None:
         return _read_tables(ImageIndex(root), [labels])
-    found, search = Found(loose=loose), TableSearch(root)
+    found = Found(loose=loose)
     try:
         layout = _read_by_names(found, root)
     except InputError as error:
-        search.run(known=[])
+        search = TableSearch(root)
         for source, fault in search.faults.items():
             if file_name(source).lower() in LABEL_FILES:  # another table must not stand in for this one
                 raise fault from None
@@ -39,7 +39,7 @@ def read_layout(root: Folder, labels: Source | None = None, loose: str | None = 
             raise InputError(" ".join(map(str, [error, *search.faults.values()][:3]))) from error
         found, layout = _read_tables(search.images, search.chosen())
     else:
-        search.run(known=found.tables)
+        search = TableSearch(root, found.tables)
         if not found.tables and search.overrule(found):
             folders = sorted({sample.label for sample in found.samples})
             found, layout = _read_tables(search.images, search.chosen())
@@ -52,7 +52,7 @@ def read_layout(root: Folder, labels: Source | None = None, loose: str | None = 
     return found, layout
 
 
-def _read_tables(images: ImageIndex, tables: list[Source]) -> tuple[Found, str]:
+def _read_tables(images: ImageIndex, tables: list[File]) -> tuple[Found, str]:
     found = Found()
     read_labelled(found, images, tables)
     names = [str(table).removeprefix(images.folder.below("")) for table in tables]
@@ -74,7 +74,7 @@ def _read_by_names(found: Found, root: Folder) -> str:
     return layout if top is root else f"{layout}, inside {top.path.removeprefix(root.below(''))}"
 
 
-def _table(folder: Folder) -> Source | None:
+def _table(folder: Folder) -> File | None:
     tables = [source for source in folder.others if file_name(source).lower() in LABEL_FILES]
     if len(tables) > 1:
         raise InputError(f"{folder.path} has {' and '.join(map(file_name, tables))}. Keep the one that is right.")

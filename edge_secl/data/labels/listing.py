@@ -11,7 +11,7 @@ from edge_secl.core.framing import Framing
 from edge_secl.core.names import natural_order, normal_name, some
 from edge_secl.data.images.headers import VIDEO_HELP
 from edge_secl.data.images.pixels import decode_cost
-from edge_secl.data.images.sources import Source
+from edge_secl.data.images.sources import File, Source
 from edge_secl.data.labels import clips, masks
 from edge_secl.data.labels.layouts import read_layout
 from edge_secl.data.labels.samples import LAYOUT_HELP, SPLITS, Found, Sample, means_unlabelled
@@ -28,7 +28,7 @@ class Listing:
     samples: list[Sample]
     skipped: dict[str, str] = field(default_factory=dict)  # path → reason
     warnings: list[str] = field(default_factory=list)
-    masks: list[Source] = field(default_factory=list)  # annotation; each is in `skipped` too
+    masks: list[File] = field(default_factory=list)  # annotation; each is in `skipped` too
     has_splits: bool = False  # a folder or a table names a split
     _costliest: dict[Framing | int, tuple[int, Source]] = field(default_factory=dict, repr=False, compare=False)
 
@@ -76,7 +76,7 @@ def list_task(
     return Listing(normal_name(root.name), layout, found.samples, skipped, warnings, annotation, found.has_splits)
 
 
-def _table_at(path: Path, root: Folder) -> Source:
+def _table_at(path: Path, root: Folder) -> File:
     """The file at `path`, or at that path inside the task's folder or zip."""
     spellings = (path.as_posix(), root.below(path.as_posix()))
     inside = {str(source): source for folder in root.walk() for source in folder.others if str(source) in spellings}

@@ -5,9 +5,11 @@ A mask is named after a photograph and is drawn in a few flat tones. Neither is 
 """
 
 import heapq
+import math
 import re
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +18,7 @@ from PIL import Image
 
 from edge_secl.core.framing import framed
 from edge_secl.data.images.headers import open_image
-from edge_secl.data.images.sources import Source, file_bytes, open_source
+from edge_secl.data.images.sources import File, file_bytes, open_file
 from edge_secl.data.labels.split_names import splits_in
 from edge_secl.data.labels.tree import Folder, file_name, stem, suffix, words
 
@@ -30,46 +32,32 @@ Item = TypeVar("Item")
 
 class _Look(NamedTuple):
     flat: bool
-    size: tuple[int, int] = (0, 0)
+    aspect: float = math.nan
     encoding: str = ""
 
 
 def set_masks_aside(root: Folder) -> list[str]:
     """Move masks from each folder's `images` to its `masks`. Returns a warning if files that stay may be masks."""
-    doubts = list(_mask_folders(root, _Originals(root)))
+    doubts = list(_mask_folders(root, cache(lambda: _by_name(root))))
     for folder in root.walk():
         doubts += _mask_files(folder)
     root.recount()
     return doubts[:1]
 
 
-class _Originals:
-    """Finds the picture that a file in another folder is named after."""
-
-    def __init__(self, root: Folder) -> None:
-        self._root = root
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[Source]]:
-        """A few images for each name; those in folders that are called like annotation come last."""
-        index: dict[str, list[Source]] = {}
-        for folder in sorted(self._root.walk(), key=lambda inner: sum(map(_is_annotation_name, inner.path.split("/")))):
-            seen: set[str] = set()
-            for source in folder.images:
-                for key in {_name(source), _numbers(_name(source))} - seen - {""}:
-                    seen.add(key)
-                    if len(index.setdefault(key, [])) < SAMPLES:
-                        index[key].append(source)
-        return index
-
-    def outside(self, folder: Folder, source: Source) -> Source | None:
-        name, inside = _name(source), folder.below("")
-        keys = [name, *(shorter for shorter, _ in _shortened(name)), _numbers(name)]
-        keys.append(PurePosixPath(str(source)).parent.name.lower())  # a picture's masks may have a folder of their own
-        return next((o for key in keys for o in self._by_name.get(key, []) if not str(o).startswith(inside)), None)
+def _by_name(root: Folder) -> dict[str, list[File]]:
+    """A few images for each name, one a folder; those in folders that are called like annotation come last."""
+    index: dict[str, list[File]] = {}
+    for folder in sorted(root.walk(), key=lambda inner: sum(map(_is_annotation_name, inner.path.split("/")))):
+        named = {key: image for image in folder.images[::-1] for key in (_name(image), _numbers(_name(image))) if key}
+        for key, image in named.items():
+            if len(index.setdefault(key, [])) < SAMPLES:
+                index[key].append(image)
+    return index
 
 
-def _mask_folders(parent: Folder, originals: _Originals) -> Iterator[str]:
+def _mask_folders(parent: Folder, originals: Callable[[], dict[str, list[File]]]) -> Iterator[str]:
+    """`originals` is called only once a flat picture is found, since few tasks have any."""
     splits = splits_in(parent)
     for folder in parent.filled():
         named = _is_annotation_name(folder.name)
@@ -90,21 +78,22 @@ def _mask_folders(parent: Folder, originals: _Originals) -> Iterator[str]:
         yield from _mask_folders(folder, originals)
 
 
-def _annotates_others(folder: Folder, originals: _Originals, could_be_class: bool) -> bool:
-    chosen = _spread(list(folder.all_images()))
-    misses = 0
-    for source in chosen:
-        photo = originals.outside(folder, source) if _look(source).flat else None
+def _annotates_others(folder: Folder, originals: Callable[[], dict[str, list[File]]], could_be_class: bool) -> bool:
+    def annotates(source: File) -> bool:
+        name, parent = _name(source), PurePosixPath(str(source)).parent.name.lower()  # a folder may be named instead
+        keys = [name, *(shorter for shorter, _ in _shortened(name)), _numbers(name), parent]
+        photos = (x for key in keys for x in originals().get(key, []) if not str(x).startswith(folder.below("")))
+        photo = next(photos, None) if _look(source).flat else None
         # Among drawings, one more folder of drawings is a class.
-        if photo is None or (could_be_class and _look(photo).flat):
-            misses += 1
-            if 3 * misses > len(chosen):
-                return False
-    return True
+        return photo is not None and not (could_be_class and _look(photo).flat)
+
+    chosen = _spread(list(folder.all_images()))
+    misses = (source for source in chosen if not annotates(source))
+    return not any(islice(misses, len(chosen) // 3, None))  # a third may miss
 
 
 def _mask_files(folder: Folder) -> Iterator[str]:
-    masks: set[Source] = set()
+    masks: set[File] = set()
     doubts = []
     for addition, pairs in _companions(folder).items():
         named = _is_annotation_name(addition)
@@ -114,25 +103,26 @@ def _mask_files(folder: Folder) -> Iterator[str]:
         if True in verdicts:
             masks.update(pair[0] for pair in pairs if False not in verdicts or _is_mask(*pair, named))
         elif len(pairs) > 2 and 4 * len(pairs) > len(folder.images):
-            doubts.append((*pairs[0], named))
-    for source, original in ((s, o) for s, o, named in doubts if o not in masks and _may_annotate(s, o, named)):
+            look, other = map(_look, pairs[0])
+            if _same_shape(look, other) and (named or look.encoding != other.encoding):
+                doubts.append(pairs[0])
+    for source, original in (pair for pair in doubts if pair[1] not in masks):
         yield (
             f"The images in {folder.path} come in pairs, such as {file_name(original)} and {file_name(source)}, and "
             "both are taken for photographs. If one is annotation, such as a mask or a depth map, move those out."
         )
-    if masks:
-        folder.masks = [source for source in folder.images if source in masks]
-        folder.images = [source for source in folder.images if source not in masks]
+    folder.masks += [source for source in folder.images if source in masks]
+    folder.images = [source for source in folder.images if source not in masks]
 
 
-def _companions(folder: Folder) -> dict[str, list[tuple[Source, Source]]]:
+def _companions(folder: Folder) -> dict[str, list[tuple[File, File]]]:
     """Files that are named after another in their folder, each with that other, by what their names add to it."""
-    by_name: dict[str, list[Source]] = {}
+    by_name: dict[str, list[File]] = {}
     for source in folder.images:
         by_name.setdefault(_name(source), []).append(source)
     annotations = {name for name in by_name if _is_annotation_name(name)}
     by_numbers = {_numbers(name): name for name in by_name if name not in annotations} if annotations else {}
-    kinds: dict[str, list[tuple[Source, Source]]] = {}
+    kinds: dict[str, list[tuple[File, File]]] = {}
     for name, sources in by_name.items():
         original, addition = next((pair for pair in _shortened(name) if pair[0] in by_name), (name, ""))
         if not addition and name in annotations and _numbers(name) in by_numbers:  # image_7 and mask_7
@@ -144,7 +134,7 @@ def _companions(folder: Folder) -> dict[str, list[tuple[Source, Source]]]:
     return kinds
 
 
-def _is_mask(source: Source, original: Source, named: bool) -> bool:
+def _is_mask(source: File, original: File, named: bool) -> bool:
     look = _look(source)
     if not look.flat or named:
         return look.flat
@@ -152,52 +142,37 @@ def _is_mask(source: Source, original: Source, named: bool) -> bool:
     return not photo.flat and _same_shape(look, photo)
 
 
-def _may_annotate(source: Source, original: Source, named: bool) -> bool:
-    look, other = _look(source), _look(original)
-    return _same_shape(look, other) and (named or look.encoding != other.encoding)
-
-
 def _same_shape(first: _Look, second: _Look) -> bool:
-    across, down = first.size[0] * second.size[1], first.size[1] * second.size[0]
-    return abs(across - down) < 0.02 * across
+    return math.isclose(first.aspect, second.aspect, rel_tol=0.02)
 
 
-def _look(source: Source) -> _Look:
+def _look(source: File) -> _Look:
     try:
-        with open_source(source) as file:
-            image, size = open_image(file, framed(SIDE))
+        with open_file(source) as file:
+            image, (width, height) = open_image(file, framed(SIDE))
             encoding = f"{image.format} {image.mode}"
-            if image.width * image.height * (1 if image.mode in ("1", "L", "P") else 4) > MAX_DECODED_BYTES:
-                return _Look(False, size, encoding)
-            grid = image.resize((min(SIDE, image.width), min(SIDE, image.height)), Image.Resampling.NEAREST)
-            return _Look(_is_flat(grid), size, encoding)
+            small = image.width * image.height * (1 if image.mode in ("1", "L", "P") else 4) <= MAX_DECODED_BYTES
+            return _Look(small and _is_flat(image), width / height, encoding)
     except Exception:  # the fault is named when the task's images are decoded
         return _Look(False)
 
 
-def _is_flat(picture: Image.Image) -> bool:
+def _is_flat(image: Image.Image) -> bool:
     """Areas of a few exact tones; or black and white, with the soft edges that JPEG or a resize leaves."""
-    values = np.asarray(picture).reshape(picture.height, picture.width, -1)
-    unchanged = (values[:, 1:] == values[:, :-1]).all(2).mean() if picture.width > 1 else 0
-    if unchanged > 0.7 and _tones(picture) <= 32:
-        return True
-    if picture.mode not in ("L", "RGB"):
-        return False
+    grid = image.resize((min(SIDE, image.width), min(SIDE, image.height)), Image.Resampling.NEAREST)
+    values = np.asarray(grid).reshape(grid.height, grid.width, -1)
+    tones = values @ 256 ** np.arange(values.shape[2])
+    unchanged = (tones[:, 1:] == tones[:, :-1]).mean() if grid.width > 1 else 0
     black, white = (values < 32).mean(), (values > 223).mean()
-    return bool(unchanged > 0.5 and black > 0.2 and black + white > 0.93)
-
-
-def _tones(picture: Image.Image) -> int:
-    if picture.mode.startswith("I"):  # Pillow does not count those of 16 bits
-        return len(np.unique(np.asarray(picture)))
-    return len(picture.getcolors(SIDE * SIDE) or ())
+    two_tones = grid.mode in ("L", "RGB") and unchanged > 0.5 and black > 0.2 and black + white > 0.93
+    return bool(two_tones or (unchanged > 0.7 and len(np.unique(tones)) <= 32))
 
 
 def _is_annotation_name(name: str) -> bool:
     return any(map(_ANNOTATION.fullmatch, words(name)))
 
 
-def _name(source: Source) -> str:
+def _name(source: File) -> str:
     return stem(file_name(source)).lower()
 
 

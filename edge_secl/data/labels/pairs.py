@@ -18,14 +18,14 @@ from PIL.PngImagePlugin import putchunk
 from edge_secl.core.framing import framed
 from edge_secl.data.images.deep import Encoding, encoding_of
 from edge_secl.data.images.headers import is_deep
-from edge_secl.data.images.pixels import ImageLike, load_picture
-from edge_secl.data.images.sources import Archive, Member, Source, Still
+from edge_secl.data.images.pixels import IMAGE_TYPES, ImageLike, load_picture
+from edge_secl.data.images.sources import Archive, Member, Source
 from edge_secl.data.labels.listing import Listing
 from edge_secl.data.labels.samples import Found, Sample
 from edge_secl.errors import ImageError, InputError
 
+__all__ = ["IMAGE_TYPES", "Pairs", "list_pairs"]
 Pairs = Iterable[tuple[ImageLike, str | int]]
-IMAGE_TYPES = (str, os.PathLike, Member, Still, bytes, bytearray, memoryview, Image.Image, np.ndarray)
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
@@ -43,10 +43,8 @@ def list_pairs(pairs: Pairs) -> Iterator[Listing]:
         with ZipFile(file, "w") as packed:
             for number, pair in enumerate(pairs):
                 image, label = _checked(pair, number)
-                source: Source
-                if isinstance(image, str | os.PathLike | Member | Still):
-                    source = image if isinstance(image, Member | Still) else os.fspath(image)
-                else:
+                source = os.fspath(image) if isinstance(image, os.PathLike) else image
+                if not isinstance(source, Source):
                     source = _Given(archive, str(number + 1), len(packed.filelist))
                     packed.writestr(str(number + 1), _encoded(image, number))
                 found.samples.append(Sample(source, found.label(label, f"Image {number}"), "train"))
@@ -76,9 +74,8 @@ def _encoded(image: Any, number: int) -> bytes:
         raise ImageError(f"Image {number}: {error}") from error
     if isinstance(image, np.ndarray):
         return _as_png(image)
-    image.save(
-        content := io.BytesIO(), "PNG" if image.mode in PNG_MODES else "TIFF", compress_level=0, exif=image.getexif()
-    )
+    content = io.BytesIO()
+    image.save(content, "PNG" if image.mode in PNG_MODES else "TIFF", compress_level=0, exif=image.getexif())
     return content.getvalue()
 
 
@@ -90,8 +87,6 @@ def _as_png(array: np.ndarray) -> bytes:
     content = io.BytesIO()
     content.write(b"\x89PNG\r\n\x1a\n")
     putchunk(content, b"IHDR", header)
-    putchunk(
-        content, b"IDAT", zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes(), 0)
-    )  # a row begins with its filter
+    putchunk(content, b"IDAT", zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes(), 0))  # filter 0 begins each row
     putchunk(content, b"IEND")
     return content.getvalue()

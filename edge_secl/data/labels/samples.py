@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from edge_secl.core.names import checked_name, normal_name
-from edge_secl.data.images.sources import Source
+from edge_secl.data.images.sources import File, Source
 from edge_secl.errors import InputError
 
 SPLITS = ("train", "val", "test")
@@ -38,7 +38,7 @@ class Found:
     samples: list[Sample] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     classes: dict[str, str] = field(default_factory=dict)  # as written → its one spelling; also those with no image
-    tables: list[Source] = field(default_factory=list)  # those that gave the labels
+    tables: list[File] = field(default_factory=list)  # those that gave the labels
     has_splits: bool = False  # a folder or a table names a split
     loose: str | None = None  # the class of training images that are in no class folder, if they may have one
 

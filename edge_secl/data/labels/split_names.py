@@ -1,6 +1,7 @@
 """Splits that go by a longer name, such as `training_set`, `seg_test` or `val2017.csv`."""
 
 import re
+from functools import lru_cache
 
 from edge_secl.data.labels.samples import SPLIT_NAMES, split_named
 from edge_secl.data.labels.tree import Folder, words
@@ -9,6 +10,7 @@ _SPLIT_WORDS = SPLIT_NAMES | {"dev": "val", "eval": "test", "evaluation": "test"
 _FILLER = re.compile(r"(data|sets?|images?|imgs?|photos|split|\d+)$")
 
 
+@lru_cache(64)  # it is asked for each row of a table
 def split_in_name(name: str) -> str | None:
     """The one split that a word of `name` stands for. That proves nothing by itself: `test_tube` has one."""
     splits = {_SPLIT_WORDS[word] for word in _telling_words(name) if word in _SPLIT_WORDS}

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from edge_secl.core.names import normal_name
-from edge_secl.data.images.sources import Source, file_bytes, open_source
+from edge_secl.data.images.sources import File, Source, file_bytes, open_file
 from edge_secl.data.labels.columns import JSON_SUFFIXES, LABEL_FILES, LabelFile, NoLabelsError
 from edge_secl.data.labels.image_index import ImageIndex, folder_of
 from edge_secl.data.labels.matching import table_split
@@ -24,32 +24,31 @@ _UNREADABLE = ("xlsx", "xls", "ods", "parquet")
 
 @dataclass
 class Table:
-    source: Source
+    source: File
     guessed: bool  # no column is called label
     labels: dict[Source, str]  # of up to COMPARED_ROWS images, from all over the table
     stride: int  # the rows that each of those stands for
 
 
-@dataclass
 class TableSearch:
-    root: Folder
-    tables: list[Table] = field(default_factory=list)
-    faults: dict[Source, InputError] = field(default_factory=dict)  # of tables that name images, but cannot be read
-    _cells: dict[Source, set[str]] = field(default_factory=dict)  # those in the opening of each of `faults`
+    """Looks at all but the `known` tables."""
 
-    @cached_property
-    def images(self) -> ImageIndex:
-        return ImageIndex(self.root)
-
-    def run(self, known: Sequence[Source]) -> None:
-        """Look at all but the `known` tables."""
-        for source in sorted(_candidates(self.root), key=lambda source: str(source).count("/"))[:MAX_TABLES]:
+    def __init__(self, root: Folder, known: Sequence[File] = ()) -> None:
+        self._root = root
+        self.tables: list[Table] = []
+        self.faults: dict[File, InputError] = {}  # of tables that name images, but cannot be read
+        self._cells: dict[File, set[str]] = {}  # those in the opening of each of `faults`
+        for source in sorted(_candidates(root), key=lambda source: str(source).count("/"))[:MAX_TABLES]:
             if source not in known:
                 self._examine(source)
         if any(len(set(table.labels.values())) > 1 for table in self.tables):
             self.tables = [table for table in self.tables if not _is_placeholder(table)]
 
-    def _examine(self, source: Source) -> None:
+    @cached_property
+    def images(self) -> ImageIndex:
+        return ImageIndex(self._root)
+
+    def _examine(self, source: File) -> None:
         kind = suffix(file_name(source))
         if kind in _UNREADABLE:
             self.faults[source] = InputError(f'{source} is not read. If it holds the labels, save it as "CSV UTF-8".')
@@ -69,7 +68,7 @@ class TableSearch:
             if by_content or by_name:
                 self.faults[source], self._cells[source] = error, cells
 
-    def _sample(self, source: Source) -> None:
+    def _sample(self, source: File) -> None:
         table, rows, stride = LabelFile(source, self.images.has), [], 1
         for number, row in enumerate(row for row in table.rows() if len(row.labels) == 1):
             if number % stride == 0:
@@ -78,16 +77,13 @@ class TableSearch:
                 rows, stride = rows[::2], 2 * stride
         if all(row.file.isdigit() for row in rows) and len({row.labels for row in rows}) == len(rows):
             return  # the names of the class ids
-        labels, fits, split = {}, False, table_split(source)
-        for row in rows:
-            matches = self.images.named(row.file, split, folder_of(source)) or self.images.uploaded_as(row.file)
-            fits = fits or bool(matches)
-            if len(matches) == 1:
-                labels[self.images.sources[matches[0]]] = normal_name(row.labels[0])
-        if fits:
+        split, near = table_split(source), folder_of(source)
+        fits = [(self.images.find(row.file, split, near)[0], normal_name(row.labels[0])) for row in rows]
+        labels: dict[Source, str] = {self.images.sources[found[0]]: label for found, label in fits if len(found) == 1}
+        if any(found for found, _ in fits):
             self.tables.append(Table(source, bool(table.guessed), labels, stride))
 
-    def chosen(self) -> list[Source]:
+    def chosen(self) -> list[File]:
         """The tables to read: those with a column called label, if there are any."""
         return [table.source for table in [table for table in self.tables if not table.guessed] or self.tables]
 
@@ -125,7 +121,7 @@ class TableSearch:
                 yield f"The labels are taken from {used}. {error}"
 
 
-def _candidates(root: Folder) -> Iterator[Source]:
+def _candidates(root: Folder) -> Iterator[File]:
     for folder in root.walk():
         files = [source for source in folder.others if suffix(file_name(source)) in (*_TEXT, *_UNREADABLE)]
         pictured = {stem(file_name(image)) for image in folder.images} if files else set()
@@ -137,10 +133,10 @@ def _candidates(root: Folder) -> Iterator[Source]:
                 yield source
 
 
-def _opening_cells(source: Source) -> set[str]:
+def _opening_cells(source: File) -> set[str]:
     """Roughly, whatever the format and the encoding: enough to tell whether a file is about these images."""
     try:
-        with open_source(source) as file:
+        with open_file(source) as file:
             text = file.read(OPENING_BYTES).replace(b"\0", b"").decode(errors="replace")
     except Exception:  # zipfile has several kinds
         return set()

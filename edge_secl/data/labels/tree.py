@@ -2,13 +2,15 @@
 
 import os
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 from edge_secl.data.images.headers import SUFFIXES
-from edge_secl.data.images.sources import Archive, Member, Source
+from edge_secl.data.images.sources import Archive, File, Member, Source
 from edge_secl.errors import InputError
 
 MAX_FILES = 1_000_000
@@ -25,9 +27,9 @@ class Folder:
     name: str
     path: str
     folders: dict[str, "Folder"] = field(default_factory=dict)
-    images: list[Source] = field(default_factory=list)  # by their suffix
-    others: list[Source] = field(default_factory=list)
-    masks: list[Source] = field(default_factory=list)  # image files that `masks.set_masks_aside` took out of `images`
+    images: list[File] = field(default_factory=list)  # by their suffix
+    others: list[File] = field(default_factory=list)
+    masks: list[File] = field(default_factory=list)  # image files that `masks.set_masks_aside` took out of `images`
     count: int = 0  # images here and below
 
     def walk(self) -> Iterator["Folder"]:
@@ -35,7 +37,7 @@ class Folder:
         for folder in self.folders.values():
             yield from folder.walk()
 
-    def all_images(self) -> Iterator[Source]:
+    def all_images(self) -> Iterator[File]:
         return (image for folder in self.walk() for image in folder.images)
 
     def filled(self) -> list["Folder"]:
@@ -45,7 +47,7 @@ class Folder:
         self.count = len(self.images) + sum(folder.recount() for folder in self.folders.values())
         return self.count
 
-    def add(self, name: str, source: Source) -> None:
+    def add(self, name: str, source: File) -> None:
         (self.images if suffix(name) in SUFFIXES else self.others).append(source)
 
     def child(self, name: str) -> "Folder":
@@ -87,8 +89,7 @@ def read_tree(path: Path) -> tuple[Folder, dict[str, str]]:
         _read_zip(root)
     else:
         root = Folder(Path(os.path.abspath(path)).name, path.as_posix())  # noqa: PTH100 (a link keeps its own name)
-        real = path.resolve()
-        _Walk(root.path, skipped).read(root, {_identity(parent) for parent in (real, *real.parents)}, 0)
+        _read_disk(root, skipped)
     _sort(root)
     root.recount()
     return root, skipped
@@ -97,7 +98,7 @@ def read_tree(path: Path) -> tuple[Folder, dict[str, str]]:
 def _sort(folder: Folder) -> None:
     """One order on every file system, in which frame 10 follows frame 9."""
 
-    def order(source: Source) -> str:
+    def order(source: File) -> str:
         name = file_name(source)
         return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name) + "\0" + name
 
@@ -112,60 +113,40 @@ def is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
-def _identity(path: Path | os.DirEntry[str]) -> tuple[int, int]:
-    found = path.stat()
-    return found.st_dev, found.st_ino
-
-
-@dataclass
-class _Walk:
-    root: str
-    skipped: dict[str, str]
-    seen: int = 0
-
-    def read(self, folder: Folder, above: set[tuple[int, int]], depth: int) -> None:
-        _check_depth(depth, self.root)
-        inner = []
+def _read_disk(root: Folder, skipped: dict[str, str]) -> None:
+    real, seen = Path(root.path).resolve(), count(1)
+    pending = [(root, real, {real, *real.parents}, 0)]
+    while pending:
+        folder, real, above, depth = pending.pop()
         try:
             with os.scandir(folder.path) as entries:
                 for entry in entries:
-                    self.seen += 1
-                    _check_files(self.seen, self.root)
-                    if not is_litter(entry.name) and (identity := self._enter(folder, entry, above)):
-                        inner.append((entry.name, identity))
+                    _check_limits(root, next(seen), depth)
+                    if is_litter(entry.name):
+                        continue
+                    path = folder.below(entry.name)
+                    if entry.is_file(follow_symlinks=False) or os.path.isfile(path):  # noqa: PTH113 (it does not raise)
+                        folder.add(entry.name, path)
+                    elif not os.path.isdir(path):  # noqa: PTH112
+                        skipped[path] = "A broken link, or not an ordinary file."
+                    elif (inner := Path(path).resolve() if entry.is_symlink() else real / entry.name) in above:
+                        skipped[path] = "A link to a folder above it, which was not followed."
+                    else:
+                        pending.append((folder.child(entry.name), inner, above | {inner}, depth + 1))
         except OSError as error:  # going on would lose a class in silence
             raise InputError(
                 f"Cannot read the folder {folder.path}: {error.strerror}. Check its permissions."
             ) from error
-        for name, identity in inner:
-            self.read(folder.child(name), above | {identity}, depth + 1)
-
-    def _enter(self, folder: Folder, entry: os.DirEntry[str], above: set[tuple[int, int]]) -> tuple[int, int] | None:
-        """Note a file; for a folder to go into, return its identity."""
-        path = folder.below(entry.name)
-        with suppress(OSError):
-            if entry.is_file():
-                folder.add(entry.name, path)
-                return None
-            if entry.is_dir():
-                if _identity(entry) not in above:
-                    return _identity(entry)
-                self.skipped[path] = "A link to a folder above it, which was not followed."
-                return None
-        self.skipped[path] = "A broken link, or not an ordinary file."
-        return None
 
 
 def _read_zip(root: Folder) -> None:
-    import zipfile
-
     archive = Archive(root.path)
     try:
         # `ZipFile` builds an object for each entry before it tells their number, so ask the end record first.
         with Path(root.path).open("rb") as file:
             end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
         if end:
-            _check_files(max(end[4], end[5] * MAX_FILES // _MAX_ZIP_INDEX_BYTES), root.path)
+            _check_limits(root, max(end[4], end[5] * MAX_FILES // _MAX_ZIP_INDEX_BYTES), 0)
         entries = archive.zip.infolist()
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
         raise InputError(f"{root.path} is not a readable zip ({error}). Copy it again, or unpack it.") from error
@@ -180,10 +161,9 @@ def _read_zip(root: Folder) -> None:
         if not name.isascii() and not entry.flag_bits & 0x800:  # macOS writes UTF-8 without setting this flag
             with suppress(UnicodeError):
                 name = name.encode("cp437").decode()
-        name = name.replace("\\", "/")
-        *parents, last = name.split("/")
+        *parents, last = name.replace("\\", "/").split("/")
         parents = [part for part in parents if part not in ("", ".")]
-        _check_depth(len(parents), root.path)
+        _check_limits(root, index, len(parents))
         if any(map(is_litter, parents)):
             continue
         folder = root
@@ -194,11 +174,8 @@ def _read_zip(root: Folder) -> None:
             folder.add(last, Member(archive, name if tidy == name else tidy, index))
 
 
-def _check_files(count: int, root: str) -> None:
-    if count > MAX_FILES:
-        raise InputError(f"{root} holds more than {MAX_FILES:,} files, which is the limit. {_PART}")
-
-
-def _check_depth(depth: int, root: str) -> None:
+def _check_limits(root: Folder, files: int, depth: int) -> None:
+    if files > MAX_FILES:
+        raise InputError(f"{root.path} holds more than {MAX_FILES:,} files, which is the limit. {_PART}")
     if depth > MAX_DEPTH:
-        raise InputError(f"{root} has folders more than {MAX_DEPTH} deep, which is the limit. {_PART}")
+        raise InputError(f"{root.path} has folders more than {MAX_DEPTH} deep, which is the limit. {_PART}")
