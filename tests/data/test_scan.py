@@ -218,7 +218,7 @@ def test_classes_are_matched_by_name_between_splits(tmp_path, learn):
 def test_very_few_images_and_a_last_batch_of_one_train(tmp_path, learn, sizes, trained):
     result = learn(write(tmp_path / "t", classes(a=sizes[0], b=sizes[1])), tmp_path / "store", batch=32, epochs=2)
     assert result.images["train"] == trained
-    assert Predictor(tmp_path / "store").predict(photo(0)).label in ("a", "b")
+    assert Predictor(tmp_path / "store").predict(photo(0)).label == "a"
 
 
 def test_a_rare_class_weighs_as_much_as_a_common_one(tmp_path, learn):

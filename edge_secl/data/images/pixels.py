@@ -64,15 +64,15 @@ def load_picture(
     image: ImageLike, framing: Framing, *, memory: int | None = None, max_pixels: int = MAX_PIXELS
 ) -> Picture:
     """The first half of `load_pixels`."""
-    if isinstance(image, np.ndarray):
-        return _from_array(image, framing)
     if not isinstance(image, IMAGE_TYPES):
         raise ImageError(f"An image is a path, bytes, a PIL image or an array; this is a {type(image).__name__}.")
     with _naming_faults():
+        if isinstance(image, np.ndarray):
+            return _from_array(image, framing)
         if isinstance(image, Still):
             from edge_secl.data.images.stills import still_picture  # PyAV takes memory that photos should not pay for
 
-            image = still_picture(image)
+            return load_picture(still_picture(image), framing)
         if isinstance(image, Image.Image):
             return _picture(image, image.size, framing, encoding_of(image))
         with io.BytesIO(image) if isinstance(image, bytes | bytearray | memoryview) else open_file(image) as file:
@@ -97,9 +97,8 @@ def _from_array(array: np.ndarray, framing: Framing) -> Picture:
         array = array.reshape(array.shape[:2])
     elif encoding:
         array = (array >> 8).astype(np.uint8)
-    with _naming_faults():
-        image = Image.fromarray(array)
-        return _picture(image, image.size, framing, encoding)
+    image = Image.fromarray(array)
+    return _picture(image, image.size, framing, encoding)
 
 
 def picture_size(source: Source) -> Size:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from edge_secl.core.framing import Size
 from edge_secl.data.images.sources import Clip, File, Still, open_file
-from edge_secl.data.images.video import Decoded, Warn, frame_times, moves, read_video
+from edge_secl.data.images.video import Decoded, Warn, frame_times, read_video
 from edge_secl.errors import ImageError, InputError
 
 EACH_SECOND = 5
@@ -22,14 +22,6 @@ THUMBNAIL = (32, 32)
 DIFFERS = 10  # grey levels in any cell of the thumbnail, so a small part that moves on a fixed background counts
 
 
-def is_video(source: File) -> bool:
-    try:
-        with open_file(source) as file:
-            return moves(file)
-    except Exception:  # FFmpeg's refusal, or whatever zipfile raises on damaged bytes
-        return False
-
-
 def sample_clip(source: File, warn: Warn) -> list[Still]:
     """Near-duplicates are dropped, but each stretch keeps a frame. A broken clip gives one, which names the fault."""
     try:
@@ -37,11 +29,9 @@ def sample_clip(source: File, warn: Warn) -> list[Still]:
             times = frame_times(file, "The file", MOST_FRAMES + 1)
         if len(times) <= MOST_FRAMES:
             return _distinct(source, _stretches(times), lambda loss: warn(f"{source} {loss}"))
-    except InputError as error:
-        return [Still(Clip(source, fault=str(error)), 0, 0)]
     except Exception as error:  # on damaged bytes zipfile raises nearly every kind
         fault = f"Cannot read the video: {getattr(error, 'strerror', error)}. Check its path, or copy it again."
-        return [Still(Clip(source, fault=fault), 0, 0)]
+        return [Still(Clip(source, fault=str(error) if isinstance(error, InputError) else fault), 0, 0)]
     raise InputError(f"{source} has more than {MOST_FRAMES:,} frames, which is the limit. Cut out the part to learn.")
 
 

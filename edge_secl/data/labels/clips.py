@@ -4,11 +4,12 @@ import logging
 import mimetypes
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from edge_secl.data.images.headers import SUFFIXES
-from edge_secl.data.images.sources import Source, Still
+from edge_secl.data.images.sources import Source, Still, open_file
 from edge_secl.data.labels.samples import Found, Sample, split_named
 from edge_secl.data.labels.tree import Folder, file_name, is_zip, read_tree, suffix
 from edge_secl.errors import InputError
@@ -32,9 +33,11 @@ def is_clip(source: Source) -> bool:
         return True
     if (mimetypes.guess_type(f"file.{ending}")[0] or "").endswith(("/plain", "/csv", "/json", "/xml")):
         return False  # labels, of which there may be one for each photo
-    from edge_secl.data.images.stills import is_video
+    from edge_secl.data.images.video import moves
 
-    return is_video(source)
+    with suppress(Exception), open_file(source) as file:  # FFmpeg's refusal, or zipfile's on damaged bytes
+        return moves(file)
+    return False
 
 
 def count_as_images(root: Folder, asked: bool) -> None:

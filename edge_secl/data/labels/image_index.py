@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from urllib.parse import unquote
 
@@ -27,60 +28,71 @@ class ImageIndex:
         self._splits = dict(_split_by_folder(folder, None))
         # Sorted hashes take a fraction of the memory of a dictionary of names.
         keys = np.fromiter((key for i in range(len(self.sources)) for key in _keys(self._parts(i))), np.int64)
-        self._keys, self._numbers = np.sort(keys), keys.argsort(kind="stable") // 3  # three keys an image
+        self._keys, self._numbers = np.sort(keys).data, (keys.argsort(kind="stable") // 3).data  # three keys an image
 
     def has(self, written: str) -> bool:
-        return any(self._namesakes(parse(written)) for parse in (path_parts, _address_parts))
+        parts = path_parts(written)
+        by_name = bool(parts and self._under(hash(_upload_name(stem(parts[-1])))))
+        return by_name or ("." in written and bool(self._by_file_name(_address_parts(written))))
 
-    def find(self, written: str, split: str | None = None, near: str = "") -> tuple[list[int], bool]:
-        """The images that fit `written` best, and whether their paths do: a labelling tool keeps only the file's name.
+    def named(self, written: str, split: str | None = None, near: str = "") -> list[int]:
+        """The images whose path ends most like `written`, in any letter case, with or without the extension.
 
-        Letter case and the extension are optional. Between equals, those of `split` come first, then those in `near`.
+        Between equals, those of `split` come first, and then those in the folder `near`.
         """
-        for parse in (path_parts, _address_parts):
-            asked = parse(written)
-            ranks = {i: self._rank(i, asked, split, near) for i in self._namesakes(asked)}
-            best = max(filter(None, ranks.values()), default=(0,))
-            if best[0]:
-                break
-        return [i for i, rank in ranks.items() if rank == best], bool(best[0])
+        asked = path_parts(written)
+        for key in _keys(asked)[:2] if asked else ():
+            if found := _best({i: self._rank(i, asked, split, near) for i in self._under(key)}):
+                return found
+        return []
+
+    def uploaded_as(self, written: str, split: str | None = None) -> list[int]:
+        """The images that fit a path or address in a labelling tool, which has folders of its own."""
+        asked = _address_parts(written)
+        if found := self.named("/".join(asked), split):
+            return found
+        split = next(filter(None, map(split_named, reversed(asked[:-1]))), split)
+        fitting = (i for i in self._by_file_name(asked) if split in (None, "train") or self.split(i) in (None, split))
+        in_common = {i: len(set(self._parts(i)[:-1]).intersection(asked)) for i in fitting}
+        return _best({i: (i < self.folder.count, in_common[i], self.split(i) == split) for i in in_common})
 
     def split(self, i: int) -> str | None:
         """That of the folder which the image is in."""
         return self._splits.get(folder_of(self.sources[i]))
 
-    def _namesakes(self, asked: list[str]) -> list[int]:
-        """The folder is tried first, or a name that every folder has would make the search quadratic."""
+    def _under(self, key: int) -> list[int]:
+        return list(self._numbers[bisect_left(self._keys, key) : bisect_right(self._keys, key)])
+
+    def _by_file_name(self, asked: list[str]) -> list[int]:
         if not asked:
             return []
-        folder, name = "".join(asked[-2:-1]).casefold(), _upload_name(stem(asked[-1]))
+        name, extension = _upload_name(stem(asked[-1])), suffix(asked[-1])
         # The hash is never taken off both names: 20240101-7 and 20240102-7 are two pictures.
-        for key in map(hash, ((folder or None, name), name, _UPLOAD_HASH.sub("", name), ("/", name))):
-            if found := self._numbers[self._keys.searchsorted(key) : self._keys.searchsorted(key, "right")].tolist():
-                return found
-        return []
+        buckets = (self._under(hash(key)) for key in (name, _UPLOAD_HASH.sub("", name), f"/{name}"))
+        found: list[int] = next(filter(None, buckets), [])
+        return [i for i in found if extension not in SUFFIXES or suffix(file_name(self.sources[i])) == extension]
 
     def _parts(self, i: int) -> list[str]:
         return path_parts(str(self.sources[i])[self._start :])
 
     def _rank(self, i: int, asked: list[str], split: str | None, near: str) -> tuple[int, ...] | None:
-        """The parts shared, if one path is the end of the other; then what decides between equals. None for no fit."""
+        """None unless one path is the end of the other: a row may hold only the name, or a path on another machine."""
         parts, path = self._parts(i), str(self.sources[i])
         if suffix(asked[-1]) not in SUFFIXES:
             parts[-1] = stem(parts[-1])
-        elif suffix(asked[-1]) != suffix(parts[-1]):
-            return None
-        shared, is_photo = min(len(parts), len(asked)), i < self.folder.count
+        shared = min(len(parts), len(asked))
         ours, theirs = "/".join(parts[-shared:]), "/".join(asked[-shared:])
-        if ours.casefold() == theirs.casefold():
-            is_near = path.startswith(near)
-            depth = path.count("/", max(self._start, len(near)) if is_near else self._start) + 1
-            in_split = split is not None and self.split(i) == split
-            return shared, is_photo, in_split, is_near, depth == len(asked), ours == theirs
-        named = next(filter(None, map(split_named, reversed(asked[:-1]))), None)
-        if named in ("val", "test") and self.split(i) not in (None, named):
+        if ours.casefold() != theirs.casefold():
             return None
-        return 0, is_photo, len(set(parts[:-1]).intersection(asked)), self.split(i) == (named or split)
+        is_near = path.startswith(near)
+        depth = path.count("/", max(self._start, len(near)) if is_near else self._start) + 1
+        in_split = split is not None and self.split(i) == split
+        return shared, i < self.folder.count, in_split, is_near, depth == len(asked), ours == theirs
+
+
+def _best(ranks: dict[int, tuple[int, ...] | None]) -> list[int]:
+    best = max(filter(None, ranks.values()), default=())
+    return [i for i, rank in ranks.items() if rank == best]
 
 
 def folder_of(source: File) -> str:
@@ -114,6 +126,9 @@ def _upload_name(name: str) -> str:
 
 
 def _keys(parts: list[str]) -> tuple[int, int, int]:
-    """An image is found by its folder and name, by its name, and by what follows an upload's hash."""
+    """An image is found by its folder and name, by its name, and by what follows an upload's hash.
+
+    Without the first, a name that every folder has would make the search quadratic.
+    """
     name = _upload_name(stem(parts[-1]))
-    return hash(("".join(parts[-2:-1]).casefold(), name)), hash(name), hash(("/", _UPLOAD_HASH.sub("", name)))
+    return hash("/".join((*parts[-2:-1], name)).casefold()), hash(name), hash("/" + _UPLOAD_HASH.sub("", name))

@@ -49,9 +49,9 @@ def _by_name(root: Folder) -> dict[str, list[File]]:
     """A few images for each name, one a folder; those in folders that are called like annotation come last."""
     index: dict[str, list[File]] = {}
     for folder in sorted(root.walk(), key=lambda inner: sum(map(_is_annotation_name, inner.path.split("/")))):
-        named = {key: image for image in folder.images[::-1] for key in (_name(image), _numbers(_name(image))) if key}
-        for key, image in named.items():
-            if len(index.setdefault(key, [])) < SAMPLES:
+        named = {_name(image): image for image in folder.images[::-1]}
+        for key, image in ({_numbers(name): image for name, image in named.items()} | named).items():
+            if key and len(index.setdefault(key, [])) < SAMPLES:
                 index[key].append(image)
     return index
 
@@ -161,11 +161,12 @@ def _is_flat(image: Image.Image) -> bool:
     """Areas of a few exact tones; or black and white, with the soft edges that JPEG or a resize leaves."""
     grid = image.resize((min(SIDE, image.width), min(SIDE, image.height)), Image.Resampling.NEAREST)
     values = np.asarray(grid).reshape(grid.height, grid.width, -1)
-    tones = values @ 256 ** np.arange(values.shape[2])
-    unchanged = (tones[:, 1:] == tones[:, :-1]).mean() if grid.width > 1 else 0
+    unchanged = (values[:, 1:] == values[:, :-1]).all(2).mean() if grid.width > 1 else 0
+    if unchanged <= 0.5:
+        return False
     black, white = (values < 32).mean(), (values > 223).mean()
-    two_tones = grid.mode in ("L", "RGB") and unchanged > 0.5 and black > 0.2 and black + white > 0.93
-    return bool(two_tones or (unchanged > 0.7 and len(np.unique(tones)) <= 32))
+    two_tones = grid.mode in ("L", "RGB") and black > 0.2 and black + white > 0.93
+    return bool(two_tones or (unchanged > 0.7 and len(np.unique(values @ 256 ** np.arange(values.shape[2]))) <= 32))
 
 
 def _is_annotation_name(name: str) -> bool:

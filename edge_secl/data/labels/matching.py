@@ -78,9 +78,8 @@ def _matched(table: LabelFile, images: ImageIndex) -> Iterator[Match]:
     for count, row in enumerate(table.rows()):
         if count >= MAX_FILES:
             raise InputError(f"{source} has more than {MAX_FILES:,} rows, which is the limit. Give a part of them.")
-        matches, by_path = images.find(row.file, split_in_name(row.split) or own_split, near)
-        if not by_path:
-            strays.append((row, matches))
+        if not (matches := images.named(row.file, split_in_name(row.split) or own_split, near)):
+            strays.append(row)
             continue
         if len(matches) > 1:
             raise InputError(f"{source}, {row.place}: {_either(images, row, matches)} Write its folder and extension.")
@@ -90,7 +89,8 @@ def _matched(table: LabelFile, images: ImageIndex) -> Iterator[Match]:
         yield row, matches
     # A row that fits by its file name alone may not take an image from a row that fits by its path, nor reach
     # into a folder that the table knows by another name.
-    for row, matches in strays:
+    for row in strays:
+        matches = images.uploaded_as(row.file, split_in_name(row.split))
         closed = () if _ELSEWHERE.match(row.file) else spelled_out
         yield row, [i for i in matches if not taken[i] and folder_of(images.sources[i]) not in closed]
 

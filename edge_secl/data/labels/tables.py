@@ -77,10 +77,10 @@ class TableSearch:
                 rows, stride = rows[::2], 2 * stride
         if all(row.file.isdigit() for row in rows) and len({row.labels for row in rows}) == len(rows):
             return  # the names of the class ids
-        split, near = table_split(source), folder_of(source)
-        fits = [(self.images.find(row.file, split, near)[0], normal_name(row.labels[0])) for row in rows]
-        labels: dict[Source, str] = {self.images.sources[found[0]]: label for found, label in fits if len(found) == 1}
-        if any(found for found, _ in fits):
+        images, split, near = self.images, table_split(source), folder_of(source)
+        fits = [(images.named(row.file, split, near) or images.uploaded_as(row.file), row.labels[0]) for row in rows]
+        labels: dict[Source, str] = {images.sources[x[0]]: normal_name(label) for x, label in fits if len(x) == 1}
+        if any(matches for matches, _ in fits):
             self.tables.append(Table(source, bool(table.guessed), labels, stride))
 
     def chosen(self) -> list[File]:

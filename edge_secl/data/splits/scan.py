@@ -61,18 +61,17 @@ def scan(
     a task whose pixel range is already set. If `lenient`, one image that can be read is enough.
     """
     samples = listing.samples
-    if not given:
-        try:
-            _classes(samples, {}, fewest_classes)  # what the names alone show need not wait for the decoding
-        except InputError as error:  # a table that was passed over may be the cause
-            raise InputError(" ".join([str(error), *listing.warnings[:3]])) from error
+    # What the names alone show need not wait for the decoding.
+    classes = given or _classes(listing, {}, fewest_classes)
+    ids = {name: i for i, name in enumerate(dict.fromkeys([*classes, *(s.label for s in samples)]))}
+    named = np.array([ids[sample.label] for sample in samples])
     training, validating, testing = (np.array([s.split == split for s in samples]) for split in SPLITS)
     read = ~testing
     read[np.flatnonzero(testing)[:: 1 + int(testing.sum()) // (TESTS_COMPARED + 1) if keep else 1]] = True
     prints = Fingerprints(len(samples))
     sizes = np.ones((len(samples), 2), np.int32)
     deep = np.zeros((len(samples), len(Seen._fields)), np.int32)  # a row stays 0 for an 8-bit image
-    faults: dict[int, Exception | str] = {}
+    faults: dict[int, InputError] = {}
 
     def decode(rows: np.ndarray) -> int:
         for i in rows.tolist():
@@ -99,30 +98,29 @@ def scan(
     for count in in_parallel(decode, jobs, 1 if small and not keep else threads):
         progress("Reading images", done := done + count, len(rows))
 
-    def load(row: int) -> Image.Image:
-        return load_picture(samples[row].source, framing, memory=memory).image
-
     require_range(deep[deep.any(1)], framing, lesson)
     _require_readable(samples, faults, lenient)
     sound = np.ones(len(samples), bool)
     sound[list(faults)] = False
-    numbers = {name: i for i, name in enumerate(dict.fromkeys(sample.label for sample in samples))}
-    numbered, related = np.array([numbers[sample.label] for sample in samples]), None
+    related = _Related.among(np.flatnonzero(sound & ~testing), samples, named, prints)
+
+    def load(row: int) -> Image.Image:
+        return load_picture(samples[row].source, framing, memory=memory).image
 
     def related_among(rows: np.ndarray) -> _Related:
         """Each use has its own images, so that test images have no say in what is learned. Often they are the same."""
         nonlocal related
-        if related is None or not np.array_equal(rows, related.rows):
-            related = _Related.among(rows, samples, numbered, prints)
+        related = related if np.array_equal(rows, related.rows) else _Related.among(rows, samples, named, prints)
         return related
 
-    twice = _labelled_twice(related_among(np.flatnonzero(sound & ~testing)), samples, numbered, prints, load)
-    faults |= twice
+    # One picture under two labels is learned under neither.
+    sets = duplicates.sets_of(related.duplicates, related.rows.tolist())
+    twice = {i: samples[j] for rows in sets for i, j in duplicates.twins(np.array(rows), named, prints, load)}
+    for row, other in twice.items():
+        faults[row] = InputError(f"The same picture is {other.label!r} in {other.source}. Keep the one that is right.")
     sound[list(twice)] = False
     _require_readable(samples, faults, lenient)
-    classes = given or _classes(samples, faults, fewest_classes)
-    ids = {name: i for i, name in enumerate(dict.fromkeys([*classes, *(s.label for s in samples)]))}
-    named = np.array([ids[sample.label] for sample in samples])
+    classes = given or _classes(listing, faults, fewest_classes)
     labels = np.where(sound & ~testing & (named < len(classes)), named, -1)
     train, val = (np.flatnonzero(side & (labels >= 0)) for side in (training, validating))
     warnings = list(listing.warnings)
@@ -151,22 +149,13 @@ def scan(
     return Dataset(classes, labels, train, val, split_here, counts, skipped, paths, warnings, sizes)
 
 
-def _trained(samples: Sequence[Sample], faults: dict[int, Exception | str]) -> tuple[Counter[str], Counter[str]]:
-    """Each class's training images, and those of them that cannot be read."""
+def _require_readable(samples: Sequence[Sample], faults: dict[int, InputError], lenient: bool) -> None:
+    if lenient and len(faults) == len(samples):
+        raise type(faults[0])(f"{samples[0].source}: {faults[0]}")
     listed = Counter(sample.label for sample in samples if sample.split == "train")
-    return listed, Counter(samples[i].label for i in faults if samples[i].split == "train")
-
-
-def _require_readable(samples: Sequence[Sample], faults: dict[int, Exception | str], lenient: bool) -> None:
-    if lenient:
-        if len(faults) == len(samples):
-            raise (type(faults[0]) if isinstance(faults[0], ImageError) else InputError)(
-                f"{samples[0].source}: {faults[0]}"
-            )
-        return
-    listed, lost = _trained(samples, faults)
+    lost = Counter(samples[i].label for i in faults if samples[i].split == "train")
     for name in lost:
-        if 2 * lost[name] > listed[name]:
+        if 2 * lost[name] > listed[name] and not lenient:
             i = min(i for i in faults if samples[i].label == name and samples[i].split == "train")
             raise InputError(
                 f"Class {name!r} would lose {lost[name]} of its {listed[name]} training images. The first is "
@@ -174,21 +163,22 @@ def _require_readable(samples: Sequence[Sample], faults: dict[int, Exception | s
             )
 
 
-def _classes(samples: Sequence[Sample], faults: dict[int, Exception | str], fewest: int) -> tuple[str, ...]:
+def _classes(listing: Listing, faults: dict[int, InputError], fewest: int) -> tuple[str, ...]:
     """The classes to learn; or the reason that these images cannot be a task."""
-    listed, lost = _trained(samples, faults)
-    classes = tuple(sorted(listed, key=natural_order))
+    sound = Counter((sample.label, sample.split) for i, sample in enumerate(listing.samples) if i not in faults)
+    classes = tuple(sorted({s.label for s in listing.samples if s.split == "train"}, key=natural_order))
     if not classes:
-        raise InputError("There are only validation or test images. Put those to learn in DIR/train/good/1.jpg, ...")
-    if len(classes) < fewest:
-        raise InputError(
+        fault = "There are only validation or test images. Put those to learn in DIR/train/good/1.jpg, ..."
+    elif len(classes) < fewest:
+        fault = (
             f"A task needs two classes or more, and this has only {classes[0]!r}. {LAYOUT_HELP} To add one class to "
             f"a learned task, pass --extend. {GOOD_PARTS_HELP}"
         )
-    validated = {sample.label for i, sample in enumerate(samples) if sample.split == "val" and i not in faults}
-    if lone := [name for name in classes if listed[name] - lost[name] < 2 and name not in validated]:
-        raise InputError(f"Class {some(lone)} has only one image that can be read. Add more, or remove the class.")
-    return classes
+    elif lone := [name for name in classes if sound[name, "train"] < 2 and not sound[name, "val"]]:
+        fault = f"Class {some(lone)} has only one image that can be read. Add more, or remove the class."
+    else:
+        return classes
+    raise InputError(" ".join([fault, *listing.warnings[:3]]))  # a table that was passed over may be the cause
 
 
 @dataclass(frozen=True)
@@ -209,21 +199,6 @@ class _Related:
         crowded = splitting.crowded(alike, labels[rows])
         same = merged(np.where(crowded, np.arange(len(rows)), alike), prints.copies(rows))
         return cls(rows, chosen, same, splitting.declared_groups(chosen), crowded)
-
-
-def _labelled_twice(
-    related: _Related,
-    samples: list[Sample],
-    labels: np.ndarray,
-    prints: Fingerprints,
-    load: Callable[[int], Image.Image],
-) -> dict[int, str]:
-    """The images that are one picture under two labels, each with that reason. Neither label can be trusted."""
-    return {
-        row: f"The same picture is {samples[other].label!r} in {samples[other].source}. Keep the one that is right."
-        for rows in duplicates.sets_of(related.duplicates, related.rows.tolist())
-        for row, other in duplicates.twins(np.array(rows), labels, prints, load)
-    }
 
 
 def _split(related: _Related, labels: np.ndarray, classes: tuple[str, ...], seed: int) -> tuple[np.ndarray, list[str]]:
