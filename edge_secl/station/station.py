@@ -2,7 +2,6 @@
 
 import os
 from contextlib import ExitStack
-from pathlib import Path
 
 from edge_secl.core.threads import cores
 from edge_secl.device.memory import default_budget
@@ -36,7 +35,7 @@ class Station(ExitStack):
         A `watched` camera is opened by its trigger. Any other plays from the start, for whoever asks for a frame.
         """
         super().__init__()
-        self.path: Path = Store(store).path
+        path = Store(store).path
         self.threads, self.providers, self.limits = threads or cores(), choose_providers(provider), limits or Limits()
         self.camera = self.teacher = None
         self._watched = watched
@@ -48,12 +47,12 @@ class Station(ExitStack):
         side_by_side = self.threads if watched and self.camera and not self.camera.source.live else 1
         self.budget = Budget(self.limits, images * side_by_side, 0 if limits else default_budget())
         self.model = Reloader(
-            self.path, self.budget, bool(teaching), threads=self.threads // side_by_side, providers=self.providers
+            path, self.budget, bool(teaching), threads=self.threads // side_by_side, providers=self.providers
         )
         if teaching:
             from edge_secl.station.teacher import Teacher
 
-            self.teacher = Teacher(self.path, teaching, self.model, self.limits)
+            self.teacher = Teacher(path, teaching, self.model, self.limits)
 
     def __enter__(self) -> "Station":
         self.enter_context(self.model)
