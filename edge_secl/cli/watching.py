@@ -78,8 +78,8 @@ def watch(
         from edge_secl.station.loop import Loop
 
     given = {field.name: context.params[field.name] for field in fields(WatchSettings) if field.name in context.params}
-    read = {"tasks": task or (), "regions": _named(region or []), "provider": provider.value}
-    settings = WatchSettings(**given | read, discovery=not no_discovery)
+    given |= {"tasks": task or (), "regions": _named(region or []), "provider": provider.value}
+    settings = WatchSettings(**given, discovery=not no_discovery)
     log_to_standard_error()
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # systemd's stop ends it as Ctrl-C does
     context.call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))

@@ -42,13 +42,13 @@ class Answer(Prediction):
         return placed, (type(self).__bases__[-1], vars(self))
 
 
-def placed(kind: type[Prediction], fields: Mapping[str, Any]) -> Answer:
+def placed(kind: type, fields: Mapping[str, Any]) -> Answer:
     """An answer that is also that `kind` of prediction, with the `fields` of both."""
     return _joined(kind)(**fields)
 
 
 @cache
-def _joined(kind: type[Prediction]) -> type[Answer]:
+def _joined(kind: type) -> type[Answer]:
     return Answer if kind is Prediction else make_dataclass("Answer", [], bases=(Answer, kind), frozen=True)
 
 

@@ -22,7 +22,7 @@ from edge_secl.station.questions import Questions
 from edge_secl.station.settings import WatchSettings
 from edge_secl.station.sources.source import Frame
 from edge_secl.station.station import Station
-from edge_secl.station.triggers import TRIGGERS
+from edge_secl.station.triggers import TRIGGERS, Chosen
 
 log = logging.getLogger(__name__)
 
@@ -76,11 +76,7 @@ class Loop:
             frames = station.enter_context(trigger(self._camera, self._settings))
             for output in self._outputs:
                 station.enter_context(output)
-            if self.source.live:
-                answers = (frame and self._answer(frame) for frame in frames)
-            else:
-                answers = in_parallel(self._answer, filter(None, frames), station.threads)
-            for answered in station.enter_context(closing(answers)):
+            for answered in station.enter_context(closing(self._answers(frames))):
                 if self.stopping:
                     return
                 if answered is None:
@@ -135,6 +131,12 @@ class Loop:
             asked: placed(type(found), vars(found) | place | {"region": asked[1], "error": error and str(error)})
             for asked, found in predictions.items()
         }
+
+    def _answers(self, frames: Chosen) -> Generator[Answered | None, None, None]:
+        if self.source.live:
+            yield from (self._answer(frame) if frame else None for frame in frames)
+        else:
+            yield from in_parallel(self._answer, filter(None, frames), self._station.threads)
 
     def _answer(self, frame: Frame) -> Answered:
         predictor = self._station.model.current  # one version for the whole frame

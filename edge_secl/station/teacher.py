@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from edge_secl.core.progress import Progress, silent
 from edge_secl.device.child import Child
@@ -20,14 +20,9 @@ from edge_secl.station.limits import Limits
 from edge_secl.station.settings import Teaching
 from edge_secl.store import Store
 
+Change = tuple[str, dict[str, Any]]  # teach, learn or undo, and its arguments: teacher_process.py makes it
 LATE = "another change to the model is under way, and this one was not made"
 log = logging.getLogger(__name__)
-
-
-class Change(NamedTuple):
-    verb: str  # teach, learn or undo: teacher_process.py makes them
-    arguments: tuple[Any, ...]
-    options: dict[str, Any]
 
 
 @dataclass
@@ -80,7 +75,9 @@ class Teacher:
         if self.learning and self.learning.running:
             raise BusyError(f"it is learning {self.learning.task!r}")
         self.learning = Learning(time.time_ns() // 1_000_000, task)
-        self._thread.submit(self._learn, Change("learn", (pictures,), {"name": task, **options}), self.learning, then)
+        self._thread.submit(
+            self._learn, ("learn", {"task_dir": pictures, "name": task, **options}), self.learning, then
+        )
         return self.learning
 
     def _learn(self, change: Change, learning: Learning, then: Callable[[Learning], None] | None) -> None:
@@ -100,7 +97,7 @@ class Teacher:
 
     def _make(self, change: Change, progress: Progress, deadline: float) -> dict[str, Any]:
         """A learn has a process to itself, so that its memory neither adds to the lessons' nor outlasts it."""
-        alone = change.verb == "learn"
+        alone = change[0] == "learn"
         if alone or not (self._child and self._child.running):
             self._renew(True)
         try:

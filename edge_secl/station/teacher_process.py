@@ -26,11 +26,11 @@ def _teacher(store: Path, **settings: Any) -> Teacher:
 
 def work(job: tuple[Path, Teaching, Change], progress: Progress, _: Callable[[int], None]) -> dict[str, Any]:
     """What the command for this change prints with `--json`."""
-    store, teaching, (verb, arguments, options) = job
+    store, teaching, (verb, options) = job
     settings: dict[str, Any] = {"trunk": teaching.trunk, "size": teaching.size, "memory_budget": teaching.memory_budget}
     if verb == "teach":
-        return asdict(_teacher(store, **settings).teach(*arguments, **options))
+        return asdict(_teacher(store, **settings).teach(**options))
     if verb == "undo":
         return rollback(None, store, **options)
     os.nice(BACKGROUND)
-    return asdict(learn(*arguments, store=store, progress=progress, **settings, **options))
+    return asdict(learn(store=store, progress=progress, **settings, **options))

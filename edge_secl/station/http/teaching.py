@@ -68,7 +68,8 @@ def add_teaching(
         if not task or not label:
             raise InputError("A lesson needs a task and a label: /teach?task=NAME&label=CLASS.")
         task, label, region = checked_name(task), checked_name(label), _checked(region)
-        return await outcome(Change("teach", (images, task, label, new), {"region": region}), sum(map(len, images)))
+        lesson = {"images": images, "task": task, "label": label, "new": new, "region": region}
+        return await outcome(("teach", lesson), sum(map(len, images)))
 
     @app.get("/teach", tags=TAGS)
     def teaching() -> dict[str, Any]:
@@ -101,7 +102,7 @@ def add_teaching(
         teacher()
         if version is None:
             raise InputError("Name the version that the change made, as its answer gave it: /undo?version=N.")
-        return await outcome(Change("undo", (), {"undoing": version}))
+        return await outcome(("undo", {"undoing": version}))
 
 
 def _checked(region: str | None) -> str | None:
