@@ -79,7 +79,7 @@ def test_a_lesson_stops_at_a_picture_that_does_not_fit(store, tasks, use, tmp_pa
 
 
 def test_review_is_held_to_its_budget(store, tasks, use):
-    use(extraction, "frozen_in_onnxruntime", 2000)
+    use(extraction, "frozen_in_onnxruntime", 2001)
     with pytest.raises(BudgetError, match="the budget is"):
         edge_secl.review(tasks["lamps"], store, memory_budget="2000MiB")
 

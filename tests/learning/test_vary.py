@@ -77,7 +77,7 @@ def test_later_lessons_keep_to_it(route, tasks, learn, tmp_path):
         for folder in sorted((tasks["plates"] / "train").iterdir()):
             teacher.teach(folder, "lamps", folder.name, new=True)
     task, predictor = Store(store).contents().task("lamps"), Predictor(store)
-    assert np.asarray(task.gaussian.counts) == pytest.approx(24) and task.gaussian.shrinkage < 0.5
+    assert np.asarray(task.gaussian.counts) == pytest.approx(24) and task.gaussian.metric.shrinkage < 0.5
     assert np.mean([predictor.predict(changed(photo)).unknown for photo in photos(tasks["plates"])]) <= 0.25
 
 
