@@ -29,6 +29,7 @@ def status(store: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         "version": contents.version,
         "method": contents.method,
         "views": views,
+        "layers": views[0]["layers"],
         "parameters": sum(tensor.nbytes for tensor in _distinct(parts)) // 4,
         "tasks": [_task(contents.model_of(task.name), task) for task in contents.tasks],
         "store_bytes": target.size(),
