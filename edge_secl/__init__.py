@@ -7,12 +7,13 @@ edge_secl.Predictor("edge-secl-store").predict("leaf.jpg").label
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from edge_secl.errors import BudgetError, EdgeSeclError, ImageError, InputError, StoreError, UnknownTaskError
+from edge_secl.errors import BudgetError, EdgeSeclError, HarmError, ImageError, InputError, StoreError, UnknownTaskError
 
 if TYPE_CHECKING:
     from edge_secl.api.editing import forget, rename, rollback, set_threshold
     from edge_secl.api.evaluation import evaluate
     from edge_secl.api.learning import learn
+    from edge_secl.api.ledger import approve, lessons, undo
     from edge_secl.api.merging import merge
     from edge_secl.api.overview import status
     from edge_secl.api.reviewing import review
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BudgetError",
     "EdgeSeclError",
+    "HarmError",
     "ImageError",
     "InputError",
     "Prediction",
@@ -32,9 +34,11 @@ __all__ = [
     "Taught",
     "Teacher",
     "UnknownTaskError",
+    "approve",
     "evaluate",
     "forget",
     "learn",
+    "lessons",
     "merge",
     "rename",
     "review",
@@ -42,6 +46,7 @@ __all__ = [
     "set_threshold",
     "status",
     "tune",
+    "undo",
     "watch",
 ]
 
@@ -54,6 +59,7 @@ _HOMES = {
     "status": "api.overview",
     "tune": "api.tuning",
     **dict.fromkeys(("Taught", "Teacher"), "api.teaching"),
+    **dict.fromkeys(("approve", "lessons", "undo"), "api.ledger"),
     "watch": "station.watching",
     **dict.fromkeys(("Prediction", "Predictor"), "inference.predictor"),
     **dict.fromkeys(("forget", "rename", "rollback", "set_threshold"), "api.editing"),

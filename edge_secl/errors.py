@@ -25,6 +25,10 @@ class UnknownTaskError(InputError):
     """A task name that the model does not have."""
 
 
+class HarmError(InputError):
+    """A change that was refused for what it would do to a task's answers. `force` makes it all the same."""
+
+
 class OutdatedError(InputError):
     """A request about a version that is no longer the newest."""
 

@@ -74,6 +74,7 @@ class Settings:
     head: str = "auto"  # "gaussian" trains no block
     extend: bool = False
     replace: bool = False
+    force: bool = False  # extend a task though that would do plain harm
     dry_run: bool = False
     preview: str | os.PathLike[str] | None = None  # where a dry run draws what the model will see
     prune: float | None = None  # the share of trained filters that the importance schedule removes

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 from safetensors.numpy import save_file
+from threadpoolctl import threadpool_limits
 
 import edge_secl
 from edge_secl.data.images import synthetic
@@ -22,6 +23,7 @@ if HAS_TORCH:
     import torch
 
     torch.set_num_threads(1)
+threadpool_limits(1)
 os.environ["OMP_NUM_THREADS"] = "1"  # the same for a child: tests run side by side
 
 

@@ -9,20 +9,21 @@ from typing import Any
 
 from edge_secl.core.names import checked_name, normal_name
 from edge_secl.errors import InputError, OutdatedError
+from edge_secl.kinds import ledger
 from edge_secl.kinds.good import require_both_sides
 from edge_secl.kinds.kind import fixed_classes, kind_named
 from edge_secl.kinds.metrics import relabelled
 from edge_secl.learning.validation import require_frozen
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import TRUNK, Task
-from edge_secl.store import Store
+from edge_secl.store import Store, retention
 from edge_secl.store.versions import Verb
 
 StorePath = str | os.PathLike[str] | None
 
 
 @contextmanager
-def _changing(store: StorePath) -> Iterator[tuple[Store, Contents]]:
+def changing(store: StorePath) -> Iterator[tuple[Store, Contents]]:
     target = Store(store)
     target.require()
     with target.writing():
@@ -37,7 +38,7 @@ def rename(
     With `join`, the class `old` becomes part of the class `new`, and the ids after its own move down by one.
     """
     old, new = normal_name(old), checked_name(new)
-    with _changing(store) as (target, contents):
+    with changing(store) as (target, contents):
         holders = {t.output: t.name for t in contents.tasks if old in t.classes}
         if task is None and holders and (join or old not in contents.order):
             if len(holders) > 1:
@@ -54,7 +55,9 @@ def rename(
             if old == new:
                 raise InputError(f"--join takes two classes, and both of these are {old!r}.")
             kind = kind_named(_owner(contents, task, new).kind)
-            contents = contents.with_task(kind.joined(_owner(contents, task, old), old, new))
+            contents = contents.with_task(
+                ledger.relabelled(kind.joined(_owner(contents, task, old), old, new), old, new)
+            )
             require_both_sides(contents.task(task))
         else:
             owner = _owner(contents, task, old)
@@ -79,36 +82,45 @@ def _owner(contents: Contents, task: str, name: str) -> Task:
 
 def _with_class_renamed(task: Task, old: str, new: str) -> Task:
     record = replace(task.record, validation=relabelled(task.record.validation, old, new))
-    return replace(task, classes=tuple(new if name == old else name for name in task.classes), record=record)
+    task = replace(task, classes=tuple(new if name == old else name for name in task.classes), record=record)
+    return ledger.relabelled(task, old, new)
 
 
 def set_threshold(task: str, value: float, store: StorePath = None) -> dict[str, Any]:
     """Call an image unknown when its novelty is above `value`. Validation put that point at 1."""
     if not 0 < value < math.inf:
         raise InputError(f"A threshold cannot be {value}. Give a positive number: 1 is the default, 1.5 is lenient.")
-    with _changing(store) as (target, contents):
+    with changing(store) as (target, contents):
         require_frozen(contents, "A threshold")
         changed = contents.with_task(replace(contents.task(task), threshold=value))
         return {"task": task, "threshold": value, "version": target.commit(changed, Verb.THRESHOLD, task).version}
 
 
-def rollback(version: int | None = None, store: StorePath = None, *, undoing: int | None = None) -> dict[str, Any]:
-    """Restore a version, by default the one before, under a new number. Doing it again goes further back.
+def rollback(
+    version: int | str | None = None, store: StorePath = None, *, undoing: int | None = None
+) -> dict[str, Any]:
+    """Restore a version, by number or by name, under a new number. The lessons since then count as undone.
 
-    With `undoing`, it is refused unless that version is still the newest, so that no one else's change is lost.
+    By default it is the one before, and doing it again goes further back. With `undoing`, it is refused unless that
+    version is still the newest, so that no one else's change is lost.
     """
-    with _changing(store) as (target, _):
+    with changing(store) as (target, current):
         versions = {entry.contents.version: entry for entry in target.versions()}
         if undoing not in (None, newest := max(versions)):
             raise OutdatedError(
                 f"The newest change is not version {undoing}, but version {newest} ({versions[newest].action}), so "
                 "nothing was undone. `edge-secl status` lists the versions."
             )
-        wanted = versions[max(versions)].parent if version is None else version
+        named = {entry.name: number for number, entry in versions.items() if entry.name}
+        wanted = versions[newest].parent if version is None else version
+        if isinstance(wanted, str):
+            wanted = int(wanted) if wanted.isdecimal() else named.get(normal_name(wanted))
         if wanted is None or wanted not in versions:
             missing = "There is no earlier version" if version is None else f"There is no version {version}"
-            raise InputError(f"{missing} to go back to. The store keeps: {', '.join(map(str, versions))}.")
-        contents = target.commit(versions[wanted].contents, Verb.ROLLBACK, f"to {wanted}", like=versions[wanted])
+            raise InputError(f"{missing} to go back to. The store keeps: {', '.join(map(str, [*versions, *named]))}.")
+        now = {task.output: task for task in current.tasks}
+        contents = versions[wanted].contents.with_each(lambda task: ledger.restored(task, now.get(task.output)))
+        contents = target.commit(contents, Verb.ROLLBACK, f"to {wanted}", like=versions[wanted])
     return {"restored": wanted, "version": contents.version, "tasks": list(contents.order)}
 
 
@@ -119,7 +131,7 @@ def forget(task: str, store: StorePath = None, *, label: str | None = None) -> d
     """
     if label is not None:
         return _forget_class(task, normal_name(label), store)
-    with _changing(store) as (target, contents):
+    with changing(store) as (target, contents):
         require_frozen(contents, "forget")
         versions = target.versions()
         matches = [t for v in reversed(versions) for t in v.contents.tasks if t.name == normal_name(task)]
@@ -143,7 +155,7 @@ def forget(task: str, store: StorePath = None, *, label: str | None = None) -> d
 
 
 def _forget_class(name: str, label: str, store: StorePath) -> dict[str, Any]:
-    with _changing(store) as (target, contents):
+    with changing(store) as (target, contents):
         require_frozen(contents, "forget")
         versions, output = target.versions(), contents.task(name).output
         holders = [v.contents for v in versions for t in v.contents.tasks if t.output == output and label in t.classes]
@@ -153,16 +165,10 @@ def _forget_class(name: str, label: str, store: StorePath) -> dict[str, Any]:
             raise InputError(f"{label!r} is the only class of {name!r}. Leave --class out to forget the task.")
         without_class = kind_named(task.kind).forgetting(task, label, contents.task(name))
 
-        def scrubbed(version: Contents) -> Contents:
-            for old in (t for t in version.tasks if t.output == output and t.kind == task.kind):
-                left = without_class(old)
-                if left is None:
-                    return version.without(output)
-                if left is not old:
-                    return version.with_model(version.model_of(old.name).with_task(left).drop_unused_layers())
-            return version
-
-        history = [replace(version, contents=scrubbed(version.contents)) for version in versions]
-        require_both_sides(history[-1].contents.task(name))
-        contents = target.commit(history[-1].contents, Verb.FORGET, f"a class of {name}", history=history)
+        history = retention.rewritten(
+            versions, lambda x: without_class(x) if (x.output, x.kind) == (output, task.kind) else x
+        )
+        contents = history[-1].contents.with_each(lambda x: ledger.applied(x) if x.output == output else x)
+        require_both_sides(contents.task(name))
+        contents = target.commit(contents, Verb.FORGET, f"a class of {name}", history=history)
     return {"forgotten": name, "class": label, "version": contents.version, "remains": []}

@@ -33,7 +33,9 @@ def status(store: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         "parameters": sum(tensor.nbytes for tensor in _distinct(parts)) // 4,
         "tasks": [_task(contents.model_of(task.name), task) for task in contents.tasks],
         "store_bytes": target.size(),
-        "versions": [{"version": v.contents.version, "time": v.time, "action": v.action} for v in versions],
+        "versions": [
+            {"version": v.contents.version, "time": v.time, "action": v.action, "name": v.name} for v in versions
+        ],
         "damaged": [damage for model in contents.models for damage in _damaged(model)],
     }
 
@@ -80,7 +82,8 @@ def _task(model: Model, task: Task) -> dict[str, Any]:
         "threshold": task.threshold if task.gaussian else None,
         "model": model_hash(model, task),
         "pass_mark": _pass_mark(model, task),
-        "bytes": sum(tensor.nbytes for tensor in tensors_in([task, own])),
+        "bytes": sum(tensor.nbytes for tensor in set(tensors_in([task, own]))),
+        "open_lessons": len(task.ledger.open) if task.ledger else 0,
         "accuracy": None,
         "expected_rejected": None,
         **record,

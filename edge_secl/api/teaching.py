@@ -1,15 +1,15 @@
 """`Teacher`: one image or many for one label, with no old images and no torch."""
 
-import math
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from edge_secl.api.checking import Check
 from edge_secl.core.framing import Box, Region, Size
 from edge_secl.core.names import checked_name, nearest, some
 from edge_secl.core.progress import silent
@@ -18,21 +18,22 @@ from edge_secl.data.labels.clips import lesson_images
 from edge_secl.data.labels.pairs import IMAGE_TYPES, list_pairs
 from edge_secl.device.memory import Meter, parse_size, trim
 from edge_secl.errors import ImageError, InputError, UnknownTaskError
-from edge_secl.features.frozen import Frozen
+from edge_secl.kinds import ledger
 from edge_secl.kinds.kind import kind_named
-from edge_secl.kinds.lesson import Outcome
 from edge_secl.learning import lessons, views
-from edge_secl.learning.extraction import Extractor, loaded
+from edge_secl.learning.extraction import Extractor, KeptPass
 from edge_secl.learning.pictures import Pictures
 from edge_secl.learning.validation import output_for, require_frozen
 from edge_secl.model.contents import Contents
-from edge_secl.model.structure import POOLED, Model, Task
+from edge_secl.model.structure import Model, Task
 from edge_secl.settings import DEFAULT_KIND, Settings
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb, Version
 from edge_secl.trunks import capacity
 
 MOST_IMAGES = 100_000  # in one lesson
+MOST_REPLIED = 1000  # of those, in the reply that is kept for a second lesson with the same id
+LONGEST_ID = 200
 LOCK_SECONDS = 10.0  # the wait for another writer: lessons that come together queue up
 
 SizeLike = int | str | tuple[int, int]
@@ -42,7 +43,7 @@ BoxLike = str | tuple[int, int, int, int]
 @dataclass(frozen=True)
 class TaughtImage:
     path: str  # "image 1", "image 2"... for one that is no file
-    answer: str  # the label that it now gets
+    answer: str | None  # the label that it now gets
     right: bool
     novelty: float | None  # before the lesson; None where the task knew too little to tell
     unlike: bool  # the task called it unknown, and its class is not new
@@ -64,6 +65,9 @@ class Taught:
     skipped: list[str]
     skip_reasons: dict[str, str]
     warnings: list[str]
+    id: str  # the lesson's, for `undo`
+    doubtful: bool  # a warning says why
+    replaced: list[str]  # the ids of open lessons that gave the same pictures another label
 
 
 class Teacher:
@@ -76,14 +80,19 @@ class Teacher:
         trunk: str | os.PathLike[str] | None = None,
         size: SizeLike | None = None,
         memory_budget: str | int | None = None,
+        check: str | os.PathLike[str] | None = None,
     ) -> None:
-        """`trunk` and `size` are for the tasks that it starts, as in `learn`. The first lesson makes the store."""
+        """`trunk` and `size` are for the tasks that it starts, as in `learn`. The first lesson makes the store.
+
+        `check` is a labelled folder. A lesson that would do worse on it is refused.
+        """
         self._store, self._lock = Store(store), threading.Lock()
         trunk = None if trunk is None else os.fspath(trunk)
         self._settings = Settings(trunk=trunk, size=size, memory_budget=memory_budget, head="gaussian", device="cpu")
         if memory_budget is not None:
             parse_size(memory_budget)  # now, and not at the first lesson
-        self._loaded: tuple[object, Frozen] | None = None  # a frozen pass, after its `_identity`
+        self._trunk = KeptPass()
+        self._check = None if check is None else Check(check, self._store, self._settings, self._trunk)
 
     def teach(
         self,
@@ -94,37 +103,49 @@ class Teacher:
         *,
         region: BoxLike | None = None,
         videos: bool = False,
+        id: str | None = None,
+        by: str | None = None,
+        force: bool = False,
+        check: str | os.PathLike[str] | None = None,
     ) -> Taught:
         """`images` is one or many of what `Predictor.predict` takes, videos, or folders. `new` permits a new name.
 
         `region` is where the part is in these pictures. A new task keeps it. `videos` uses those that lie beside
-        photos in a folder too.
+        photos in a folder too. A second lesson with the same `id` changes nothing, and gets the first one's reply.
+        `by` is who teaches. One that would do plain harm raises `HarmError`, unless it is given with `force`.
         """
         name, label, box = checked_name(task), checked_name(label), None if region is None else Box.parse(region)
+        request = lessons.Request(None if id is None else _key(id), None if by is None else checked_name(by), force)
+        checker = self._check if check is None else Check(check, self._store, self._settings, self._trunk)
         skipped: dict[str, str] = {}
         with self._lock, self._store.writing(wait=LOCK_SECONDS), ExitStack() as files, Meter(trim) as meter:
             versions = self._store.versions()
             contents = versions[-1].contents if versions else Contents()
+            if request.id and (reply := _first_reply(contents, request.id)):
+                return reply
             model, before = self._start(contents, versions, name, label, new)
             listing = files.enter_context(list_pairs((image, label) for image in _each(images, videos, skipped)))
             maps, seen = kind_named(before.kind).lesson_maps(before), box or before.region
             pictures = Pictures(listing, model, before.kind, self._settings, seen, before.variation, maps, (label,))
             pictures = replace(pictures, lesson=True, lenient=True)
-            if self._loaded and self._loaded[0] != _identity(model, maps):
-                self._loaded = None
-            plan = pictures.plans(self._store.path, loaded=bool(self._loaded))[-1]
+            plan = pictures.plans(self._store.path, self._trunk.has(model, maps))[-1]
             run = pictures.read(files, before, plan, self._store, meter, silent)
-            features, data = files.enter_context(Extractor(run, self._frozen)).features(model, plan), run.dataset
+            features, data = files.enter_context(Extractor(run, self._trunk)).features(model, plan), run.dataset
             meter.begin("fit")
-            place = lessons.place_of(self._store)
-            outcome = lessons.give_lesson(before, [label], data.labels, data.train, features, place)
-            after = outcome.task
             if box and not before.classes:
-                after = replace(after, region=Region.of(box, Size(*data.sizes[data.train[0]].tolist())))
-            meter.begin("commit")
-            version = self._store.commit(contents.with_model(model.with_task(after)), Verb.TEACH, name).version
-        paths = [str(listing.samples[row].source) for row in data.train]
-        return _result(before, outcome, label, paths, skipped | data.skipped, version)
+                before = replace(before, region=Region.of(box, Size(*data.sizes[data.train[0]].tolist())))
+            if checker:
+                request = replace(request, check=checker.cost(meter, model, model))
+            outcome = lessons.give(model, before, run, features, request)
+            changed, after = outcome.task is not before, outcome.task
+            result = _result(before, outcome, label, skipped | data.skipped, contents.version + changed)
+            if changed and request.id:
+                kept = asdict(replace(result, images=result.images[:MOST_REPLIED]))
+                after = lessons.with_newest(after, replace(outcome.lesson, reply=kept))
+            if changed:
+                meter.begin("commit")
+                self._store.commit(contents.with_model(model.with_task(after)), Verb.TEACH, name)
+        return result
 
     def _start(
         self, contents: Contents, versions: list[Version], name: str, label: str, new: bool
@@ -154,16 +175,6 @@ class Teacher:
         task, none = Task(name, output_for(name, versions), DEFAULT_KIND), (0,) * len(capacity.capacity(model))
         return model, replace(task, record=replace(task.record, trained=none, kept=none, added=none))
 
-    def _frozen(self, model: Model, maps: Sequence[str]) -> Frozen:
-        """Only the last one is kept."""
-        self._loaded = self._loaded or (_identity(model, maps), loaded(model, maps))
-        return self._loaded[1]
-
-
-def _identity(model: Model, maps: Sequence[str]) -> object:
-    """What tells one frozen pass from another."""
-    return model.view, list(maps), [np.asarray(layer.bias).tobytes() for layer in model.needed([POOLED, *maps])]
-
 
 def _each(images: Any, videos: bool, skipped: dict[str, str]) -> Iterator[Any]:
     """A folder or a video is many images, and so is an array of four dimensions."""
@@ -180,29 +191,39 @@ def _each(images: Any, videos: bool, skipped: dict[str, str]) -> Iterator[Any]:
         raise InputError("The lesson has no image. Give one at least.")
 
 
-def _result(
-    before: Task, outcome: Outcome, label: str, paths: list[str], skipped: dict[str, str], version: int
-) -> Taught:
-    task, unlike = outcome.task, lessons.unlike(outcome, before, [label] * len(paths))
-    answers = [task.classes[class_id] for class_id in outcome.answers]
-    images = [
-        TaughtImage(path, answer, answer == label, None if math.isnan(novelty) else novelty, odd)
-        for path, answer, novelty, odd in zip(paths, answers, outcome.novelty.tolist(), unlike.tolist(), strict=True)
-    ]
-    warnings = list(outcome.notes)
-    if odd_ones := [image.path for image in images if image.unlike]:
-        warnings.append(lessons.unlike_warning(task.name, odd_ones))
+def _key(given: str) -> str:
+    if not (0 < len(given) <= LONGEST_ID and given.isprintable() and given == given.strip()) or given.startswith("-"):
+        raise InputError(f"A lesson's id is 1 to {LONGEST_ID} printable characters, and begins with no dash or space.")
+    return given
+
+
+def _first_reply(contents: Contents, key: str) -> Taught | None:
+    """Of the lesson that had this id, whatever has become of it."""
+    for task in (task for task in contents.tasks if task.ledger):
+        for lesson in (*ledger.of(task).open, *ledger.closed(task)):
+            if lesson.id == key and not lesson.reply:
+                raise InputError(f"Another lesson has the id {key!r}. Give a new one, or leave it out.")
+            if lesson.id == key and lesson.reply:
+                return Taught(**{**lesson.reply, "images": [TaughtImage(**image) for image in lesson.reply["images"]]})
+    return None
+
+
+def _result(before: Task, outcome: lessons.Outcome, label: str, skipped: dict[str, str], version: int) -> Taught:
+    columns = outcome.paths, outcome.now, outcome.right, outcome.novelty, outcome.unlike
     return Taught(
-        task=task.name,
+        task=before.name,
         label=label,
         new_task=not before.classes,
         new_class=label not in before.classes,
-        classes=list(task.classes),
-        images=images,
-        right=answers.count(label),
-        taught=task.record.taught,
+        classes=list(outcome.task.classes),
+        images=[TaughtImage(*row) for row in zip(*columns, strict=True)],
+        right=sum(outcome.right),
+        taught=outcome.task.record.taught,
         version=version,
         skipped=list(skipped),
         skip_reasons=skipped,
-        warnings=warnings,
+        warnings=outcome.notes,
+        id=outcome.lesson.id,
+        doubtful=outcome.lesson.doubt is not None,
+        replaced=outcome.replaced,
     )

@@ -20,10 +20,13 @@ JOBS: dict[str, dict[str, Callable[..., None]]] = {
         "eval": using.evaluate,
         "review": checking.review,
         "tune": checking.tune,
+        "lessons": teaching.lessons,
         "status": using.status,
         "report": serving.report,
     },
     "Change the model": {
+        "undo": teaching.undo,
+        "approve": teaching.approve,
         "rename": editing.rename,
         "threshold": editing.threshold,
         "rollback": editing.rollback,

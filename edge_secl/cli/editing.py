@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import edge_secl
-from edge_secl.cli.options import JsonOption, StoreOption
-from edge_secl.cli.output import print_json, say
+from edge_secl.cli.options import CheckOption, JsonOption, StoreOption
+from edge_secl.cli.output import print_caveats, print_json, say
 
 TaskArgument = Annotated[str, Argument(metavar="TASK", help="The task's name.")]
 IDS_MOVE = "The ids of later classes move down by one."
@@ -45,7 +45,9 @@ def threshold(
 
 
 def rollback(
-    version: Annotated[int | None, Argument(help="A version that `status` lists. [default: the one before]")] = None,
+    version: Annotated[
+        str | None, Argument(help="A number or name that `status` lists. [default: the one before]")
+    ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -76,15 +78,19 @@ def merge(
     other: Annotated[Path, Argument(metavar="OTHER_STORE", help="The store that has the task.")],
     task: Annotated[str, Option(metavar="NAME", help="The task, as that store calls it.")],
     name: Annotated[str | None, Option(help="Its name here. [default: the same]")] = None,
+    replace: Annotated[bool, Option("--replace", help="Take the other's copy whole, with its pass mark.")] = False,
+    check: CheckOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Take in what another device taught its copy of a task, or copy a task that this store lacks."""
-    result = edge_secl.merge(other, task, store, name=name)
+    """Take in what another device taught or took back in its copy of a task, or copy a task that this store lacks."""
+    result = edge_secl.merge(other, task, store, name=name, replace=replace, check=check)
     if result["copied"]:
         text = f"Merged {result['task']}, with {result['filters']} filters."
     elif result["changed"]:
         text = f"Merged the other copy's lessons into {result['task']}; images gained: {result['images']}."
+        text += f" Taken back there, and so here: {', '.join(result['undone'])}." * bool(result["undone"])
     else:
         text = f"{result['task']} already has every lesson of the other copy."
     _report(result, as_json, text)
+    print_caveats(result["warnings"], {})

@@ -54,6 +54,7 @@ def learn(
     ] = None,
     extend: Annotated[bool, Option("--extend", help="Add classes or images to a learned task.")] = False,
     replace: Annotated[bool, Option("--replace", help="Learn a task anew.")] = False,
+    force: Annotated[bool, Option("--force", help="With --extend: go ahead though it would do plain harm.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what was found and the plan; change nothing.")] = False,
     preview: Annotated[
         Path | None, Option(metavar="FILE", help="With --dry-run: draw what the model will see, as PNG or JPEG.")
@@ -139,6 +140,7 @@ def print_learned(result: "Learned") -> None:
         count, right = result.lesson["images"], result.lesson["right"]
         say(f"Extended {result.task}, which has {len(result.classes)} classes")
         say(f"  Right     {right} of {count} images now get their label; `eval` on other images shows the accuracy")
+        say(f"  Lesson    {result.lesson['id']}, which `undo` takes back")
     show(costs if result.lesson else kind_named(result.kind).tell_learned(vars(result), costs))
 
 

@@ -20,6 +20,9 @@ RegionOption = Annotated[
     str | None, Option("--region", metavar="X,Y,W,H", help="The part of each picture to look at, in its pixels.")
 ]
 VideosOption = Annotated[bool, Option("--videos", help="Also use the frames of videos that lie beside photos.")]
+CheckOption = Annotated[
+    Path | None, Option("--check", metavar="DIR", help="Refuse a change that does worse on this labelled folder.")
+]
 BudgetOption = Annotated[
     str | None,
     Option(

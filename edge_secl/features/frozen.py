@@ -57,20 +57,13 @@ class Features:
         return (self.maps.record.names or ()) if self.maps else ()
 
     def learned(self, images: np.ndarray) -> np.ndarray:
-        """The rows that a Gaussian takes in, equally many for each image.
-
-        Among many varied copies the image itself comes again, or accuracy on unchanged pictures would fall.
-        """
-        again = max(0, (self.copies - 3) // 2) if self.variation else 0
+        """The rows that a Gaussian takes in, equally many for each image."""
+        again = repeats(self.copies, bool(self.variation))
         return np.concatenate([all_copies(images, self.copies, self.images), *[images] * again])
 
     def checked(self, images: np.ndarray) -> np.ndarray:
         """As `Copies.checked`."""
         return all_copies(images, self.copies, self.images) if self.variation else images
-
-    def as_met(self, images: np.ndarray, turn: int) -> np.ndarray:
-        """A row for each image, as it may come before the camera: under `--vary`, each copy in turn."""
-        return images + self.images * ((turn + np.arange(len(images))) % self.copies if self.variation else 0)
 
     def fill(self, pixels: Rows, frozen: Frozen, batch: int, threads: int, progress: Progress) -> None:
         """`pixels` has the copies too."""
@@ -97,6 +90,11 @@ class Extraction:
     batch: int
     device_budget: int  # bytes for the CUDA context and the allocator together
     device: str  # torch's name for the GPU, where torch runs this job
+
+
+def repeats(copies: int, varied: bool) -> int:
+    """Among many varied copies the image itself comes so many times more, or accuracy on plain pictures would fall."""
+    return max(0, (copies - 3) // 2) if varied else 0
 
 
 def batches(rows: np.ndarray, size: int) -> list[np.ndarray]:

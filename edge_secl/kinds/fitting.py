@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,4 @@ class Fitted:
     notes: tuple[str, ...] = ()  # what the user should know
     suspects: Mapping[int, float] = field(default_factory=dict)  # pictures that were left out → score, worst first
     kept_mark: bool = False  # it has the pass mark that lessons gave the task that it replaces
-    taught: int = 0  # pictures, by `--extend`
-    right: int = 0  # how many of those now get their label
-    unlike: tuple[int, ...] = ()  # those of them that the task had called unknown
+    lesson: dict[str, Any] | None = None  # what `--extend` says of its lesson

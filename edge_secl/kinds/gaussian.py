@@ -5,13 +5,15 @@ diagonal. That bounds its size, and lets it take in new images with the old ones
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from edge_secl.model.structure import POOLED, Gaussian, Head, Metric, Tap
+from edge_secl.model.gaussian import Gaussian, Metric
+from edge_secl.model.structure import POOLED, Head, Tap
 
 RANK = 192
 SHRINKAGE, VARIANCE_FLOOR, LEAST_ENERGY = 0.5, 0.1, 1e-6  # of a new Gaussian's `Metric`
@@ -90,6 +92,13 @@ def combined(parts: Sequence[tuple[int, Gaussian, np.ndarray]], classes: int) ->
     return Gaussian(counts.astype(np.float32), means, variance, factor, metric)
 
 
+def with_only(gaussian: Gaussian, rows: Sequence[int]) -> Gaussian:
+    """Of these classes. What the others' images said of the covariance cannot be taken out."""
+    return replace(
+        gaussian, counts=np.asarray(gaussian.counts)[list(rows)], means=np.asarray(gaussian.means)[list(rows)]
+    )
+
+
 def nominal_distance(gaussian: Gaussian) -> float:
     """The relative distance of an image that is one standard deviation off in every feature."""
     return float(1 / (np.square(np.asarray(gaussian.means)).mean() + gaussian.metric.least_energy))
@@ -156,6 +165,21 @@ class Discriminant:
         weight = targets - targets @ factor.T @ mix.T @ mix @ factor
         log_det = 2 * float(np.log(np.diag(lower)).sum() - np.log(gain, dtype=np.float64).sum())
         return cls(centre, gain, regain, stored, mix, weight, -0.5 * (weight * targets).sum(1), log_det)
+
+    def around(self, means: np.ndarray) -> "Discriminant":
+        """The same covariance, for classes with other means."""
+        centre = means.mean(0)
+        solved = self.solved(means - centre)
+        return replace(self, centre=centre, weight=solved / self.gain, bias=-0.5 * (solved * (means - centre)).sum(1))
+
+    def solved(self, differences: np.ndarray) -> np.ndarray:
+        """Each row, times the inverse of the covariance."""
+        z = differences * self.gain
+        return (z - (z @ self._explained.T) @ self._explained) * self.gain
+
+    @cached_property
+    def _explained(self) -> np.ndarray:
+        return self.mix @ (self.factor * self.regain)
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         """Every class has the same prior, so a rare class weighs as much as a common one."""

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -17,10 +18,12 @@ from edge_secl.errors import InputError
 from edge_secl.features.cache import Rows
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.fitting import Fitted, Fitting
-from edge_secl.kinds.lesson import Lesson, Outcome
+from edge_secl.kinds.lesson import Given, Parted
 from edge_secl.kinds.scores import LabelScores, Scores
 from edge_secl.model.graph import Graph
+from edge_secl.model.ledger import Approved, Lesson
 from edge_secl.model.structure import POOLED, Model, Task
+from edge_secl.model.tensors import parameters_digest
 from edge_secl.settings import DEFAULT_KIND, KINDS, Settings
 
 Entry = Mapping[str, Any]  # a task in an ONNX file's metadata, or a result as `--json` prints it
@@ -34,7 +37,7 @@ class Kind(ABC):
     parameters: type
 
     def from_format_2(self, stored: Entry) -> Entry:
-        """The stored `parameters` of a task that release 0.2 or earlier wrote."""
+        """The stored `parameters` and `ledger` of a task that release 0.2 or earlier wrote."""
         raise ValueError("no such kind was released")
 
     # Its labels
@@ -94,14 +97,6 @@ class Kind(ABC):
         """For a kind that `trains`: in place of `fit`, under a method that has no frozen trunk."""
         raise NotImplementedError
 
-    def teach(self, task: Task, lesson: Lesson) -> Outcome:
-        """For `teach` and `--extend`. A task that `teach` starts has no parameters yet."""
-        raise InputError(f"{task.name!r} is a {task.kind} task, which takes no lessons. Use `learn --replace`.")
-
-    def merge(self, ours: Task, theirs: Task, earlier: Sequence[Task]) -> Task:
-        """Our copy with the lessons that only theirs holds, or ours itself. `earlier` are versions of either."""
-        raise InputError(f"This store already has a task {ours.name!r}. Give --name, or `forget` it first.")
-
     def joined(self, task: Task, old: str, new: str) -> Task:
         """With the class `old` made part of `new`."""
         raise fixed_classes(task)
@@ -113,6 +108,58 @@ class Kind(ABC):
     def with_pass_mark(self, task: Task, score: float) -> Task:
         """For `tune`: the task that fails the pictures whose score is now above this one."""
         raise NotImplementedError
+
+    # Its lessons. `ledger.py` says how these are put together
+
+    added: type | None = None  # the frozen dataclass of what a lesson adds; None for a kind that takes no lessons
+
+    def origin(self, task: Task) -> str:
+        """What the copies of a task that was never taught have in common, and no other task has."""
+        return parameters_digest(self.weights(task))
+
+    def teachable(self, task: Task) -> Task:
+        """With whatever else it must store before its first lesson. A task that `teach` starts has no parameters."""
+        return task
+
+    def lesson(self, approved: Task, current: Task, given: Given) -> tuple[Any, dict[str, int]]:
+        """What these pictures add, and `Lesson.counts`. It should not depend on other open lessons, which may go."""
+        raise NotImplementedError
+
+    def taught(self, approved: Task, lessons: Sequence[Lesson]) -> Task:
+        """The task with these lessons. It has no classes if nothing is left of it."""
+        return approved
+
+    def taught_further(self, task: Task, lesson: Lesson) -> Task | None:
+        """The same as `taught` with one more lesson, where the earlier ones need not be gone through again."""
+        return None
+
+    def unapplied(self, task: Task, approved: Approved) -> Task:
+        """With the approved parameters, and all that was edited since."""
+        return replace(task, gaussian=approved.gaussian, parameters=approved.parameters)
+
+    def folding(self, after: Task, before: Task, folded: frozenset[int]) -> Task:
+        """Lessons are folded in, so `after` is approved in place of `before`, which held those that were `folded`."""
+        return after
+
+    def harm(self, approved: Task, before: Task, after: Task, given: Given, added: Any) -> str | None:
+        """What a lesson would cost, in a sentence, if that is plainly too much."""
+        return None
+
+    def remarks(self, before: Task, after: Task) -> list[str]:
+        """What the user should know of a lesson that was given."""
+        return []
+
+    def knows_enough(self, task: Task) -> bool:
+        """Whether its confidence and novelty mean anything yet."""
+        return True
+
+    def admitted(self, task: Task, lessons: tuple[Lesson, ...]) -> tuple[Lesson, ...]:
+        """Lessons from any copy, without what they say of classes that `task` has forgotten."""
+        return lessons
+
+    def merged(self, ours: Task, theirs: Task, parted: Parted) -> Task:
+        """Our approved task, with the lessons that are folded into theirs alone."""
+        return ours
 
     # Its graph
 

@@ -1,29 +1,31 @@
-"""A lesson, and what it made of a task, whatever the task's kind."""
+"""What a kind is given to make a lesson from, and to merge two copies of a task."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from edge_secl.data.labels.listing import Sample
 from edge_secl.features.frozen import Features
+from edge_secl.kinds.answers import Prediction
 from edge_secl.model.structure import Task
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """Labelled images for one task."""
+class Given:
+    """The pictures of one lesson."""
 
-    classes: tuple[str, ...]  # the task's, and then any new ones
-    labels: np.ndarray  # a class id for each image of `features`
-    images: np.ndarray  # those to take in
+    samples: Sequence[Sample]
+    images: np.ndarray  # the row of each in `features`
     features: Features  # with the maps that the kind's `lesson_maps` names
-    place: str  # stands for this copy of the store
+    was: Sequence[Prediction]  # the answer for each beforehand; none for a task that this lesson starts
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """The arrays have an entry for each of `Lesson.images`."""
+class Parted:
+    """The lessons that are folded into two copies of a task, by their serials."""
 
-    task: Task
-    answers: np.ndarray  # the class id that the image now gets
-    novelty: np.ndarray  # before it was taken in; NaN where the task knew too little to tell
-    notes: tuple[str, ...] = ()  # what the user should know
+    ours: frozenset[int]
+    theirs: frozenset[int]
+    counts: Mapping[int, Mapping[str, int]]  # `Lesson.counts`, of those that either copy still lists
+    earlier: Sequence[tuple[Task, frozenset[int]]]  # the approved task in other versions, and its folded lessons

@@ -8,9 +8,10 @@ from onnx import TensorProto
 from threadpoolctl import ThreadpoolController
 
 from edge_secl.kinds.gaussian import Discriminant, NoveltyScorer
+from edge_secl.model.gaussian import Gaussian
 from edge_secl.model.graph import Graph
 from edge_secl.model.nodes import add_columns
-from edge_secl.model.structure import POOLED, Gaussian, Task
+from edge_secl.model.structure import POOLED, Task
 
 NEVER = np.float32(-1e30)  # the score of a task with a region, which is not picked for a whole picture
 _thread_pools = cache(ThreadpoolController)

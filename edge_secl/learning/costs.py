@@ -17,8 +17,9 @@ from edge_secl.features.frozen import MAPS_AT_ONCE
 from edge_secl.kinds import gaussian
 from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.plan import Estimate, Plan, Runtime, Strategy, Workload
-from edge_secl.model.structure import POOLED, Layer, Model, Tensor, weights
+from edge_secl.model.structure import POOLED, Layer, Model, Task, Tensor, weights
 from edge_secl.settings import METHODS
+from edge_secl.store.tensors import tensors_in
 from edge_secl.trunks import capacity, cnn
 from edge_secl.trunks.blueprint import Blueprint
 from edge_secl.trunks.catalog import family_of
@@ -31,6 +32,7 @@ CUDA_WORKSPACE = 128 * MIB
 READING = 8 * MIB  # decoders' libraries, and the search for duplicates
 PIXEL_BYTES = 60  # an input pixel on its way into a trunk: copied, varied, widened, normalised and reordered
 HISTORY_COPIES = 30  # a commit parses store.json, and writes it again
+OPEN_COPIES = 6  # a task's open lessons are read, widened and centred as they are applied
 IMAGE_BYTES = 800  # of bookkeeping an image
 CORE_MACS, TRAINING_MACS, GPU_MACS = 40e9, 25e9, 1e12  # multiply-adds a second; a Jetson's core does a third of this
 DECODE_SECONDS, DECODE_BYTES_A_SECOND, TORCH_SECONDS = 3e-4, 4e8, 2.0
@@ -121,6 +123,8 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
         in_torch("train", METHODS[model.method].weight_copies * trained.weights + kept_by_autograd)
     if plan.copies:
         phases["fit"] = after + _fitting(plan, work, shapes[POOLED][0], maps)
+        open_bytes = max((_open_bytes(task) for task in model.tasks), default=0) if work.lesson else 0
+        phases["fit"] += OPEN_COPIES * open_bytes
         own = kind_named(work.kind).fitting_bytes(model, work.images * plan.copies, work.lesson)
         phases["fit"] = max(phases["fit"], after + own)
     phases["commit"] = after + _committing(model, work) + HISTORY_COPIES * held.history
@@ -144,6 +148,10 @@ def _fitting(plan: Plan, work: Workload, width: int, maps: int) -> int:
     rows = 4 * (gaussian.CHUNK + gaussian.RANK) + (14 if work.lesson else 6) * _classes(work)
     logits = 32 * _classes(work) * (gaussian.CHUNK if work.lesson else work.images * plan.copies // 2)
     return 24 * MIB + 4 * width * rows + logits + (8 * min(work.images, MAPS_AT_ONCE) * maps if work.lesson else 0)
+
+
+def _open_bytes(task: Task) -> int:
+    return sum(tensor.nbytes for tensor in tensors_in(task.ledger.open)) if task.ledger else 0
 
 
 def _committing(model: Model, work: Workload) -> int:

@@ -1,6 +1,6 @@
 """The frozen pass of one run, on whichever runtime the plan chose."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 import numpy as np
@@ -13,23 +13,41 @@ from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
 from edge_secl.learning.plan import Plan, Runtime, Strategy
 from edge_secl.learning.run import Run
 from edge_secl.learning.training import Trainer
-from edge_secl.model.structure import Model
+from edge_secl.model.structure import POOLED, Model
 from edge_secl.trunks.catalog import family_of
 
 
-def loaded(model: Model, maps: Sequence[str]) -> Frozen:
-    frozen = frozen_in_onnxruntime(model, maps)
-    release()
-    return frozen
+class KeptPass:
+    """Gives frozen passes on the CPU, and keeps the last one for whoever holds this."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[object, Frozen] | None = None
+
+    @staticmethod
+    def identity(model: Model, maps: Sequence[str]) -> object:
+        """What tells one frozen pass from another."""
+        return model.view, list(maps), [np.asarray(layer.bias).tobytes() for layer in model.needed([POOLED, *maps])]
+
+    def has(self, model: Model, maps: Sequence[str]) -> bool:
+        """If it has another, that is dropped now, to make room."""
+        if self._kept and self._kept[0] != self.identity(model, maps):
+            self._kept = None
+        return self._kept is not None
+
+    def get(self, model: Model, maps: Sequence[str]) -> Frozen:
+        if not (self.has(model, maps) and self._kept):
+            self._kept = self.identity(model, maps), frozen_in_onnxruntime(model, maps)
+            release()
+        return self._kept[1]
 
 
 class Extractor(ExitStack):
     """Keeps the features until it is left, so that a step down after a failed training need not run the trunk again."""
 
-    def __init__(self, run: Run, load: Callable[[Model, Sequence[str]], Frozen] = loaded) -> None:
-        """`load` gives the frozen pass on the CPU, for a model and the maps that are wanted."""
+    def __init__(self, run: Run, kept: KeptPass | None = None) -> None:
+        """Unless it is `kept`, the frozen pass is dropped once it has run."""
         super().__init__()
-        self._run, self._load = run, load
+        self._run, self._kept = run, kept
         self._filled: Features | None = None
 
     def features(self, model: Model, plan: Plan, trainer: Trainer | None = None) -> Features:
@@ -43,7 +61,7 @@ class Extractor(ExitStack):
         job = Extraction(model, run.copies(plan), features, plan.frozen_batch, allowed, plan.device)
         match plan.frozen_on:
             case Runtime.CPU:
-                frozen = self._load(model, features.map_names)
+                frozen = (self._kept or KeptPass()).get(model, features.map_names)
                 if (
                     trainer and plan.strategy is Strategy.BLOCK
                 ):  # only now: building a session takes far more than running it

@@ -1,78 +1,180 @@
-"""The route that `teach` and `learn --extend` share: from labelled features to a changed task."""
+"""The route that `teach` and `learn --extend` share: from labelled features to a task with one more open lesson."""
 
+import getpass
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
+import secrets
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
 
 import numpy as np
 
 from edge_secl.core.names import near_names, some
-from edge_secl.errors import InputError
-from edge_secl.features.frozen import Features
+from edge_secl.errors import HarmError, InputError
+from edge_secl.features.frozen import Features, batches
+from edge_secl.kinds import ledger
+from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.kind import kind_named
-from edge_secl.kinds.lesson import Lesson, Outcome
-from edge_secl.kinds.metrics import tallied
-from edge_secl.model.structure import Task
-from edge_secl.store import Store
+from edge_secl.kinds.lesson import Given
+from edge_secl.learning.cached_answers import answers
+from edge_secl.learning.run import Run
+from edge_secl.model.ledger import Lesson
+from edge_secl.model.structure import Model, Task
+
+SURE = 0.9  # the confidence of an answer that a lesson is doubtful to contradict
+MOST_NAMED = 100  # of a lesson's pictures
+RANDOM_BITS = 12  # of a serial; the bits above them are microseconds
+FORCE = "Nothing was changed. To go ahead all the same, give --force (force=true)."
 
 
-def give_lesson(
-    task: Task, names: Sequence[str], labels: np.ndarray, images: np.ndarray, features: Features, place: str
-) -> Outcome:
-    """`labels` has a place in `names` for each image of `features`. Names that the task lacks become classes."""
-    added = new_classes(task, names)
-    classes = (*task.classes, *added)
-    class_ids = np.array([classes.index(name) for name in names])[labels]
-    outcome = kind_named(task.kind).teach(task, Lesson(classes, class_ids, images, features, place))
+@dataclass(frozen=True)
+class Request:
+    id: str | None = None
+    by: str | None = None
+    force: bool = False
+    check: Callable[[Task, Task], str | None] = lambda before, after: None  # what the change costs, if too much
 
-    record = outcome.task.record
-    validation = {**record.validation, **tallied(classes, record.validation.get("confusion", {}))}
-    record = replace(record, validation=validation, taught=record.taught + len(images))
-    notes = (*_near_warnings(task, added), *outcome.notes)
-    if task.pass_mark and task.pass_mark.tuning:
-        notes += (f"The pass mark of {task.name!r} is due to be checked again. Run `edge-secl tune`.",)
-    return replace(outcome, task=replace(outcome.task, record=record), notes=notes)
+
+@dataclass(frozen=True)
+class Outcome:
+    """The lists have an entry for each picture."""
+
+    task: Task  # the one that was given, if it had this lesson already
+    lesson: Lesson
+    replaced: list[str]  # the ids of lessons that gave the same pictures another label
+    paths: list[str]
+    now: list[str | None]  # the label that it gets
+    right: list[bool]
+    novelty: list[float | None]  # beforehand; None where the task knew too little to tell
+    unlike: list[bool]  # the task called it unknown, and its class is not new
+    notes: list[str]
+
+
+def give(model: Model, task: Task, run: Run, features: Features, request: Request) -> Outcome:
+    """Labels that the task lacks become classes. Where the disk is short, only a sample of pictures has its maps."""
+    kind = kind_named(task.kind)
+    images = np.intersect1d(run.dataset.train, features.maps.rows) if features.maps else run.dataset.train
+    samples = [run.listing.samples[row] for row in images]
+    labels, paths = [sample.label for sample in samples], [str(sample.source) for sample in samples]
+    label, added_classes = labels[0] if len(set(labels)) == 1 else None, new_classes(task, labels)
+
+    def answered(version: Task) -> list[Prediction]:
+        return [_brief(answer) for answer in answers(model, version, features, images)] if version.classes else []
+
+    # A lesson that gave the same pictures another label is taken back first.
+    digest, before = _digest(run, images), kind.teachable(replace(task, ledger=ledger.of(task)))
+    same = [lesson for lesson in ledger.of(before).open if lesson.digest == digest]
+    replaced = [lesson for lesson in same if lesson.label != label]
+    if replaced:
+        before = ledger.without(before, [lesson.serial for lesson in replaced])
+        before = ledger.applied(before) or kind.taught(before, ())  # the latter has no class left
+    given = Given(samples, images, features, answered(before))
+    was = answered(task) if replaced else given.was
+    judged: Sequence[Prediction | None] = given.was if given.was and kind.knows_enough(before) else [None] * len(images)
+    unlike = [bool(x and x.unknown) and wanted in before.classes for x, wanted in zip(judged, labels, strict=True)]
+
+    if same and not replaced:
+        after, lesson = task, same[-1]
+        notes = [f"The lesson {lesson.id} has taught just this already, so nothing was added."]
+    else:
+        added, counts = kind.lesson(ledger.approved(before), before, given)
+        lesson = Lesson(
+            id=request.id or secrets.token_hex(4),
+            serial=_serial(task),
+            time=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            by=request.by or _user(),
+            label=label,
+            images=len(images),
+            names=tuple(paths[:MOST_NAMED]),
+            was=tuple(answer.label for answer in was[:MOST_NAMED]) or (None,) * len(paths[:MOST_NAMED]),
+            doubt=_doubt(before, labels, judged, unlike),
+            counts=counts,
+            digest=digest,
+            added=added,
+        )
+        after = ledger.with_lesson(before, lesson)
+        cost = kind.harm(ledger.approved(before), before, after, given, added) if given.was else None
+        if not request.force and (cost := cost or (request.check(task, after) if was else None)):
+            raise HarmError(f"{cost} {FORCE}")
+        if cost:
+            after = with_newest(after, lesson := replace(lesson, doubt=f"It was forced. {cost}"))
+        notes = [*_notes(task, lesson, added_classes), *kind.remarks(task if was else after, after)]
+
+    now = [answer.label for answer in answered(after)]
+    right = [found == wanted for found, wanted in zip(now, labels, strict=True)]
+    novelty = [answer.novelty if answer else None for answer in judged]
+    return Outcome(after, lesson, [old.id for old in replaced], paths, now, right, novelty, unlike, notes)
+
+
+def with_newest(task: Task, lesson: Lesson) -> Task:
+    """With `lesson` in the place of the newest, from which it differs only in what is said of it."""
+    return replace(task, ledger=replace(ledger.of(task), open=(*ledger.of(task).open[:-1], lesson)))
 
 
 def new_classes(task: Task, names: Sequence[str]) -> list[str]:
-    added = [name for name in names if name not in task.classes]
-    if added and kind_named(task.kind).classes:
+    kind, added = kind_named(task.kind), [name for name in dict.fromkeys(names) if name not in task.classes]
+    if kind.added is None:
+        raise InputError(f"{task.name!r} is a {task.kind} task, which takes no lessons. Use `learn --replace`.")
+    if added and kind.classes:
         raise InputError(
             f"{task.name!r} is a {task.kind} task, so the label is one of {some(task.classes)}, not {some(added)}."
         )
     return added
 
 
-def unlike(outcome: Outcome, before: Task, names: Sequence[str]) -> np.ndarray:
-    """True for the images that `before` called unknown. `names` are their labels: a new class is expected to differ."""
-    return (np.nan_to_num(outcome.novelty) > before.threshold) & np.isin(names, before.classes)
+def _brief(answer: Prediction) -> Prediction:
+    """Of many classes' probabilities only those that matter, or a large lesson's would fill the memory."""
+    return replace(answer, probabilities={name: share for name, share in answer.probabilities.items() if share > 1e-3})
 
 
-def unlike_warning(task: str, paths: Sequence[str]) -> str:
-    return (
-        f"Unlike the other images of {task!r}, but taught all the same: {some(paths)}. If that was a slip, "
-        "`edge-secl rollback` undoes the lesson."
-    )
+def _digest(run: Run, images: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for rows in batches(images, 8):
+        digest.update(run.pixels.read(rows)["image"].tobytes())
+    labels = [run.listing.samples[row].label for row in images]
+    digest.update(repr(labels).encode() if len(set(labels)) > 1 else b"")
+    return digest.hexdigest()[:32]
 
 
-def _near_warnings(task: Task, added: Sequence[str]) -> Iterator[str]:
+def _serial(task: Task) -> int:
+    """After those that the task has, even if the clock is behind. Two devices must never come to the same."""
+    lessons = ledger.of(task)
+    last = max([0, *(lesson.serial for lesson in lessons.open), *ledger.serials(lessons.folded)]) >> RANDOM_BITS
+    now = time.time_ns() // 1000
+    return (now if now > last else last + 1 + secrets.randbelow(10**6)) << RANDOM_BITS | secrets.randbits(RANDOM_BITS)
+
+
+def _user() -> str:
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    return socket.gethostname()
+
+
+def _doubt(task: Task, labels: Sequence[str], was: Sequence[Prediction | None], unlike: Sequence[bool]) -> str | None:
+    """Of many pictures, a few may well be answered wrongly, so there a third of them must speak against the lesson."""
+    known = [(label, x) for label, x in zip(labels, was, strict=True) if x and label in task.classes]
+    against = [x for label, x in known if x.label != label and (x.confidence or 0) >= SURE]
+    if against and 3 * len(against) >= len(known):
+        surest = max(against, key=lambda answer: answer.confidence or 0)
+        which = "the picture" if len(labels) == 1 else f"{len(against)} of its pictures"
+        return f"The task was {surest.confidence:.0%} sure of another label for {which}: {surest.label!r}."
+    if any(unlike) and 3 * sum(unlike) >= len(known):
+        which = "The picture is" if len(labels) == 1 else f"{sum(unlike)} of its pictures are"
+        return f"{which} unlike the other images of the task."
+    return None
+
+
+def _notes(task: Task, lesson: Lesson, added: Sequence[str]) -> Iterator[str]:
+    if lesson.doubt:
+        yield f"{lesson.doubt} If this lesson is a slip, take it back with `edge-secl undo {lesson.id}`."
     for name in added:
         if near := near_names(name, task.classes):
             yield (
                 f"{name!r} is a new class, beside {near[0]!r}. If they are one, join them with "
                 "`edge-secl rename NEW OLD --join`."
             )
-
-
-def place_of(store: Store) -> str:
-    """Differs between the copies of a store, which is how one notices that it has parted from the others.
-
-    A cloned disk sits in a board with other network addresses; a container shows none, so there each boot counts as a
-    board. A copied folder may get the inode of a deleted one, so the age of its files follows, once it has any.
-    """
-    addresses = sorted((port.parent / "address").read_text() for port in Path("/sys/class/net").glob("*/device"))
-    board = addresses or Path("/proc/sys/kernel/random/boot_id").read_text()
-    folder = hashlib.sha256(repr((board, str(store.path), store.path.stat().st_ino)).encode()).hexdigest()[:16]
-    ages = [path.stat().st_ctime_ns for path in store.path.glob("tensors/*")]
-    return f"{folder}:{min(ages) if ages else ''}"
+    if task.pass_mark and task.pass_mark.tuning:
+        yield f"The pass mark of {task.name!r} is due to be checked again. Run `edge-secl tune`."

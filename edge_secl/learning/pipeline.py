@@ -16,7 +16,7 @@ from edge_secl.data.splits.scan import Dataset
 from edge_secl.device.jetson import EnergyMeter, Thermostat
 from edge_secl.device.memory import Meter
 from edge_secl.kinds.kind import kind_named
-from edge_secl.learning import lessons, preview, replacing
+from edge_secl.learning import preview, replacing
 from edge_secl.learning.pictures import Pictures
 from edge_secl.learning.plan import Plan
 from edge_secl.learning.results import DryRun, Learned
@@ -77,8 +77,6 @@ def learn(
 
     warnings = [*start.notes, *dataset.warnings, *plan.notes, *fitted.notes, *replacing.notes(task, fitted)]
     warnings += filter(None, [METHODS[model.method].note])
-    if fitted.unlike:
-        warnings.append(lessons.unlike_warning(name, [str(listing.samples[i].source) for i in fitted.unlike]))
     if not pictures.classes and len(dataset.val) < ROUGH_BELOW:
         warnings.append(
             f"Only {len(dataset.val)} images were left for validation, so accuracy, confidence and `unknown` are "
@@ -86,8 +84,7 @@ def learn(
         )
     learned = Learned.of(contents, run, plan, round(time.monotonic() - started, 2), energy.joules, warnings)
     suspects = [{"path": str(listing.samples[i].source), "score": score} for i, score in fitted.suspects.items()]
-    lesson = {"images": fitted.taught, "right": fitted.right} if settings.extend else None
-    return replace(learned, suspects=suspects, lesson=lesson)
+    return replace(learned, suspects=suspects, lesson=fitted.lesson)
 
 
 def _listed(task_dir: str | os.PathLike[str], settings: Settings, versions: list[Version]) -> Listing:

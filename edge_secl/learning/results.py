@@ -46,7 +46,7 @@ class Learned:
     suspects: list[dict[str, Any]] = field(
         default_factory=list
     )  # "path" and "score" of pictures that were left out as odd
-    lesson: dict[str, int] | None = None  # of `--extend`: its "images", and how many are now "right"
+    lesson: dict[str, Any] | None = None  # of `--extend`: its "id" and "images", and how many are now "right"
 
     @classmethod
     def of(

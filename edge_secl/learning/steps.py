@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from edge_secl.device.faults import Crashed, Unusable, is_out_of_memory
 from edge_secl.errors import EdgeSeclError
 from edge_secl.features.frozen import Features
@@ -14,7 +12,7 @@ from edge_secl.learning.extraction import Extractor
 from edge_secl.learning.plan import Plan, Strategy
 from edge_secl.learning.run import Run
 from edge_secl.learning.training import Trainer, train
-from edge_secl.model.structure import Model, Task
+from edge_secl.model.structure import Model
 from edge_secl.settings import METHODS
 
 
@@ -75,23 +73,14 @@ def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[M
     if plan.strategy is Strategy.BLOCK and features.maps:
         logits = kind.trained_answers(model, model.task(name), features.maps, checked)
     if run.settings.extend:
-        fitted = _extended(model.task(name), features, run)
+        fitted = _extended(model, features, run)
     else:
         task = run.task if logits is None else model.task(name)
         fitted = kind.fit(task, Fitting(run.listing.samples, data, features, logits, run.progress, run.replaced))
     return model.with_task(fitted.task).drop_unused_layers(), fitted
 
 
-def _extended(task: Task, features: Features, run: Run) -> Fitted:
-    """Where the disk is short, only a sample of the images has its maps."""
-    data = run.dataset
-    images = np.intersect1d(data.train, features.maps.rows) if features.maps else data.train
-    outcome = lessons.give_lesson(task, data.classes, data.labels, images, features, lessons.place_of(run.store))
-    names = np.array(data.classes)[data.labels[images]]
-    return Fitted(
-        outcome.task,
-        outcome.notes,
-        right=int((np.array(outcome.task.classes)[outcome.answers] == names).sum()),
-        taught=len(images),
-        unlike=tuple(images[lessons.unlike(outcome, task, names.tolist())].tolist()),
-    )
+def _extended(model: Model, features: Features, run: Run) -> Fitted:
+    taught = lessons.give(model, model.task(run.task.name), run, features, lessons.Request(force=run.settings.force))
+    summary = {"id": taught.lesson.id, "images": len(taught.paths), "right": sum(taught.right)}
+    return Fitted(taught.task, tuple(taught.notes), lesson=summary)

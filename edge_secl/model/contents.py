@@ -49,9 +49,19 @@ class Contents:
         models = sorted((*others, replace(model, version=0)), key=lambda m: [*places, model.file].index(m.file))
         return self._holding(models, (*self.order, *names))
 
+    def with_each(self, change: Callable[[Task], Task | None], same_answers: bool = False) -> "Contents":
+        """With every task changed; one that becomes None goes. With `same_answers`, no ONNX file is written again."""
+        models = []
+        for model in self.models:
+            tasks = tuple(filter(None, map(change, model.tasks)))
+            if tasks != model.tasks:
+                model = replace(model, tasks=tasks, version=model.version if same_answers else 0).drop_unused_layers()
+            models.append(model)
+        return self._holding(models, self.order)
+
     def without(self, output: str) -> "Contents":
         """Without the task that has this output, whatever it is called."""
-        return self._holding([_keeping(model, lambda task: task.output != output) for model in self.models], self.order)
+        return self.with_each(lambda task: None if task.output == output else task)
 
     def renamed(self, old: str, new: str) -> "Contents":
         model = self.model_of(old)

@@ -12,6 +12,8 @@ import numpy as np
 from edge_secl.core.framing import Framing, Region
 from edge_secl.core.names import task_index
 from edge_secl.core.variation import Variation
+from edge_secl.model.gaussian import Gaussian
+from edge_secl.model.ledger import Ledger
 from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.record import Record
 from edge_secl.model.tensors import Tensor
@@ -75,28 +77,6 @@ class Head:
     extras: Mapping[str, Tensor] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Metric:
-    """How distances are measured under a Gaussian. It is stored, so that later releases measure them the same way."""
-
-    shrinkage: float  # of the correlations, toward zero
-    variance_floor: float  # of the mean variance: a filter that never fired in training may fire later
-    least_energy: float  # added to the features' own, which a distance is divided by
-    first_deep: int  # the features from here on describe content, and the earlier ones texture
-
-
-@dataclass(frozen=True, eq=False)
-class Gaussian:
-    """Class means of the pooled features, and their shared covariance as a diagonal and a low-rank factor."""
-
-    counts: Tensor  # [classes]
-    means: Tensor  # [classes, D]
-    variance: Tensor  # [D], within classes
-    factor: Tensor  # [rank, D], fp16; factor.T @ factor approximates the correlation matrix
-    metric: Metric
-    novelty_scale: float = 1.0  # the distance within which most validation images lay
-
-
 @dataclass(frozen=True, eq=False)
 class Task:
     """What all kinds of task have. The rest is in `parameters`, whose type belongs to the kind."""
@@ -115,6 +95,7 @@ class Task:
     region: Region | None = None  # the part of the picture that it looks at
     variation: Variation | None = None  # that it allows for, in later lessons too
     pass_mark: PassMark | None = None  # without one, its answers have no verdict
+    ledger: Ledger | None = None  # None until it is first taught or edited
     learned_in: int = 3  # the store format of that time, which decides what its hash covers
 
     @property

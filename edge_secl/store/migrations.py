@@ -45,7 +45,7 @@ def from_format_2(body: Entry) -> Entry:
         parts[model["view"]] = _view(old[model["view"]])
         parts |= {key: old[key] | {"stage": old[key]["level"]} for key in model["layers"]}
         parts |= {key: _task(old[key]) for key in model["tasks"]}
-    return body | {"parts": parts}
+    return body | {"parts": parts, "versions": [version | {"name": None} for version in body["versions"]]}
 
 
 def _view(old: Entry) -> Entry:
@@ -56,7 +56,7 @@ def _view(old: Entry) -> Entry:
 
 def _task(old: Entry) -> Entry:
     return {"variation": None, "pass_mark": None, **old} | {
-        "parameters": kind_named(old["kind"]).from_format_2(old),
+        **kind_named(old["kind"]).from_format_2(old),
         "gaussian": old["gaussian"] and gaussian_from_format_2(old["gaussian"]),
         "record": vars(Record()) | old["record"],
         "learned_in": 2,

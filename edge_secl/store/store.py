@@ -20,11 +20,11 @@ from edge_secl.core.files import file_digest
 from edge_secl.errors import InputError, StoreBusyError, StoreError
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import FIRST_FILE, Model
-from edge_secl.store import manifest, publishing, tidying
+from edge_secl.store import manifest, publishing, retention, tidying
 from edge_secl.store.tensors import hold
 from edge_secl.store.versions import History, Verb, Version
 
-KEPT_VERSIONS = 10
+FREEING = (Verb.FORGET, Verb.ROLLBACK)  # these must work on a full disk
 
 
 class Store:
@@ -34,6 +34,7 @@ class Store:
         self.onnx_path = self.path / FIRST_FILE
         self._tensors = self.path / "tensors"
         self._is_writer = False
+        self._last_read: tuple[str, History] | None = None  # by a writer, which asks several times for each change
 
     @property
     def checkpoint_path(self) -> Path:
@@ -98,13 +99,13 @@ class Store:
                     self._is_writer = True
                     yield
                 finally:
-                    self._is_writer = False
                     with suppress(OSError, StoreError):
                         publishing.sweep(self.path, self._manifest())
                         if made and not self.exists() and not self.checkpoint_path.exists():
                             self._tensors.rmdir()
                             Path(lock.lock_file).unlink()
                             self.path.rmdir()
+                    self._is_writer = False
         except Timeout as error:
             message = f"Another edge-secl is changing {self.path}. Run this again when it is done."
             raise StoreBusyError(message) from error
@@ -121,10 +122,12 @@ class Store:
         *,
         history: Sequence[Version] | None = None,
         like: Version | None = None,
+        name: str | None = None,
     ) -> Contents:
         """Make `contents` the current version, within `writing`.
 
-        `history` replaces the earlier versions. `like` is the version that this one restores.
+        `history` replaces the earlier versions. `like` is the version that this one restores. With a
+        `name`, it is kept for good.
         """
         before = self._manifest()
         number = _last_number(before.versions) + 1
@@ -138,25 +141,34 @@ class Store:
             models.append(model)
         contents = replace(contents, models=tuple(models), version=number)
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-        version = Version(contents, verb, subject, now, like.parent if like else number - 1 or None)
-        versions = [*(before.versions if history is None else history), version][-KEPT_VERSIONS:]
+        version = Version(contents, verb, subject, now, like.parent if like else number - 1 or None, name)
+        versions = retention.kept([*(before.versions if history is None else history), version])
+        if verb not in FREEING:
+            versions = retention.within_bounds(versions)
         changed = {model.file for model in models if model.version == number}
         with files.naming(self.path):
             after, rewritten = History(versions, before.exported), changed | self._stale(before, skip=changed)
             try:
                 publishing.publish(self.path, after, rewritten)
             except OSError as error:
-                if verb not in (Verb.FORGET, Verb.ROLLBACK) or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                if verb not in FREEING or error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 publishing.publish_on_full_disk(self.path, before, after, rewritten)
-        return contents
+        return versions[-1].contents
 
     def repair(self) -> None:
-        """Finish a write that a crash cut short, and replace a lost or damaged ONNX file. A reader may be unable to."""
-        if self._stale(self._manifest()) or any(self.path.glob("*" + tidying.DROPPED)):
+        """Finish a write that a crash cut short, and replace a lost or damaged ONNX file. A reader may be unable to.
+
+        Lessons that have been open too long are folded in.
+        """
+        history = self._manifest()
+        if self._stale(history) or retention.due(history.versions) or any(self.path.glob("*" + tidying.DROPPED)):
             with suppress(StoreError), self.writing(wait=0), files.naming(self.path):
-                if stale := self._stale(history := self._manifest()):
-                    publishing.publish(self.path, history, stale)
+                history = self._manifest()
+                if (stale := self._stale(history)) or retention.due(history.versions):
+                    publishing.publish(
+                        self.path, replace(history, versions=retention.within_bounds(history.versions)), stale
+                    )
 
     def _stale(self, history: History, skip: Collection[str] = ()) -> set[str]:
         return {
@@ -174,7 +186,14 @@ class Store:
 
     def _manifest(self) -> History:
         try:
-            return manifest.loads(self.manifest_path, self._tensors) if self.exists() else History()
+            if not self.exists():
+                return History()
+            if not self._is_writer:
+                return manifest.loads(self.manifest_path, self._tensors)
+            digest = file_digest(self.manifest_path)
+            if not self._last_read or self._last_read[0] != digest:
+                self._last_read = digest, manifest.loads(self.manifest_path, self._tensors)
+            return self._last_read[1]
         except OSError as error:
             raise StoreError(f"Cannot read {self.manifest_path}: {error.strerror}. Check its permissions.") from error
 

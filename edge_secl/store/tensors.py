@@ -16,6 +16,8 @@ from edge_secl.errors import StoreError
 from edge_secl.model.tensors import Tensor, file_content
 from edge_secl.store.held import HeldFile
 
+_PLAIN = ("record", "reply", "names", "was", "_own")  # fields that may be long, and hold no tensor
+
 
 @dataclass(frozen=True)
 class StoredTensor:
@@ -85,6 +87,8 @@ def save(tensor: Tensor, folder: Path) -> StoredTensor:
 
 def with_references(value: Any, folder: Path) -> Any:
     """`value` as JSON: each tensor in it is saved in `folder`, and replaced by a reference to its file."""
+    if value is None or isinstance(value, str | int | float):
+        return value
     if isinstance(value, np.ndarray | StoredTensor):
         stored = save(value, folder)
         return {"sha256": stored.digest, "shape": list(stored.shape), "bytes": stored.nbytes}
@@ -106,15 +110,18 @@ def with_tensors(value: Any, folder: Path) -> Any:
     return {key: with_tensors(item, folder) for key, item in value.items()}
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    """Every tensor in a model, or in a part of one."""
+def tensors_in(value: Any, seen: set[int] | None = None) -> Iterator[Tensor]:
+    """Every tensor in a model, or in a part of one. A part that several others share is gone through once."""
+    seen = set() if seen is None else seen
     if isinstance(value, np.ndarray | StoredTensor):
         yield value
-    elif is_dataclass(value):
-        yield from tensors_in([getattr(value, part.name) for part in fields(value) if part.name != "record"])
     elif isinstance(value, Mapping | tuple | list):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from tensors_in(item)
+            if not isinstance(item, str | int | float | None):
+                yield from tensors_in(item, seen)
+    elif is_dataclass(value) and id(value) not in seen:
+        seen.add(id(value))
+        yield from tensors_in([item for name, item in vars(value).items() if name not in _PLAIN], seen)
 
 
 def json_digest(value: Any) -> str:

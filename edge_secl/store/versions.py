@@ -18,6 +18,8 @@ class Verb(str, Enum):
     ROLLBACK = "rollback"
     FORGET = "forget"
     MERGE = "merge"
+    UNDO = "undo"
+    APPROVE = "approve"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Version:
     subject: str  # the task's name; for a rename or a rollback, the rest in words
     time: str  # ISO 8601, UTC
     parent: int | None  # where `rollback` goes from here
+    name: str | None = None  # given by `approve`
 
     @property
     def action(self) -> str:

@@ -43,6 +43,7 @@ def test_a_joined_class_has_the_probability_of_both_and_goes_on_learning(store, 
 
 def test_a_forgotten_class_leaves_every_version_and_the_rest_keep_their_odds(store, tasks):
     Teacher(store).teach(photos(tasks["lamps"])[0], "lamps", "amber")
+    edge_secl.approve("folded", store)
     secrets = [np.asarray(v.contents.task("lamps").gaussian.means)[0].tobytes() for v in Store(store).versions()]
     before = answers(store, tasks["lamps"], "lamps")
     cli("forget", "lamps", "--class", "amber", "--store", store)

@@ -15,7 +15,7 @@ from edge_secl import BudgetError, ImageError, InputError, Predictor, Teacher, U
 from edge_secl.cli import app
 from edge_secl.report import render
 from edge_secl.store import Store
-from edge_secl.store.store import KEPT_VERSIONS
+from edge_secl.store.retention import KEPT_VERSIONS
 
 
 def shots(folder, label, split="test"):
@@ -31,14 +31,14 @@ def test_a_correction_holds_and_the_block_and_the_record_stay(store, tasks):
     others = answers(store, tasks["lamps"], "lamps")
     least = min((p := Predictor(store).predict(photo, "fasteners").probabilities), key=p.get)
     said = cli("teach", photo, "--task", "fasteners", "--label", least, "--store", store)
-    assert f"now {least}" in said.stdout and "Unlike the other images" in said.stderr
+    assert f"now {least}" in said.stdout and "take it back with `edge-secl undo" in said.stderr
 
     after = entry(store, "fasteners")
     assert Predictor(store / "model.onnx").predict(photo, "fasteners").label == least
     assert (after["head"], after["validation"], after["taught"]) == ("block", before["validation"], 1)
     assert answers(store, tasks["lamps"], "lamps") == others
     edge_secl.rollback(store=store)
-    assert entry(store, "fasteners") == before
+    assert entry(store, "fasteners") == before | {"bytes": before["bytes"] + 8}  # it notes the lesson as undone
 
 
 def test_what_a_lesson_reports_is_what_predict_then_says(store, tasks):
@@ -107,9 +107,7 @@ def test_an_empty_store_is_taught_one_image_at_a_time(trunk, learn, tasks, tmp_p
     assert edge_secl.evaluate(tasks["plates"], store, route=True)["unknown_rate"] > 0.7
     assert entry(store, "lamps")["validation"]["accuracy"] is None and "no images" in render(edge_secl.status(store))
     assert "not measured" in CliRunner().invoke(app, ["status", "--store", str(store)]).stdout
-    assert not Store(store).contents().task("lamps").parameters.lessons.lineage.bases, (
-        "one would hold the first image's features"
-    )
+    assert not Store(store).contents().task("lamps").parameters.rows.bases, "one would hold the first image's features"
 
 
 def test_a_new_task_keeps_its_region(store, tasks):
@@ -137,15 +135,13 @@ def test_strays_do_not_switch_unknown_off(store, tasks):
     assert np.mean([predictor.predict(path, "lamps").unknown for path in strangers]) > 0.9
 
 
-def test_the_store_stops_growing_and_lessons_from_threads_all_count(store, tasks):
-    teacher, sizes = Teacher(store), []
+def test_lessons_from_threads_all_count_and_the_same_ones_again_add_nothing(store, tasks):
+    teacher, images, stored = Teacher(store), shots(tasks["lamps"], "red", "train")[: KEPT_VERSIONS + 1], []
     for _ in range(2):
         with ThreadPoolExecutor(2) as pool:
-            images = shots(tasks["lamps"], "red", "train")[: KEPT_VERSIONS + 1]
             list(pool.map(lambda photo: teacher.teach(photo, "lamps", "red"), images))
-        sizes.append(Store(store).size())
-    assert entry(store, "lamps")["taught"] == 2 * (KEPT_VERSIONS + 1)
-    assert sizes[1] < 1.25 * sizes[0]  # the covariance is still short of its rank
+        stored.append(snapshot(store))
+    assert entry(store, "lamps")["taught"] == len(images) and stored[0] == stored[1]
 
 
 def test_a_store_of_format_1_keeps_its_block(tmp_path):

@@ -9,16 +9,14 @@ from hypothesis import strategies as st
 
 from edge_secl import InputError
 from edge_secl.features.frozen import Features
-from edge_secl.kinds import gaussian
+from edge_secl.kinds import gaussian, ledger
 from edge_secl.kinds.calibration import log_softmax
-from edge_secl.kinds.classes import lineage
-from edge_secl.kinds.classes.merging import merge
+from edge_secl.kinds.classes import pictures
 from edge_secl.kinds.classes.refit import row_logits
 from edge_secl.kinds.metrics import calibration_error
-from edge_secl.learning.lessons import give_lesson
 from edge_secl.model.structure import POOLED, Task
 from edge_secl.store.tensors import tensors_in
-from tools.benchmarks.classroom import Arrays
+from tools.benchmarks.classroom import Arrays, folded, merged, taught
 
 WIDTH = 48
 EMPTY = Task("made up", "logits", "classes")
@@ -36,13 +34,12 @@ def features_of(values):
     return Features(len(values), 1, Arrays({POOLED: values}), None)
 
 
-def teach(task, values, labels, place="here"):
-    names, labels = np.unique(labels, return_inverse=True)
-    return give_lesson(task, list(map(str, names)), labels, np.arange(len(labels)), features_of(values), place).task
+def teach(task, values, labels):
+    return taught(task, [f"{label:02}" for label in labels], np.arange(len(labels)), features_of(values))
 
 
 def logits(task, values):
-    return row_logits(task.parameters.heads, features_of(values), np.arange(len(values)))
+    return row_logits(task.parameters.heads, values)
 
 
 def test_two_gaussians_less_what_both_hold_are_the_gaussian_of_all():
@@ -57,35 +54,51 @@ def test_two_gaussians_less_what_both_hold_are_the_gaussian_of_all():
 
 
 @settings(max_examples=25)
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2)), min_size=6, max_size=16))
-def test_in_any_order_of_lessons_and_merges_each_lesson_counts_once(steps):
-    """A step with two different copies is a merge; with one, a lesson."""
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3)), min_size=6, max_size=20))
+def test_in_any_order_of_lessons_foldings_and_merges_each_lesson_counts_once(steps):
+    """A step with two different copies is a merge; with one, a lesson; with 3, a folding."""
     copies, held = [teach(EMPTY, *draw(12, 0))] * 3, [set(), set(), set()]
     for number, (ours, theirs) in enumerate([(0, 0), (1, 1), (2, 2), *steps]):
-        if ours == theirs:
-            copies[ours] = teach(copies[ours], *draw(1, number), place=f"copy {ours}")
-            held[ours] = held[ours] | {number}
+        if theirs == 3:
+            copies[ours] = folded(copies[ours])
+        elif ours == theirs:
+            copies[ours], held[ours] = teach(copies[ours], *draw(1, number)), held[ours] | {number}
         else:
-            merged = merge(copies[ours], copies[theirs], ())
-            assert (merged is copies[ours]) == (held[theirs] <= held[ours])
-            copies[ours], held[ours] = merged, held[ours] | held[theirs]
+            copies[ours], held[ours] = merged(copies[ours], copies[theirs]), held[ours] | held[theirs]
         wanted = 4 + np.bincount([lesson % 3 for lesson in held[ours]], minlength=3)
-        assert np.asarray(copies[ours].gaussian.counts).tolist() == wanted.tolist()
-        assert copies[ours].record.taught == wanted.sum()
+        task = copies[ours]
+        by_class = np.asarray(task.gaussian.counts)[np.argsort(task.classes)]
+        np.testing.assert_allclose(by_class, wanted, atol=1e-3)
+        assert task.record.taught == wanted.sum()
+
+
+def test_corrections_leave_the_sums_true_through_folding_and_merging():
+    start, (values, labels) = folded(teach(EMPTY, *draw(60, 0))), draw(30, 7)
+    wrong, copies = (labels + 1) % 3, []
+    for share in np.array_split(np.arange(30), 3):
+        copies.append(folded(teach(start, values[share], wrong[share])))
+    assert np.abs(np.asarray(copies[0].parameters.rows.shifts)).max() > 1e-3
+    task = merged(merged(copies[0], copies[1]), copies[2])
+    true = gaussian.fit([draw(60, 0), (values, wrong)], 3)
+    np.testing.assert_allclose(np.asarray(task.gaussian.means)[np.argsort(task.classes)], true.means, atol=1e-3)
+
+
+def test_a_large_lesson_is_kept_as_sums_and_counts_whole():
+    start, (values, labels) = folded(teach(EMPTY, *draw(60, 0))), draw(900, 5)
+    task = teach(start, values, labels)
+    assert task.ledger.open[0].added.values.shape[0] <= pictures.SAMPLED + pictures.MOST_HELD
+    true = gaussian.fit([draw(60, 0), (values, labels)], 3)
+    np.testing.assert_allclose(np.asarray(task.gaussian.means)[np.argsort(task.classes)], true.means, atol=1e-3)
+    np.testing.assert_allclose(task.gaussian.variance, true.variance, rtol=1e-2)
 
 
 def test_copies_whose_common_state_is_gone_are_refused(monkeypatch):
-    start = teach(EMPTY, *draw(12, 0))
-    ours, theirs = (teach(start, *draw(1, seed)) for seed in (1, 2))  # in one place, so neither notices the other
+    shared = teach(folded(teach(EMPTY, *draw(12, 0))), *draw(1, 1))
+    monkeypatch.setattr(ledger, "MOST_CLOSED", 1)
+    ours, theirs = (folded(teach(shared, *draw(1, seed))) for seed in (2, 3))
     with pytest.raises(InputError, match="would count twice"):
-        merge(ours, theirs, ())
-    assert merge(ours, theirs, [start]).record.taught == 14
-
-    monkeypatch.setattr(lineage, "KEPT_IDS", 2)
-    for seed in range(3):
-        theirs = teach(theirs, *draw(1, seed))
-    with pytest.raises(InputError, match="parted more than 2 lessons ago"):
-        merge(ours, theirs, [start])
+        merged(ours, theirs)
+    assert ledger.merged(ours, theirs, [folded(shared)]).task.record.taught == 15
 
 
 def test_added_classes_keep_the_order_of_the_old_ones_and_cost_the_same_each():
@@ -95,12 +108,12 @@ def test_added_classes_keep_the_order_of_the_old_ones_and_cost_the_same_each():
         before = log_softmax(logits(task, values))
         task = teach(task, values[labels == label], labels[labels == label])
         np.testing.assert_allclose(log_softmax(logits(task, values)[:, :label]), before, atol=1e-3)
-        sizes.append(sum(tensor.nbytes for tensor in tensors_in(task)))
+        sizes.append(sum(tensor.nbytes for tensor in tensors_in([task.parameters.heads, task.gaussian])))
     assert len(set(np.diff(sizes))) == 1
 
 
 def test_confidence_and_unknown_find_their_way_back_from_a_wrong_start():
-    task, (values, labels) = teach(EMPTY, *draw(150, 0)), draw(1500, 9000)
+    task, (values, labels) = folded(teach(EMPTY, *draw(150, 0))), draw(1500, 9000)
 
     def errors(task):
         """The calibration error, and the share of the task's own images that it calls unknown."""
@@ -109,10 +122,10 @@ def test_confidence_and_unknown_find_their_way_back_from_a_wrong_start():
         return calibration_error(np.exp(scores.max(1)), scores.argmax(1) == labels), unknown.mean()
 
     wrong = replace(task.gaussian, novelty_scale=0.5 * task.gaussian.novelty_scale)
-    task = replace(task, gaussian=wrong, record=replace(task.record, gaussian_scale=0.2)).with_parameters(lessons=None)
+    task = replace(task, gaussian=wrong, record=replace(task.record, gaussian_scale=0.2)).with_parameters(rows=None)
     assert errors(task)[1] > 0.25
     task = teach(task, *draw(1, 500))  # the first lesson builds the head from the record
     assert errors(task)[0] > 0.12
     for seed in range(1, 100):
-        task = teach(task, *draw(4, seed))
+        task = teach(folded(task) if seed % 10 == 0 else task, *draw(4, seed))
     assert errors(task)[0] < 0.06 and 0.02 < errors(task)[1] < 0.12

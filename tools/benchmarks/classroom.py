@@ -1,7 +1,8 @@
 """For the teaching benchmark: a task folder's features, extracted once, and lessons given from them with no commit."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,12 +14,16 @@ from edge_secl.data.labels.listing import Sample, list_task
 from edge_secl.features.cache import Cache
 from edge_secl.features.frozen import Features
 from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
+from edge_secl.kinds import ledger
 from edge_secl.kinds.calibration import log_softmax
 from edge_secl.kinds.classes.parameters import class_ids_of
+from edge_secl.kinds.classes.pictures import values_of
 from edge_secl.kinds.classes.refit import class_logits, row_logits
 from edge_secl.kinds.gaussian import NoveltyScorer
+from edge_secl.kinds.kind import kind_named
+from edge_secl.kinds.lesson import Given
 from edge_secl.kinds.metrics import calibration_error
-from edge_secl.learning.lessons import give_lesson
+from edge_secl.model.ledger import Lesson
 from edge_secl.model.structure import POOLED, Task
 from edge_secl.store import Store
 
@@ -31,6 +36,30 @@ class Arrays:
 
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {name: array[rows] for name, array in self.values.items()}
+
+
+_serials = count(1)
+
+
+def taught(task: Task, labels: Sequence[str], images: np.ndarray, features: Features) -> Task:
+    """With one more open lesson, as `teach` gives it but with no store or checks. `labels` are of `images`."""
+    kind, serial = kind_named(task.kind), next(_serials)
+    task = kind.teachable(replace(task, ledger=ledger.of(task)))
+    given = Given([Sample("", label, "train") for label in labels], images, features, ())
+    added, counts = kind.lesson(ledger.approved(task), task, given)
+    lesson = Lesson(str(serial), serial, "", "", None, len(images), (), (), None, counts, None, str(serial), added)
+    return ledger.with_lesson(task, lesson)
+
+
+def folded(task: Task) -> Task:
+    """As after `approve`."""
+    return ledger.Folding({lesson.serial for lesson in ledger.of(task).open})(task)
+
+
+def merged(ours: Task, theirs: Task) -> Task:
+    task = ledger.merged(ours, theirs, ()).task
+    assert task is not None
+    return task
 
 
 class Classroom:
@@ -88,20 +117,20 @@ class Classroom:
         self.labels = np.concatenate([self.labels, labels])
         return np.arange(len(self.labels) - len(labels), len(self.labels))
 
-    def teach(self, task: Task, images: np.ndarray, place: str = "here") -> Task:
+    def teach(self, task: Task, images: np.ndarray) -> Task:
         """One lesson."""
-        used, labels = np.unique(self.labels[images]), np.zeros(len(self.labels), int)
-        labels[images] = np.searchsorted(used, self.labels[images])
-        return give_lesson(task, [self.names[i] for i in used], labels, images, self.features, place).task
+        return taught(task, [self.names[i] for i in self.labels[images]], images, self.features)
 
-    def teach_singly(self, task: Task, images: np.ndarray, place: str = "here") -> Task:
+    def teach_singly(self, task: Task, images: np.ndarray) -> Task:
         for image in images:
-            task = self.teach(task, np.array([image]), place)
+            task = self.teach(task, np.array([image]))
         return task
 
     def answers(self, task: Task, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each image, whether it gets its label, and the confidence."""
-        logits = class_logits(row_logits(task.parameters.heads, self.features, images), class_ids_of(task))
+        logits = class_logits(
+            row_logits(task.parameters.heads, values_of(task, self.features, images)), class_ids_of(task)
+        )
         right = np.array(task.classes)[logits.argmax(1)] == np.array(self.names)[self.labels[images]]
         return right, np.exp(log_softmax(logits).max(1))
 

@@ -16,9 +16,9 @@ import numpy as np
 
 import edge_secl
 from edge_secl.cli.output import print_table
-from edge_secl.kinds.kind import kind_named
 from edge_secl.model.structure import Task
 from edge_secl.store import Store
+from tools.benchmarks import classroom
 from tools.benchmarks.classroom import Classroom
 from tools.measure import EDGE_SECL, measure, task_folders, write_results
 
@@ -94,15 +94,15 @@ def classes(room: Classroom, _: list[Classroom]) -> Row:
 
 def merging(room: Classroom, _: list[Classroom]) -> Row:
     """In each round every copy is taught its share; then the first merges the others, and they merge the first."""
-    merge, one, copies, corrected = kind_named("classes").merge, room.half, [room.half] * COPIES, []
+    one, copies, corrected = room.half, [room.half] * COPIES, []
     for images in np.array_split(room.later, ROUNDS):
         for i, share in enumerate(np.array_split(images, COPIES)):
-            taught = room.teach(copies[i], share, f"copy {i}")
+            taught = room.teach(copies[i], share)
             corrected += share[room.right(taught, share) & ~room.right(copies[i], share)].tolist()
             copies[i], one = taught, room.teach(one, share)
         for other in copies[1:]:
-            copies[0] = merge(copies[0], other, ())
-        copies = [merge(copy, copies[0], ()) for copy in copies]
+            copies[0] = classroom.merged(copies[0], other)
+        copies = [classroom.merged(copy, copies[0]) for copy in copies]
     merged = copies[-1]
     assert merged.gaussian is not None and one.gaussian is not None
     assert np.array_equal(merged.gaussian.counts, one.gaussian.counts), "a lesson was lost, or counted twice"

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from edge_secl.errors import InputError
-from edge_secl.kinds.classes import lineage
-from edge_secl.kinds.classes.intake import is_copy, lessons_of
-from edge_secl.kinds.classes.parameters import Lessons, class_ids_of
+from edge_secl.kinds import gaussian, ledger
+from edge_secl.kinds.classes.merging import with_bases
+from edge_secl.kinds.classes.parameters import Rows, rows_of, with_rows
+from edge_secl.kinds.classes.pictures import without_keys
 from edge_secl.kinds.classes.refit import ready
 from edge_secl.kinds.good import carried_over
 from edge_secl.kinds.metrics import relabelled
@@ -18,70 +19,81 @@ from edge_secl.model.structure import POOLED, Head, Task
 def join(task: Task, old: str, new: str) -> Task:
     """`new` gets the probability of both. Each keeps its row, so classes that look nothing alike can be joined."""
     task = ready(task)
-    lessons, classes = lessons_of(task), tuple(name for name in task.classes if name != old)
-    names = (task.classes[class_id] for class_id in lessons.class_ids)
-    class_ids = tuple(classes.index(new if name == old else name) for name in names)
-    record = replace(task.record, validation=relabelled(task.record.validation, old, new))
-    task = replace(task, pass_mark=carried_over(task, classes))
-    return replace(task, classes=classes, record=record).with_parameters(lessons=replace(lessons, class_ids=class_ids))
+    names = {key: task.classes[class_id] for key, class_id in rows_of(task).owners.items()}
+    return _with_owners(task, {key: new if name == old else name for key, name in names.items()}, new)
+
+
+def _with_owners(task: Task, names: dict[str, str], heir: str | None = None) -> Task:
+    """With these classes for its rows. The validation images of a class that goes count for `heir`, if there is one."""
+    classes, scores = tuple(name for name in task.classes if name in names.values()), task.record.validation
+    for name in set(task.classes).difference(classes):
+        scores = relabelled(scores, name, heir)
+    record, mark = replace(task.record, validation=scores), carried_over(task, classes)
+    task = replace(task, classes=classes, record=record, pass_mark=mark)
+    return with_rows(task, owners={key: classes.index(name) for key, name in names.items()})
 
 
 def forgetting(task: Task, label: str, current: Task) -> Callable[[Task], Task | None]:
     """A task that `--replace` ended has rows of its own, so there the class goes by its name."""
-    keys = keys_of(task, label)
-    if label not in current.classes and is_copy(task, current) and set(keys) & set(lessons_of(current).keys):
-        raise InputError(
-            f"Task {current.name!r} has no class {label!r}. Its classes are: {', '.join(current.classes)}."
-        )
-    return lambda old: without_rows(old, keys if is_copy(old, task) else keys_of(old, label))
+    keys = _keys_of(task, label)
+    if label not in current.classes and ledger.is_copy(task, current) and keys & rows_of(ready(current)).owners.keys():
+        known = ", ".join(current.classes)
+        raise InputError(f"Task {current.name!r} has no class {label!r}. Its classes are: {known}.")
+    return lambda old: _without(old, keys if ledger.is_copy(old, task) else _keys_of(old, label))
 
 
-def keys_of(task: Task, name: str) -> list[str]:
+def _keys_of(task: Task, name: str) -> set[str]:
     """The rows of a class, which go by the same keys in every version and copy of the task."""
-    lessons = lessons_of(task)
-    return [key for key, owner in zip(lessons.keys, lessons.class_ids, strict=True) if task.classes[owner] == name]
+    return {key for key, owner in rows_of(ready(task)).owners.items() if task.classes[owner] == name}
 
 
-def without_rows(task: Task, gone: Collection[str]) -> Task | None:
-    """The task without these rows, and without the classes that have no other. None if nothing is left."""
-    rows = np.flatnonzero([key not in gone for key in lessons_of(task).keys])
-    if len(rows) == len(class_ids_of(task)):
+def _without(task: Task, gone: Collection[str]) -> Task | None:
+    """Without these rows, their lessons, and the classes that have no other row. It must then be `applied`.
+
+    A version from before the class was added notes it too, so that no merge brings it in after a rollback.
+    """
+    if not gone:
         return task
-    if not len(rows):
+    task = ready(ledger.approved(task))
+    old, lessons = rows_of(task), ledger.of(task)
+    names = {key: task.classes[class_id] for key, class_id in old.owners.items() if key not in gone}
+    if not names:
         return None
-    task = ready(task)
-    lessons, owners = lessons_of(task), [task.classes[class_ids_of(task)[row]] for row in rows]
-    classes = tuple(name for name in task.classes if name in owners)
+    listed = ledger.listing(without_keys(ledger.closed(task), gone))
+    still_open = tuple(lesson for lesson in without_keys(lessons.open, gone) if lesson.images)
+    task = replace(task, ledger=replace(lessons, open=still_open, closed=listed))
+    task = with_rows(_with_owners(task, names), forgotten=tuple(dict.fromkeys([*old.forgotten, *sorted(gone)])))
+    rows = np.flatnonzero([key not in gone for key in old.keys])
+    return with_bases(task if len(rows) == len(old.keys) else _with_only(task, rows), ())
 
-    heads: list[Head] = []
+
+def _with_only(task: Task, rows: np.ndarray) -> Task:
+    assert task.gaussian is not None
+    old, heads = rows_of(task), list[Head]()
     for head in task.parameters.heads:
         if np.count_nonzero(rows < head.bias.shape[0]) > (heads[-1].bias.shape[0] if heads else 0):
-            heads.append(_with_rows(head, rows))
-    blend = lessons.blend if rows[0] < task.parameters.heads[0].bias.shape[0] else None
-    totals = lineage.without(lineage.totals_of(task), gone)
-    bases = tuple(base for base in (lineage.without(base, gone) for base in lessons.lineage.bases) if base.keys)
-    forgotten = tuple(dict.fromkeys([*lessons.lineage.forgotten, *gone]))
-    lessons = Lessons(
-        totals.keys,
-        tuple(map(classes.index, owners)),
-        totals.taught,
-        int(np.count_nonzero(rows < lessons.learned_rows)),
-        replace(lessons.lineage, bases=bases, forgotten=forgotten),
-        replace(lessons.evidence, distances=np.asarray(lessons.evidence.distances)[rows]),
-        blend and replace(blend, offset=_with_rows(blend.offset, rows)),
+            heads.append(_head_of(head, rows))
+    blend = old.blend if (rows < task.parameters.heads[0].bias.shape[0]).any() else None
+    left = Rows(
+        keys=tuple(old.keys[row] for row in rows),
+        owners=old.owners,
+        taught=tuple(old.taught[row] for row in rows),
+        learned=int(np.count_nonzero(rows < old.learned)),
+        evidence=replace(old.evidence, distances=np.asarray(old.evidence.distances)[rows]),
+        blend=blend and replace(blend, offset=_head_of(blend.offset, rows)),
+        shifts=None if old.shifts is None else np.asarray(old.shifts)[rows],
+        bases=old.bases,
+        forgotten=old.forgotten,
     )
-    record = replace(task.record, taught=sum(totals.taught))
-    for name in set(task.classes).difference(classes):
-        record = replace(record, validation=relabelled(record.validation, name, None))
+    record = replace(task.record, taught=sum(left.taught))
+    sums = gaussian.with_only(task.gaussian, rows.tolist()) if len(rows) else None
     if blend is None:
         record = replace(record, head="gaussian", kept=(0,) * len(record.kept))
         task = replace(task, reads=(), importance={})
-    task = replace(task, pass_mark=carried_over(task, classes))
-    task = replace(task, classes=classes, gaussian=totals.gaussian, record=record)
-    return task.with_parameters(heads=tuple(heads), lessons=lessons)
+    return replace(task, gaussian=sums, record=record).with_parameters(heads=tuple(heads), rows=left)
 
 
-def _with_rows(head: Head, rows: np.ndarray) -> Head:
+def _head_of(head: Head, rows: np.ndarray) -> Head:
     """Weights on the pooled features are centred anew: their old centre would give the missing row's mean away."""
     rows = rows[rows < head.bias.shape[0]]
     taps = []

@@ -11,7 +11,7 @@ import numpy as np
 from edge_secl.kinds.calibration import KNOWN_SHARE, log_softmax
 from edge_secl.kinds.classes.parameters import Evidence
 from edge_secl.kinds.gaussian import LEAST_CHANGE, distance_of_change, nominal_distance
-from edge_secl.model.structure import Gaussian
+from edge_secl.model.gaussian import Gaussian
 
 MEMORY = (8, 500)  # a table stands for as many recent images as the task holds, within these bounds
 
@@ -29,11 +29,23 @@ WRONG_LABELS = 0.005  # the share allowed for, so that one of them cannot flatte
 RIGHT_CHANCES = np.array([1, 0.3, 0.1, 0.03, 0.001])
 SELECTION_COST = 2.0  # the log odds against each chance but the first
 
+MOST_VALIDATED = 100  # the images that `learn`'s novelty scale counts as, at most
+LEAST_VALIDATED = 3  # and in each row at least, so that two strays cannot be its median
+MOST_DOUBT = 0.5  # of a temperature's logarithm, where no image was validated
+FIRMNESS = 0.15  # what a validation image adds to the inverse square of that
+
+
+def validated(gaussian: Gaussian, images: int, sharpness: float) -> Evidence:
+    """The tables of a task that `learn` has checked on so many images."""
+    counts, images = np.asarray(gaussian.counts), min(images, MOST_VALIDATED)
+    by_row = np.maximum(images * counts / counts.sum(), LEAST_VALIDATED)
+    return assumed(gaussian, by_row, sharpness, (MOST_DOUBT**-2 + FIRMNESS * images) ** -0.5)
+
 
 def assumed(gaussian: Gaussian, images: np.ndarray, sharpness: float, doubt: float) -> Evidence:
-    """What so many `images` a row would have shown, had they given the present novelty scale and this `sharpness`.
+    """Tables that agree with the Gaussian's novelty scale and with `sharpness`, where no answers were recorded.
 
-    `doubt` is the standard deviation of the latter's logarithm.
+    They weigh as much as `images` in each row would. `doubt` is the standard deviation of the sharpness's logarithm.
     """
     centres = (LOG_DISTANCES[:-1] + LOG_DISTANCES[1:]) / 2
     median = np.log(gaussian.novelty_scale / _unit(gaussian)) - KNOWN_DEVIATIONS * LOG_DEVIATION

@@ -12,7 +12,8 @@ from edge_secl.kinds.calibration import clearly_worse, fit_scale, spread
 from edge_secl.kinds.classes.parameters import Classifier
 from edge_secl.kinds.gaussian import Discriminant, NoveltyScorer
 from edge_secl.kinds.metrics import score
-from edge_secl.model.structure import POOLED, Gaussian, Model, Task
+from edge_secl.model.gaussian import Gaussian
+from edge_secl.model.structure import POOLED, Model, Task
 
 TURNED_SHRINKAGE = 0.1  # turning moves the features far along a few directions, which have to be discounted more fully
 SCRATCH_SAY = 0.2  # a trunk's pooled features serve other tasks poorly if it has seen only one

@@ -1,92 +1,137 @@
-"""Two copies of a task of classes, made one."""
+"""The approved sums of two copies of a task of classes, made one.
 
-from collections.abc import Sequence
+Counts, sums and scatter add, so two copies merge as ours + theirs - what both hold. What both hold is looked up among
+the *bases*: the sums as they stood before each folding and merge.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edge_secl.errors import InputError
-from edge_secl.kinds.classes import evidence, lineage
-from edge_secl.kinds.classes.intake import is_copy, lessons_of
-from edge_secl.kinds.classes.parameters import Evidence, Lessons
+from edge_secl.kinds import gaussian, ledger
+from edge_secl.kinds.classes import evidence
+from edge_secl.kinds.classes.parameters import Base, Evidence, Rows, rows_of, with_rows
 from edge_secl.kinds.classes.refit import ready, recalibrated, refitted
-from edge_secl.kinds.metrics import tallied
+from edge_secl.kinds.lesson import Parted
 from edge_secl.model.structure import Task
 
-REMEDY = "Give --name to keep both, or `forget` one and merge the other in its place."
+KEPT_BASES = 12
+MODULUS = 1 << 64
 
 
-def merge(ours: Task, theirs: Task, earlier: Sequence[Task]) -> Task:
-    """`ours`, with the lessons that only `theirs` holds; itself if there are none.
+def base_of(task: Task, folded: frozenset[int]) -> list[Base]:
+    """Its sums, if it has any."""
+    rows = rows_of(ready(task))
+    found = task.gaussian and Base(ledger.packed(folded), sum(folded) % MODULUS, rows.keys, rows.taught, task.gaussian)
+    return [found] if found else []
 
-    `earlier` are other versions of either, any of which may be the one that they parted from. Names, the threshold,
-    and the classes that were joined or forgotten are ours.
-    """
-    if not is_copy(theirs, ours):
+
+def with_bases(task: Task, further: Iterable[Base]) -> Task:
+    """The first and the newest stay. Of the others, recent ones are kept close together, and old ones far apart."""
+    rows = rows_of(task)
+    distinct = {base.checksum: without(base, rows.forgotten) for base in (*further, *rows.bases)}
+    bases = sorted((base for base in distinct.values() if base.keys), key=lambda base: sum(base.taught))
+    while len(bases) > KEPT_BASES:
+        sizes = np.array([sum(base.taught) for base in bases])
+        del bases[1 + int(((sizes[2:] - sizes[:-2]) / (1 + sizes[-1] - sizes[1:-1])).argmin())]
+    return with_rows(task, bases=tuple(bases))
+
+
+def without(base: Base, gone: Collection[str]) -> Base:
+    """Less these rows. What their images said of the covariance cannot be taken out."""
+    rows = [row for row, key in enumerate(base.keys) if key not in gone]
+    if len(rows) == len(base.keys):
+        return base
+    keys, taught = (tuple(values[row] for row in rows) for values in (base.keys, base.taught))
+    return Base(base.lessons, base.checksum, keys, taught, gaussian.with_only(base.gaussian, rows))  # type: ignore[arg-type]
+
+
+def merged(ours: Task, theirs: Task, parted: Parted) -> Task:
+    """Names, the threshold, the pass mark, and the classes that were joined or forgotten are ours."""
+    here, there = rows_of(ours), rows_of(theirs)
+    names = {key: theirs.classes[i] for key, i in there.owners.items() if key not in (*here.owners, *here.forgotten)}
+    classes = tuple(dict.fromkeys([*ours.classes, *names.values()]))
+    owners = {**here.owners, **{key: classes.index(name) for key, name in names.items()}}
+    task = with_rows(replace(ours, classes=classes), owners=owners)
+    gained, only_ours = parted.theirs - parted.ours, parted.ours - parted.theirs
+    if not gained:
+        return task
+
+    bases = [*there.bases, *base_of(ours, parted.ours), *base_of(theirs, parted.theirs)]
+    if not (only_ours or here.forgotten or there.forgotten) and there.keys[: len(here.keys)] == here.keys:
+        ahead = replace(task, gaussian=theirs.gaussian, parameters=theirs.parameters)  # so we answer exactly as they do
+        task = with_rows(ahead, owners=owners, bases=here.bases)
+    else:
+        known = [*here.bases, *bases, *(base for old, folded in parted.earlier for base in base_of(old, folded))]
+        task = _summed(task, theirs, _gain(theirs, known, parted, ours.name), len(only_ours) / len(only_ours | gained))
+    return with_bases(replace(task, record=replace(task.record, taught=sum(rows_of(task).taught))), bases)
+
+
+def _gain(theirs: Task, known: Sequence[Base], parted: Parted, name: str) -> list[tuple[int, Base]]:
+    """Signed terms that add up to the lessons that only they have folded in."""
+    common, (whole,) = parted.ours & parted.theirs, base_of(theirs, parted.theirs)
+    usable = [(common, base) for base in known if base.checksum == sum(common) % MODULUS]
+    usable += [(ledger.serials(x.lessons), x) for x in known if x.lessons is not None or not x.checksum]
+    usable = [(lessons, base) for lessons, base in usable if lessons <= common]
+    inside, base = max(usable, key=lambda pair: len(pair[0]), default=(frozenset(), None))
+    if (base is None and rows_of(theirs).learned) or not common - inside <= parted.counts.keys():
         raise InputError(
-            f"This store already has a task {ours.name!r}, and the two were learned separately, not taught from one "
-            "copy. Give --name to keep both, or `forget` one first."
+            f"Neither store still has {name!r} as it was where the two copies parted, so the lessons that both hold "
+            "would count twice. Give --name to keep both, or --replace to take the other's whole."
         )
-    found = lineage.differences(lessons_of(ours).lineage, lessons_of(theirs).lineage)
-    if found is None:
-        raise InputError(f"The two copies of {ours.name!r} parted more than {lineage.KEPT_IDS:,} lessons ago. {REMEDY}")
-    only_ours, only_theirs = found
-    if not only_theirs:
+    # Lessons that both have folded in, but never at the same point, cannot be taken out one by one. So each row's
+    # growth since the base is scaled down to its pictures that are new to us.
+    twice = sum((Counter(parted.counts[serial]) for serial in common - inside), Counter[str]())
+    before = dict(zip(base.keys, base.taught, strict=True)) if base else {}
+    grown = {key: count - before.get(key, 0) for key, count in zip(whole.keys, whole.taught, strict=True)}
+    usual = 1 - sum(twice[key] for key in grown) / max(sum(grown.values()), 1)
+
+    def scaled(term: Base, taught: Iterable[int]) -> Base:
+        shares = np.array([1 - twice[key] / grown[key] if grown.get(key) else usual for key in term.keys])
+        sums = replace(term.gaussian, counts=np.asarray(term.gaussian.counts) * shares)
+        return replace(term, gaussian=sums, taught=tuple(taught))
+
+    terms = [(1, scaled(whole, (grown[key] - twice[key] for key in whole.keys)))]
+    if base:
+        base = without(base, set(base.keys).difference(whole.keys))
+        terms.append((-1, scaled(base, [0] * len(base.keys))))
+    return terms
+
+
+def _summed(ours: Task, theirs: Task, gain: Sequence[tuple[int, Base]], share: float) -> Task:
+    """`share` is ours, of the lessons that only one of the two has."""
+    here, there = rows_of(ours), rows_of(theirs)
+    terms = [(1, base) for base in base_of(ours, frozenset())]
+    terms += [(sign, without(base, here.forgotten)) for sign, base in gain]
+    terms = [(sign, base) for sign, base in terms if base.keys]
+    keys = tuple(dict.fromkeys(key for _, base in terms for key in base.keys))
+    if not keys:
         return ours
-
-    ours = ready(ours)
-    here, there = lessons_of(ours), lessons_of(theirs)
-    versions = [task for task in (*earlier, theirs, ours) if is_copy(task, ours)]
-    known = [base for task in versions for base in (*lessons_of(task).lineage.bases, lineage.totals_of(task))]
-    common = lineage.shared((here.lineage.checksum - sum(only_ours)) % lineage.MODULUS, known)
-    if common is None:
-        raise InputError(
-            f"Neither store still has {ours.name!r} as it was where the two copies parted, so the lessons that both "
-            f"hold would count twice. {REMEDY}"
-        )
-    forgotten = (*here.lineage.forgotten, *there.lineage.forgotten)
-    others = [(1, lineage.totals_of(theirs)), *((-sign, totals) for sign, totals in common)]
-    others = [(sign, lineage.without(totals, forgotten)) for sign, totals in others]
-
-    task = _with_their_classes(ours, theirs, others[0][1].keys)
-    lessons = lessons_of(task)
-    united = lineage.united(ours, theirs, only_theirs)
-    bases = (lineage.without(base, here.lineage.forgotten) for base in united.bases)
-    lessons = replace(lessons, lineage=replace(united, bases=tuple(base for base in bases if base.keys)))
-    if not only_ours and lessons.keys == there.keys and not forgotten:  # they are ahead: answer exactly as they do
-        lessons = replace(lessons, taught=there.taught, evidence=there.evidence)
-        return _recorded(
-            replace(task, gaussian=theirs.gaussian, parameters=replace(theirs.parameters, lessons=lessons))
-        )
-
-    terms = [(1, lineage.totals_of(ours)), *((sign, totals) for sign, totals in others if totals.keys)]
-    gaussian, taught = lineage.summed(terms, lessons.keys)
-    seen = _mixed(here, there, lessons.keys, len(only_ours) / (len(only_ours) + len(only_theirs)))
-    gaussian = replace(gaussian, novelty_scale=evidence.novelty_scale(seen, gaussian))
-    lessons = replace(lessons, taught=taught, evidence=seen)
-    task = recalibrated(replace(task, gaussian=gaussian).with_parameters(lessons=lessons))
-    return _recorded(task.with_parameters(heads=refitted(task)))
+    places, taught = [np.array(list(map(keys.index, base.keys))) for _, base in terms], np.zeros(len(keys), int)
+    for (_, base), rows in zip(terms, places, strict=True):
+        taught[rows] += base.taught
+    parts = [(sign, base.gaussian, rows) for (sign, base), rows in zip(terms, places, strict=True)]
+    fitted = gaussian.combined(parts, len(keys))
+    seen, shifts = _mixed(here if here.keys else there, there, keys, share, fitted.variance.shape[0])
+    task = replace(ours, gaussian=replace(fitted, novelty_scale=evidence.novelty_scale(seen, fitted)))
+    task = recalibrated(with_rows(task, keys=keys, taught=tuple(taught.tolist()), evidence=seen, shifts=shifts))
+    return task.with_parameters(heads=refitted(task))
 
 
-def _recorded(task: Task) -> Task:
-    validation = {**task.record.validation, **tallied(task.classes, task.record.validation["confusion"])}
-    return replace(task, record=replace(task.record, validation=validation, taught=sum(lessons_of(task).taught)))
+def _mixed(ours: Rows, theirs: Rows, keys: Sequence[str], share: float, width: int) -> tuple[Evidence, np.ndarray]:
+    """The evidence and the shifts are averaged, not added. Much of each table is in the other too, and each copy's
+    shifts already do for the whole task what its corrections asked.
+    """
 
+    def mean(tables: Iterable[np.ndarray]) -> np.ndarray:
+        mine, other = (dict(zip(x.keys, table, strict=True)) for x, table in zip((ours, theirs), tables, strict=True))
+        mine, other = other | mine, mine | other
+        return np.stack([share * mine[key] + (1 - share) * other[key] for key in keys]).astype(np.float32)
 
-def _with_their_classes(ours: Task, theirs: Task, keys: Sequence[str]) -> Task:
-    """With a row for each of `keys` that we lack. It goes to our class of the same name, or to a new one."""
-    here, there = lessons_of(ours), lessons_of(theirs)
-    added = [key for key in keys if key not in here.keys]
-    names = [theirs.classes[there.class_ids[there.keys.index(key)]] for key in added]
-    classes = tuple(dict.fromkeys([*ours.classes, *names]))
-    lessons = replace(here, keys=(*here.keys, *added), class_ids=(*here.class_ids, *map(classes.index, names)))
-    return replace(ours, classes=classes).with_parameters(lessons=lessons)
-
-
-def _mixed(ours: Lessons, theirs: Lessons, keys: Sequence[str], share: float) -> Evidence:
-    """The tables are averaged, with `share` of ours, and not added: much of each is in the other too."""
-    mine, other = (dict(zip(x.keys, np.asarray(x.evidence.distances), strict=True)) for x in (ours, theirs))
-    mine, other = other | mine, mine | other
-    distances = np.stack([share * mine[key] + (1 - share) * other[key] for key in keys])
+    distances = mean(np.asarray(x.evidence.distances) for x in (ours, theirs))
     losses = share * np.asarray(ours.evidence.losses) + (1 - share) * np.asarray(theirs.evidence.losses)
-    return replace(ours.evidence, distances=distances, losses=losses)
+    shifts = mean(np.zeros((len(x.keys), width)) if x.shifts is None else np.asarray(x.shifts) for x in (ours, theirs))
+    return replace(ours.evidence, distances=distances, losses=losses), shifts

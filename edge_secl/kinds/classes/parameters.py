@@ -1,34 +1,26 @@
-"""A task's heads, and what it keeps so that it can go on being taught and be merged with its copies.
+"""What a task of classes stores: its heads, and what it keeps so that it can be taught and merged.
 
 The Gaussian and the heads have a *row* for each class. Classes that were joined keep a row each.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
-from edge_secl.model.structure import Gaussian, Head, Task
+from edge_secl.model.gaussian import Gaussian
+from edge_secl.model.structure import Head, Task
 from edge_secl.model.tensors import Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Totals:
-    """A task's sums, as they stood after some set of lessons."""
+class Base:
+    """A task's sums as they once stood, where another copy may have parted from this one."""
 
-    checksum: int  # of that set, as in `Lineage`
+    lessons: Tensor | None  # the serials of those in the sums. Release 0.2 kept only their checksum
+    checksum: int  # their sum, modulo 2**64
     keys: tuple[str, ...]
     taught: tuple[int, ...]
     gaussian: Gaussian
-
-
-@dataclass(frozen=True, eq=False)
-class Lineage:
-    """Which lessons a task holds."""
-
-    origin: str  # the same in all copies of one task
-    ids: Tensor  # of the newest lessons: uint64, ascending
-    checksum: int = 0  # the sum of all lessons' ids, modulo 2**64
-    place: str = ""  # the copy that gave the last lesson; empty after a merge
-    bases: tuple[Totals, ...] = ()  # where other copies may have parted from this one, oldest first
-    forgotten: tuple[str, ...] = ()  # the keys of rows that no merge may bring back
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +42,16 @@ class Blend:
 
 
 @dataclass(frozen=True, eq=False)
-class Lessons:
+class Rows:
     keys: tuple[str, ...]  # a name for each row, which is the same in all copies and outlives `rename`
-    class_ids: tuple[int, ...]  # of each row
+    owners: Mapping[str, int]  # key → class id; also of the rows that open lessons add
     taught: tuple[int, ...]  # images since `learn`, by row
-    learned_rows: int  # the first so many came from `learn`
-    lineage: Lineage
+    learned: int  # the first so many came from `learn`
     evidence: Evidence
     blend: Blend | None = None
+    shifts: Tensor | None = None  # [rows, D]: the heads see the Gaussian's means moved by this, so corrections hold
+    bases: tuple[Base, ...] = ()  # fewest lessons first
+    forgotten: tuple[str, ...] = ()  # the keys of rows that no merge may bring back
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +59,34 @@ class Classifier:
     """The first head covers the classes learned first; each later one shares probability with added classes."""
 
     heads: tuple[Head, ...] = ()
-    lessons: Lessons | None = None  # None until it is first taught or edited
+    rows: Rows | None = None  # None until it is first taught or edited
 
     @property
     def sources(self) -> set[str]:
         return {tap.source for head in self.heads for tap in head.taps}
 
 
+@dataclass(frozen=True, eq=False)
+class Added:
+    """What an open lesson adds. A picture is kept as its pooled features, and then the block's, for each copy."""
+
+    keys: tuple[str, ...]  # the rows that it adds to
+    names: tuple[str, ...]  # their classes, as they were called then
+    rows: tuple[int, ...]  # the place in `keys` of each picture that is kept
+    values: Tensor  # [pictures, copies, width], fp16
+    summed: int  # the first so many are a fair sample, and are added to the sums. The others only have to hold
+    rest: Gaussian | None = None  # by `keys`, the sums of a large lesson's pictures beyond that sample
+
+
+def rows_of(task: Task) -> Rows:
+    return task.parameters.rows
+
+
+def with_rows(task: Task, **changes: Any) -> Task:
+    return task.with_parameters(rows=replace(task.parameters.rows, **changes))
+
+
 def class_ids_of(task: Task) -> tuple[int, ...]:
     """The class of each row of the heads."""
-    return task.parameters.lessons.class_ids if task.parameters.lessons else tuple(range(len(task.classes)))
+    rows = task.parameters.rows
+    return tuple(rows.owners[key] for key in rows.keys) if rows else tuple(range(len(task.classes)))

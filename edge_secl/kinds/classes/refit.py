@@ -1,17 +1,16 @@
-"""A task's heads, made again from its Gaussian around the block that it has; and their logits, without a graph."""
+"""A task's heads, made again from its Gaussian around the block that it has."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from edge_secl.features.frozen import MAPS_AT_ONCE, Features, batches
 from edge_secl.kinds.calibration import log_softmax
 from edge_secl.kinds.classes import evidence
-from edge_secl.kinds.classes.intake import lessons_of
-from edge_secl.kinds.classes.parameters import Blend, Lessons
+from edge_secl.kinds.classes.parameters import Blend, Classifier, Evidence, Rows, rows_of, with_rows
 from edge_secl.kinds.gaussian import Discriminant, nominal_distance
-from edge_secl.model.structure import POOLED, Gaussian, Head, Tap, Task
+from edge_secl.model.gaussian import Gaussian
+from edge_secl.model.structure import POOLED, Head, Tap, Task
 
 USUAL_LEAD = 3.2  # times the logarithm of the rows: a mean's lead over its nearest rival, in calibrated logits
 LEAD_GROWTH = 0.15  # the power by which that rises with the images a row, up to `FIRM_IMAGES`. Both from photographs.
@@ -24,29 +23,20 @@ def block_taps(head: Head) -> tuple[Tap, ...]:
     return tuple(tap for tap in head.taps if tap.source != POOLED)
 
 
-def row_logits(heads: Sequence[Head], features: Features, images: np.ndarray) -> np.ndarray:
-    """What the graph gives, before joined classes are put together."""
-    logits = np.zeros((len(images), 0))
+def row_logits(heads: Sequence[Head], values: np.ndarray) -> np.ndarray:
+    """What the heads make of pictures as `Added` keeps them, before joined classes are put together."""
+    logits, values = np.zeros((len(values), 0)), values.astype(np.float32)
     for head in heads:
-        terms = [_reduced(features, tap, images) @ np.asarray(tap.weight).T for tap in head.taps]
-        scores = (np.sum(terms, axis=0, dtype=np.float64) + np.asarray(head.bias)) * head.scale
+        scores = np.asarray(head.bias, np.float64)
+        if (pooled := _weight(head)).ndim:
+            scores = scores + values[:, : pooled.shape[1]] @ pooled.T
+        if block := [np.asarray(tap.weight) for tap in block_taps(head)]:
+            scores = scores + values[:, -sum(weight.shape[1] for weight in block) :] @ np.hstack(block).T
+        scores = scores * head.scale
         if known := logits.shape[1]:
             scores[:, :known] = log_softmax(logits) + np.logaddexp.reduce(scores[:, :known], axis=1, keepdims=True)
         logits = scores
     return logits
-
-
-def _reduced(features: Features, tap: Tap, images: np.ndarray) -> np.ndarray:
-    if tap.source == POOLED:
-        return features.pooled.read(images)[POOLED].astype(np.float32)
-    assert features.maps is not None
-    parts = []
-    for chosen in batches(images, MAPS_AT_ONCE):
-        maps = features.maps.read(chosen)[tap.source].astype(np.float32).transpose(0, 3, 1, 2)
-        if tap.reduce != "flat":
-            maps = maps.mean((2, 3)) if tap.reduce == "mean" else maps.max((2, 3))
-        parts.append(maps.reshape(len(chosen), -1))
-    return np.concatenate(parts)
 
 
 def class_logits(logits: np.ndarray, class_ids: Sequence[int]) -> np.ndarray:
@@ -58,13 +48,16 @@ def class_logits(logits: np.ndarray, class_ids: Sequence[int]) -> np.ndarray:
 
 
 def ready(task: Task) -> Task:
-    """With its `Lessons`, which a task that `learn` has just made does not store."""
-    if task.parameters.lessons or task.gaussian is None:
+    """With its `Rows`, which a task that `learn` has just made does not store. All its copies derive the same."""
+    if task.parameters and task.parameters.rows:
         return task
+    if task.gaussian is None:
+        return replace(task, parameters=Classifier((), Rows((), {}, (), 0, Evidence(np.zeros(0), np.zeros(0)))))
     usual = _usual_scale(Discriminant.of(task.gaussian), task.gaussian)
-    sharpness = (task.record.gaussian_scale or usual) / usual
-    lessons = replace(lessons_of(task, sharpness), blend=_blend_of(task, task.gaussian, usual, sharpness))
-    return task.with_parameters(lessons=lessons)
+    sharpness, count = (task.record.gaussian_scale or usual) / usual, task.gaussian.counts.shape[0]
+    seen = evidence.validated(task.gaussian, task.record.validation.get("images", 0), sharpness)
+    owners, blend = {str(row): row for row in range(count)}, _blend_of(task, task.gaussian, usual, sharpness)
+    return task.with_parameters(rows=Rows(tuple(owners), owners, (0,) * count, count, seen, blend))
 
 
 def _blend_of(task: Task, gaussian: Gaussian, usual: float, sharpness: float) -> Blend | None:
@@ -101,30 +94,28 @@ def _usual_scale(head: Discriminant, gaussian: Gaussian) -> float:
 
 def slope(task: Task, head: Discriminant) -> float:
     """The task's logits for one of its Gaussian head's."""
-    assert task.gaussian is not None and task.parameters.lessons is not None
-    blend, usual = task.parameters.lessons.blend, _usual_scale(head, task.gaussian)
+    assert task.gaussian is not None
+    blend, usual = rows_of(task).blend, _usual_scale(head, task.gaussian)
     if blend and len(task.parameters.heads) == 1:
         return task.parameters.heads[0].scale * blend.share * max(usual, blend.least)
-    return task.parameters.lessons.evidence.sharpness * usual
+    return rows_of(task).evidence.sharpness * usual
 
 
 def recalibrated(task: Task) -> Task:
     """With the temperature that the task's evidence now calls for."""
-    assert task.parameters.lessons is not None
-    seen = task.parameters.lessons.evidence
+    seen = rows_of(task).evidence
     sharpness = evidence.sharpness(seen)
     heads = tuple(replace(head, scale=head.scale * sharpness / seen.sharpness) for head in task.parameters.heads)
-    return task.with_parameters(
-        heads=heads, lessons=replace(task.parameters.lessons, evidence=replace(seen, sharpness=sharpness))
-    )
+    return with_rows(task.with_parameters(heads=heads), evidence=replace(seen, sharpness=sharpness))
 
 
 def refitted(task: Task, kept: Sequence[Head] = ()) -> tuple[Head, ...]:
     """Heads for all rows of the task's Gaussian. The rows of the heads `kept` keep their order, for every image."""
-    assert task.gaussian is not None and task.parameters.lessons is not None
-    lessons, whole = task.parameters.lessons, Discriminant.of(task.gaussian)
-    usual, blend, shrunk = _usual_scale(whole, task.gaussian), lessons.blend, _shrunk(whole, task.gaussian, lessons)
-    own = (whole if shrunk is task.gaussian else Discriminant.of(shrunk)).head(usual * lessons.evidence.sharpness)
+    assert task.gaussian is not None
+    state, whole = rows_of(task), Discriminant.of(task.gaussian)
+    usual, blend, means = _usual_scale(whole, task.gaussian), state.blend, _shrunk(whole, task.gaussian, state)
+    means = means if state.shifts is None else means + np.asarray(state.shifts)
+    own = whole.around(means).head(usual * state.evidence.sharpness)
     if len(kept) > 1:
         return (*kept[:-1], _with_new_rows(kept[-1], own, np.asarray(task.gaussian.means)))
     if kept:
@@ -150,7 +141,7 @@ def _with_new_rows(head: Head, fresh: Head, means: np.ndarray) -> Head:
     return _linear(np.concatenate([old_weight, new_weight]), np.concatenate([old_bias, new_bias]), head.scale)
 
 
-def _shrunk(head: Discriminant, gaussian: Gaussian, lessons: Lessons) -> Gaussian:
+def _shrunk(head: Discriminant, gaussian: Gaussian, state: Rows) -> np.ndarray:
     """Draw the mean of a taught class with fewer images than the rest toward their centre, as James and Stein did.
 
     In so many dimensions the mean of a few images is mostly noise, which puts it far from every image: without this,
@@ -158,15 +149,15 @@ def _shrunk(head: Discriminant, gaussian: Gaussian, lessons: Lessons) -> Gaussia
     """
     counts, means = np.asarray(gaussian.counts), np.asarray(gaussian.means)
     usual = np.average(counts, weights=counts)
-    if (counts[lessons.learned_rows :] >= usual).all():
-        return gaussian
+    if (counts[state.learned :] >= usual).all():
+        return means
     says = np.minimum(counts, FIRM_IMAGES)
     centre = np.average(means, axis=0, weights=says)
     between = CLASS_SPREAD * np.average(head.squared_lengths(means - centre), weights=says)
     within = TYPICAL_SHARE * means.shape[1] * gaussian.novelty_scale / nominal_distance(gaussian)
     trust = np.minimum((between + within / usual) / (between + within / counts), 1)
-    trust[: lessons.learned_rows] = 1
-    return replace(gaussian, means=(centre + trust[:, None] * (means - centre)).astype(np.float32))
+    trust[: state.learned] = 1
+    return (centre + trust[:, None] * (means - centre)).astype(np.float32)
 
 
 def _weight(head: Head) -> np.ndarray:

@@ -1,112 +1,108 @@
-"""A lesson for a task of classes: its Gaussian takes the images in, and its heads follow. The block stays as it is."""
+"""A task of classes with its open lessons: the Gaussian takes their pictures in, and the heads follow.
 
-from collections.abc import Sequence
+The block stays as it is. The result depends only on the approved task and on which lessons there are.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from edge_secl.features.frozen import batches
-from edge_secl.kinds.classes import evidence, lineage
-from edge_secl.kinds.classes.intake import is_settled, pooled, steps, take_in, with_classes
-from edge_secl.kinds.classes.parameters import Classifier
-from edge_secl.kinds.classes.refit import class_logits, ready, recalibrated, refitted, row_logits, slope
-from edge_secl.kinds.gaussian import CHUNK, Discriminant
-from edge_secl.kinds.lesson import Lesson, Outcome
-from edge_secl.model.structure import Head, Task
+from edge_secl.kinds.classes.holding import held
+from edge_secl.kinds.classes.intake import Picture, take_in, take_in_sums, tested
+from edge_secl.kinds.classes.parameters import Added, rows_of, with_rows
+from edge_secl.kinds.classes.refit import refitted
+from edge_secl.kinds.gaussian import CHUNK
+from edge_secl.kinds.good import carried_over
+from edge_secl.kinds.metrics import tallied
+from edge_secl.model.structure import Task
 
-MARGIN = 1.0  # the lead in logits that a taught image is given over one rival, so that later lessons do not undo it
-MARGIN_GROWTH = 0.6  # and its growth with the logarithm of the number of rivals
-MOST_MOVE = 0.5  # of the way between a mean and an image: one wrong label must not carry a class off
-ROUNDS = 8
+FIRST_STEP = 4  # pictures, or this share of those that the task holds, whichever is more
+STEP_SHARE = 0.2
 
 
-def teach(task: Task, lesson: Lesson) -> Outcome:
-    known, labels = len(task.classes), lesson.labels[lesson.images]
-    before = ready(task) if task.parameters else replace(task, parameters=Classifier())
-    task = with_classes(before, lesson.classes)
-    rows, only_new = _rows(task, lesson), labels.min() >= known
-    kept = 0  # the heads whose rows keep their order
-    if known > 1 and rows.min() >= task.parameters.heads[0].bias.shape[0]:
-        kept = len(task.parameters.heads) if only_new else 1
-
-    novelty, earlier = np.zeros(len(labels)), task.parameters.heads[:kept]
-    for step in steps(lesson, known):
-        if not (only_new and kept):  # a new temperature would change the order across two heads
-            task = _with_answers(task, lesson, lesson.images[step], rows[step])
-            earlier = task.parameters.heads[:kept]
-        task, novelty[step] = take_in(task, lesson, lesson.images[step], rows[step])
-        task = task.with_parameters(heads=refitted(task, earlier))
-    task, answers = _held(task, lesson, rows, earlier)
-    notes: tuple[str, ...] = ()
-    if len(task.classes) == 1:
-        notes = (f"{task.name!r} has one class so far, so every image gets that label or is unknown.",)
-    return Outcome(lineage.with_lesson(task, before, lesson.place), answers, novelty, notes)
-
-
-def _rows(task: Task, lesson: Lesson) -> np.ndarray:
-    """The row that takes each image in. Of a joined class's rows it is the one that answers for the image most."""
-    assert task.parameters.lessons is not None
-    owners, labels = np.array(task.parameters.lessons.class_ids), lesson.labels[lesson.images]
-    rows = np.unique(owners, return_index=True)[1][labels]
-    joined = np.flatnonzero(np.bincount(owners)[labels] > 1)
-    for places in batches(joined, CHUNK) if len(joined) else ():
-        logits = row_logits(task.parameters.heads, lesson.features, lesson.images[places])
-        rows[places] = np.where(owners[: logits.shape[1]] == labels[places, None], logits, -np.inf).argmax(1)
-    return rows
-
-
-def _with_answers(task: Task, lesson: Lesson, images: np.ndarray, rows: np.ndarray) -> Task:
-    """Let the temperature follow how the task answers `images`, which it has not taken in yet."""
-    images = images[is_settled(task.gaussian, rows)]
-    if not len(images):
+def taught(task: Task, lessons: Sequence[Added]) -> Task:
+    if task.parameters.rows is None:
         return task
-    assert task.parameters.lessons is not None and task.gaussian is not None
-    met = lesson.features.as_met(images, sum(task.parameters.lessons.taught))
-    logits = class_logits(row_logits(task.parameters.heads, lesson.features, met), task.parameters.lessons.class_ids)
-    held = float(np.asarray(task.gaussian.counts).sum())
-    seen = evidence.with_answers(task.parameters.lessons.evidence, logits, lesson.labels[images], held)
-    return recalibrated(task.with_parameters(lessons=replace(task.parameters.lessons, evidence=seen)))
+    task = _with_classes(task, lessons)
+    for run in _runs(task, lessons):
+        task = _with_run(task, run)
+    return task
 
 
-def _held(task: Task, lesson: Lesson, rows: np.ndarray, kept: Sequence[Head]) -> tuple[Task, np.ndarray]:
-    """Make each image get its label by a margin. Also returns the class ids that they then get.
+def only_adds_classes(task: Task, added: Added) -> bool:
+    return len(rows_of(task).keys) > 1 and set(rows_of(task).keys).isdisjoint(added.keys)
 
-    Its class's mean moves toward the image, and its rival's away, by the least that does it. Most of an image's
-    distance from a mean lies in directions that other images do not share, so they hardly notice.
+
+def _with_classes(task: Task, lessons: Sequence[Added]) -> Task:
+    """With the classes that have a row or a lesson, in their present order, and then any new ones."""
+    rows = rows_of(task)
+    names = {key: name for added in lessons for key, name in zip(added.keys, added.names, strict=True)}
+    names = {key: task.classes[rows.owners[key]] if key in rows.owners else names[key] for key in (*rows.keys, *names)}
+    classes = tuple(dict.fromkeys([*(name for name in task.classes if name in names.values()), *names.values()]))
+    scores = task.record.validation
+    record = replace(task.record, validation={**scores, **tallied(classes, scores.get("confusion", {}))})
+    task = replace(task, classes=classes, pass_mark=carried_over(task, classes), record=record)
+    return with_rows(task, owners={key: classes.index(name) for key, name in names.items()})
+
+
+def _runs(task: Task, lessons: Sequence[Added]) -> Iterator[Sequence[Added]]:
+    """The lessons, in as few runs as leave the odds among old classes alone when classes are added.
+
+    First come all up to the last that is about the first head's rows; then all up to the last that is about any row
+    that was there; then each of the others by itself.
     """
-    moved = np.zeros(len(rows))
-    margin = MARGIN + MARGIN_GROWTH * np.log(max(len(task.classes) - 1, 1))
-    for _ in range(ROUNDS):
-        leads, rivals, answers = _standing(task, lesson)
-        short = np.flatnonzero((leads < 0.9 * margin) & (moved < MOST_MOVE))
-        if not len(short):
-            return task, answers
-        assert task.gaussian is not None and task.parameters.lessons is not None
-        means, head = np.asarray(task.gaussian.means), Discriminant.of(task.gaussian)
-        shifts, totals = np.zeros_like(means), np.zeros(len(means))
-        for places in batches(short, CHUNK):
-            features, room = pooled(lesson, lesson.images[places]), MOST_MOVE - moved[places]
-            wanted = 2 * (margin - leads[places]) / slope(task, head)  # in squared distance
-            # A rival whose row is kept cannot give way, so there the image's own class goes the whole distance.
-            for chosen, change in [(rows, -wanted)] if kept else [(rows, -wanted / 2), (rivals, wanted / 2)]:
-                ways = features - means[chosen[places]]
-                ratios = np.maximum(1 + change / np.maximum(head.squared_lengths(ways), 1e-6), 0)
-                shares = np.clip(1 - np.sqrt(ratios), -room, room)
-                np.add.at(shifts, chosen[places], (shares[:, None] * ways).astype(np.float32))
-                np.add.at(totals, chosen[places], np.abs(shares))
-                moved[places] = np.maximum(moved[places], MOST_MOVE - room + np.abs(shares))
-        means = means + shifts / np.maximum(totals / MOST_MOVE, 1)[:, None].astype(np.float32)
-        task = replace(task, gaussian=replace(task.gaussian, means=means))
-        task = task.with_parameters(heads=refitted(task, kept))
-    return task, _standing(task, lesson)[2]
+    known, heads = set(rows_of(task).keys), task.parameters.heads
+    first, ends = set(rows_of(task).keys[: heads[0].bias.shape[0] if heads else 0]), [0, 0]
+    for end, added in enumerate(lessons, 1):
+        if len(known) < 2 or first.intersection(added.keys):
+            ends, first = [end, end], first if rows_of(task).blend else known.union(added.keys)
+        elif known.intersection(added.keys):
+            ends[1] = end
+        known.update(added.keys)
+    yield from filter(None, (lessons[: ends[0]], lessons[ends[0] : ends[1]]))
+    yield from ([added] for added in lessons[ends[1] :])
 
 
-def _standing(task: Task, lesson: Lesson) -> tuple[np.ndarray, ...]:
-    """For each image: its class's lead over the best row of any other, that row, and the class id that it gets."""
-    assert task.parameters.lessons is not None
-    owners, parts = np.array(task.parameters.lessons.class_ids), []
-    for images in batches(lesson.images, CHUNK):
-        logits, labels = row_logits(task.parameters.heads, lesson.features, images), lesson.labels[images]
-        others, classes = np.where(owners == labels[:, None], -np.inf, logits), class_logits(logits, owners.tolist())
-        parts.append((classes[np.arange(len(images)), labels] - others.max(1), others.argmax(1), classes.argmax(1)))
-    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+def _with_run(task: Task, lessons: Sequence[Added]) -> Task:
+    old = rows_of(task)
+    keys = tuple(dict.fromkeys([*old.keys, *(key for added in lessons for key in added.keys)]))
+    task = with_rows(task, keys=keys, taught=old.taught + (0,) * (len(keys) - len(old.keys)))
+    place, pictures, summed = {key: row for row, key in enumerate(keys)}, [], []
+    for added in lessons:
+        own = [Picture(place[added.keys[x]], y) for x, y in zip(added.rows, np.asarray(added.values), strict=True)]
+        pictures += own
+        summed += own[: added.summed]
+    rows, heads = np.array([picture.row for picture in pictures]), task.parameters.heads
+    only_new, kept = rows.min() >= len(old.keys), 0  # the heads whose rows keep their order
+    if len(old.keys) > 1 and rows.min() >= heads[0].bias.shape[0]:
+        kept = len(heads) if only_new else 1
+
+    width = task.gaussian.variance.shape[0] if task.gaussian else pictures[0].copies.shape[1]
+    firsts = {picture.row: i for i, picture in reversed(list(enumerate(summed))) if picture.row >= len(old.keys)}
+    if firsts:
+        task = take_in(task, [summed[i] for i in sorted(firsts.values())], width)
+    if large := [added for added in lessons if added.rest]:
+        task = take_in_sums(task, large)
+    earlier = heads[:kept]
+    if firsts or large:
+        task = task.with_parameters(heads=refitted(task, earlier))
+    last: Sequence[Picture] = ()
+    for step in _steps(task, [picture for i, picture in enumerate(summed) if firsts.get(picture.row) != i]):
+        if last:  # the next pictures are tested on the task as it would answer, with its corrections
+            task = held(task, last, earlier)
+        last = step
+        task = tested(task, step, temperature=not (only_new and kept))  # it would change the order across two heads
+        earlier = earlier if only_new else task.parameters.heads[:kept]
+        task = take_in(task, step, width)
+        task = task.with_parameters(heads=refitted(task, earlier))
+    return held(task, pictures, earlier)
+
+
+def _steps(task: Task, pictures: Sequence[Picture]) -> Iterator[Sequence[Picture]]:
+    """Steps that double, so that each picture is tested on a task that holds most of those before it."""
+    assert task.gaussian is not None
+    size = max(FIRST_STEP, int(STEP_SHARE * np.asarray(task.gaussian.counts).sum()))
+    while pictures:
+        step, pictures, size = pictures[: min(size, CHUNK)], pictures[min(size, CHUNK) :], 2 * size
+        yield step

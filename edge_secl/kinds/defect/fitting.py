@@ -13,8 +13,9 @@ from edge_secl.kinds.defect.parameters import CLASSES, SCORING, Detector
 from edge_secl.kinds.defect.patches import patch_shape, patch_sources
 from edge_secl.kinds.fitting import Fitted, Fitting
 from edge_secl.kinds.metrics import score
+from edge_secl.model.gaussian import Gaussian
 from edge_secl.model.pass_mark import PassMark
-from edge_secl.model.structure import Gaussian, Model, Task
+from edge_secl.model.structure import Model, Task
 
 SAMPLE = 40_000  # patches that the centres are fitted to
 FEWEST_AN_IMAGE = 16  # patches; with too many images for that, an even share of the images is sampled

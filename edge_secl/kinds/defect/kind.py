@@ -14,13 +14,14 @@ from edge_secl.kinds.answers import Prediction, one_of
 from edge_secl.kinds.defect import fitting, labels, merging, nodes, patches, teaching, wording
 from edge_secl.kinds.defect.answers import DefectPrediction, find_boxes
 from edge_secl.kinds.defect.heatmaps import HeatMap
-from edge_secl.kinds.defect.parameters import CLASSES, DEFECT, GOOD, Detector, Scoring, detector_of
+from edge_secl.kinds.defect.parameters import CLASSES, DEFECT, GOOD, Added, Detector, Scoring, detector_of
 from edge_secl.kinds.defect.pass_mark import expected_rejected
 from edge_secl.kinds.defect.scores import PartScores
 from edge_secl.kinds.kind import Entry, Kind
 from edge_secl.kinds.scores import Scores
 from edge_secl.model.graph import Graph
 from edge_secl.model.structure import Model, Task
+from edge_secl.model.tensors import parameters_digest
 from edge_secl.trunks.catalog import family_of
 
 FITTING_BYTES = 60 * MIB  # beside the patches
@@ -28,7 +29,7 @@ AS_RELEASED = Scoring(3, 384, (1, 8, 1), 0.5, 49, 0.05, 10)  # what release 0.2 
 
 
 class Defect(Kind):
-    parameters = Detector
+    parameters, added = Detector, Added
     classes, loose_label = CLASSES, GOOD
     trunk = "dinov2"
     large_pictures = seamless = draws = True
@@ -39,14 +40,20 @@ class Defect(Kind):
     to_learn = staticmethod(labels.sorted_out)
     maps = staticmethod(patches.patch_sources)
     fit = staticmethod(fitting.fit)
-    teach = staticmethod(teaching.teach)
-    merge = staticmethod(merging.merge)
+    lesson = staticmethod(teaching.lesson)
+    taught = staticmethod(teaching.taught)
+    harm = staticmethod(teaching.harm)
+    remarks = staticmethod(teaching.remarks)
+    merged = staticmethod(merging.merged)
     add_outputs = staticmethod(nodes.add_outputs)
     tell_learned = staticmethod(wording.learned)
     tell_scores = staticmethod(wording.scores)
 
     def from_format_2(self, stored: Entry) -> Entry:
-        return stored["detector"] | {"scoring": vars(AS_RELEASED)}
+        return {"parameters": stored["detector"] | {"scoring": vars(AS_RELEASED), "overruled": ()}, "ledger": None}
+
+    def origin(self, task: Task) -> str:
+        return parameters_digest([detector_of(task).mean, detector_of(task).projection])
 
     def in_view(self, model: Model, part: Size | None, resized: Callable[[Size], Model]) -> Model:
         model = resized(patches.size_for(model.trunk, part)) if part else model
@@ -61,7 +68,7 @@ class Defect(Kind):
         return FITTING_BYTES + int(2.5 * fitting.sample_bytes(model, pictures))  # the sample, a fold, their distances
 
     def with_pass_mark(self, task: Task, score: float) -> Task:
-        return teaching.with_pass_mark(task, score * detector_of(task).pass_mark)
+        return teaching.tuned(task, score * detector_of(task).pass_mark)
 
     def add_score(self, graph: Graph, task: Task) -> str:
         return nodes.worst_cell(task)

@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_secl.kinds import gaussian
 from edge_secl.kinds.gaussian import NoveltyScorer
-from edge_secl.model.structure import Gaussian
+from edge_secl.model.gaussian import Gaussian
 
 FACTOR_BYTES = 700_000  # the covariance keeps as many directions as fit in this
 LENIENCE = 1.5  # times the distance within which nearly all good parts lie

@@ -37,6 +37,20 @@ class Detector:
     good: Tensor  # evenly spaced quantiles of the distances of good parts that the centres had not seen
     pass_mark: float  # the distance that scores 1
     faintest: float | None = None  # the least distance of a part that was taught as a defect
+    overruled: tuple[int, ...] = ()  # the serials of lessons that were open when `tune` set the mark, and leave it so
+
+
+@dataclass(frozen=True, eq=False)
+class Added:
+    """What an open lesson adds, as measured by the approved task."""
+
+    centres: Tensor | None  # for its good parts, with their slack
+    slack: Tensor | None
+    variants: Tensor | None  # further means of the Gaussian, for good parts that looked strange
+    worst: float  # the greatest distance of its good parts
+    faintest: float | None  # the least of its bad parts that were not unknown, which fail anyway
+    # Where the centres of other open lessons hide that flaw even so: its distance among them, and their serials.
+    hidden: tuple[float, tuple[int, ...]] | None = None
 
 
 def detector_of(task: Task) -> Detector:

@@ -4,9 +4,10 @@ import shutil
 
 import pytest
 from parts import plate, write_plates
+from support import snapshot
 
 import edge_secl
-from edge_secl import InputError, Predictor, Teacher
+from edge_secl import HarmError, InputError, Predictor, Teacher
 from edge_secl.kinds.defect import teaching
 from edge_secl.store import Store
 
@@ -21,7 +22,7 @@ def verdicts(store, *pictures):
 def test_a_false_alarm_taught_as_good_passes_and_flaws_still_fail(inspector):
     alarm = plate(300, **STICKER)
     assert verdicts(inspector, alarm) == ["fail"]
-    assert Teacher(inspector).teach(alarm, "plates", "good").right == 1
+    assert Teacher(inspector).teach(alarm, "plates", "good", force=True).right == 1
     assert verdicts(inspector, alarm, plate(0), plate(301, STAIN)) == ["pass", "pass", "fail"]
 
 
@@ -29,7 +30,10 @@ def test_extend_takes_in_a_variant_and_the_task_stays_small(inspector, tmp_path,
     most = Store(inspector).contents().tasks[0].parameters.centres.shape[0] + 10
     monkeypatch.setattr(teaching, "MOST_CENTRES", most)
     variant = write_plates(tmp_path / "plates", range(300, 316), **OTHER_STICKER)
-    assert edge_secl.learn(variant, inspector, extend=True).lesson == {"images": 16, "right": 16}
+    assert (
+        edge_secl.learn(variant, inspector, extend=True, force=True).lesson.items()
+        >= {"images": 16, "right": 16}.items()
+    )
     unseen = verdicts(inspector, *(plate(seed, **OTHER_STICKER) for seed in range(400, 410)))
     assert unseen.count("pass") >= 8 and verdicts(inspector, plate(410, STAIN, **OTHER_STICKER)) == ["fail"]
     assert Store(inspector).contents().tasks[0].parameters.centres.shape[0] <= most
@@ -39,8 +43,8 @@ def test_a_bad_part_lowers_the_pass_mark_only_if_it_must_and_the_cost_is_told(in
     teacher, before = Teacher(inspector), Predictor(inspector).predict(plate(0))
     assert teacher.teach(plate(300, STAIN), "plates", "defect").warnings == []
     assert Predictor(inspector).predict(plate(0)).score == before.score
-    (warning,) = teacher.teach(plate(0), "plates", "defect").warnings
-    assert "of good parts to be rejected, where it was 5%" in warning and "rollback" in warning
+    doubt, warning = teacher.teach(plate(0), "plates", "defect", force=True).warnings
+    assert "of good parts to be rejected, where it was 5%" in warning and "edge-secl undo" in doubt
     assert verdicts(inspector, plate(0)) == ["fail"]
     with pytest.raises(InputError, match="one of 'good', 'defect'"):
         teacher.teach(plate(0), "plates", "scratch", new=True)
@@ -75,7 +79,7 @@ def test_tune_does_not_guess_that_a_second_folder_of_good_parts_is_bad(inspector
 
 
 def test_replace_keeps_a_mark_that_a_lesson_lowered_and_refuses_to_end_the_verdict(inspector, plates, tasks, learn):
-    Teacher(inspector).teach(plate(0), "plates", "defect")
+    Teacher(inspector).teach(plate(0), "plates", "defect", force=True)
     learn(plates, inspector, replace=True)
     assert verdicts(inspector, plate(0)) == ["fail"]
     with pytest.raises(InputError, match="lose its pass mark"):
@@ -86,14 +90,14 @@ def test_merge_takes_the_lessons_of_another_copy_once(inspector, tmp_path, plate
     other = shutil.copytree(inspector, tmp_path / "other")
     assert not edge_secl.merge(other, "plates", inspector)["changed"]
     ours, theirs = plate(300, **STICKER), plate(301, **OTHER_STICKER)
-    Teacher(inspector).teach(ours, "plates", "good")
-    Teacher(other).teach(theirs, "plates", "good")
+    Teacher(inspector).teach(ours, "plates", "good", force=True)
+    Teacher(other).teach(theirs, "plates", "good", force=True)
     assert verdicts(inspector, ours, theirs) == ["pass", "fail"]
     assert edge_secl.merge(other, "plates", inspector)["images"] == 1
     assert verdicts(inspector, ours, theirs, plate(302, STAIN), plate(0)) == ["pass", "pass", "fail", "pass"]
     assert not edge_secl.merge(other, "plates", inspector)["changed"]
 
-    Teacher(other).teach(plate(0), "plates", "defect")
+    Teacher(other).teach(plate(0), "plates", "defect", force=True)
     edge_secl.merge(other, "plates", inspector)
     assert verdicts(inspector, plate(0)) == ["fail"]
 
@@ -105,3 +109,36 @@ def test_merge_takes_the_lessons_of_another_copy_once(inspector, tmp_path, plate
 def test_review_of_good_parts_alone_says_what_does_that_job(plates):
     with pytest.raises(InputError, match="lists those that look flawed"):
         edge_secl.review(plates / "train")
+
+
+def test_a_wrong_tap_is_refused_with_its_cost_and_a_forced_one_is_mended_by_the_right_label(inspector):
+    teacher, before, stored = Teacher(inspector), Predictor(inspector).predict(plate(0)), snapshot(inspector)
+    with pytest.raises(HarmError, match=r"About \d+% of good parts would then be rejected, where it is 5%.*--force"):
+        teacher.teach(plate(0), "plates", "defect")
+    with pytest.raises(HarmError, match=r"A part that scores \d+\.\d, where 1 is the pass mark, would pass"):
+        teacher.teach(plate(300, STAIN), "plates", "good")
+    assert snapshot(inspector) == stored
+    wrong = teacher.teach(plate(0), "plates", "defect", force=True)
+    assert wrong.doubtful and teacher.teach(plate(0), "plates", "good").replaced == [wrong.id]
+    assert Predictor(inspector).predict(plate(0)).score == before.score
+
+
+def test_undo_leaves_the_task_that_never_had_the_lessons(inspector, tmp_path):
+    clean, teacher = shutil.copytree(inspector, tmp_path / "clean"), Teacher(inspector)
+    wrong = [(plate(300, STAIN), "good"), (plate(1), "defect"), (plate(302, **STICKER), "good")]
+    ids = [teacher.teach(picture, "plates", label, force=True).id for picture, label in wrong]
+    for store in (inspector, clean):
+        for picture, label in ((plate(303, **STICKER), "good"), (plate(304, STAIN), "defect"), (plate(5), "good")):
+            Teacher(store).teach(picture, "plates", label, force=True)
+    edge_secl.undo(ids, inspector)
+    assert Predictor(inspector).predict(plate(9)).model == Predictor(clean).predict(plate(9)).model
+
+
+def test_a_tuned_mark_stays_whichever_lessons_are_taken_back(inspector, plates):
+    teacher = Teacher(inspector)
+    teacher.teach(plate(0), "plates", "defect", force=True)
+    other = teacher.teach(plate(300, STAIN), "plates", "defect")
+    edge_secl.tune(plates, inspector, miss=0.1)
+    tuned = Predictor(inspector).predict(plate(0))
+    edge_secl.undo(other.id, inspector)
+    assert tuned.verdict == "pass" and Predictor(inspector).predict(plate(0)).model == tuned.model

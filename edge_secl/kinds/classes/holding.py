@@ -1,0 +1,67 @@
+"""What makes a correction hold: the heads see its class's mean moved toward the picture, and its rival's away.
+
+Most of a picture's distance from a mean lies in directions that other pictures do not share, so they hardly notice.
+The moves are kept apart from the Gaussian, whose sums stay true.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edge_secl.kinds.classes.intake import Picture
+from edge_secl.kinds.classes.parameters import class_ids_of, rows_of, with_rows
+from edge_secl.kinds.classes.refit import class_logits, refitted, row_logits, slope
+from edge_secl.kinds.gaussian import Discriminant
+from edge_secl.model.structure import Head, Task
+
+MARGIN = 1.0  # the lead in logits that a taught picture is given over one rival, so that later lessons do not undo it
+MARGIN_GROWTH = 0.6  # and its growth with the logarithm of the number of rivals
+ENOUGH = 0.9  # of that margin
+MOST_MOVE = 0.5  # of the way between a mean and a picture: one wrong label must not carry a class off
+ROUNDS, SWEEPS = 4, 8  # the heads are made anew after each round of sweeps through the pictures
+
+
+def margin_of(task: Task) -> float:
+    return MARGIN + MARGIN_GROWTH * float(np.log(max(len(set(class_ids_of(task))) - 1, 1)))
+
+
+def standing(logits: np.ndarray, owners: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each picture's `row_logits`: its class's lead over the best row of any other, and that row."""
+    others = np.where(owners == labels[:, None], -np.inf, logits)
+    return class_logits(logits, owners.tolist())[np.arange(len(labels)), labels] - others.max(1), others.argmax(1)
+
+
+def held(task: Task, pictures: Sequence[Picture], kept: Sequence[Head]) -> Task:
+    """Make each picture get its row's class by a margin, by the least moves. The heads `kept` cannot give way."""
+    assert task.gaussian is not None
+    rows, values = np.array([x.row for x in pictures]), np.stack([x.copies[0] for x in pictures])
+    owners, margin, moved = np.array(class_ids_of(task)), margin_of(task), np.zeros(len(rows))
+    labels, true_means, head = owners[rows], np.asarray(task.gaussian.means), Discriminant.of(task.gaussian)
+
+    def short(logits: np.ndarray) -> np.ndarray:
+        return np.flatnonzero((standing(logits, owners, labels)[0] < ENOUGH * margin) & (moved < MOST_MOVE))
+
+    for _ in range(ROUNDS):
+        logits = row_logits(task.parameters.heads, values)
+        if not len(short(logits)):
+            break
+        shifts = rows_of(task).shifts
+        means = true_means - head.centre + (0 if shifts is None else np.asarray(shifts))
+        centred, gain = values[:, : means.shape[1]] - head.centre, slope(task, head)
+        for i in (i for _ in range(SWEEPS) for i in short(logits)):
+            (lead,), (rival,) = standing(logits[i : i + 1], owners, labels[i : i + 1])
+            wanted, most = 2 * max(margin - lead, 0) / gain, 0.0  # in squared distance
+            for row, change in [(rows[i], -wanted)] if kept else [(rows[i], -wanted / 2), (rival, wanted / 2)]:
+                way = centred[i] - means[row]
+                pull = head.solved(way[None])[0]
+                length = max(float(way @ pull), 1e-6)
+                share = float(
+                    np.clip(1 - np.sqrt(max(1 + change / length, 0)), moved[i] - MOST_MOVE, MOST_MOVE - moved[i])
+                )
+                logits[:, row] += gain * share * (centred @ pull - means[row] @ pull - share * length / 2)
+                means[row] += share * way
+                most = max(most, abs(share))
+            moved[i] += most
+        task = with_rows(task, shifts=(means + head.centre - true_means).astype(np.float32))
+        task = task.with_parameters(heads=refitted(task, kept))
+    return task
