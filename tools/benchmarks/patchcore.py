@@ -37,11 +37,13 @@ def main(good: Path, folder: Path) -> None:
     seconds, peak = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
     patchcore.eval()
-    tests = sorted(folder.glob("test/*/*"))
+    tests, started = sorted(folder.glob("test/*/*")), time.process_time()
     scores = torch.cat([patchcore.model(batch([path])).pred_score.reshape(1) for path in tests])
     flawed = torch.tensor([path.parent.name != "good" for path in tests]).long()
     auroc = float(binary_auroc(scores / scores.max(), flawed))
     found = {"images": len(images), "auroc": auroc, "cpu_seconds": seconds, "peak_mib": peak}
+    found["answer_cpu_ms"] = 1000 * (time.process_time() - started) / len(tests)
+    found["task_mb"] = patchcore.model.memory_bank.nbytes / 1e6
     print(json.dumps(found | {"anomalib": version("anomalib"), "threads": torch.get_num_threads()}))
 
 
