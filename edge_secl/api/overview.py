@@ -68,6 +68,7 @@ def _view(store: Store, model: Model) -> dict[str, Any]:
 def _task(model: Model, task: Task) -> dict[str, Any]:
     own = model.layers_of(task.block) if task.block != TRUNK else ()
     record = {key: list(value) if isinstance(value, tuple) else value for key, value in vars(task.record).items()}
+    del record["usual"]
     if task.record.parameters is None:
         del record["parameters"], record["frozen_parameters"]
     return {

@@ -51,6 +51,8 @@ def describe(model: Model) -> dict[str, Any]:
                 "pass": pass_output(task),
                 "good": task.pass_mark and [task.classes[class_id] for class_id in task.pass_mark.good],
                 "pass_mark_due": is_due(model, task),
+                "usual": kind_named(task.kind).usual(task),
+                "taught": task.record.taught,
                 **kind_named(task.kind).describe(task),
             }
             for task in model.tasks

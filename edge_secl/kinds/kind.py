@@ -24,6 +24,7 @@ from edge_secl.model.graph import Graph
 from edge_secl.model.ledger import Approved, Lesson
 from edge_secl.model.structure import POOLED, Model, Task
 from edge_secl.model.tensors import parameters_digest
+from edge_secl.model.usual import Usual
 from edge_secl.settings import DEFAULT_KIND, KINDS, Settings
 
 Entry = Mapping[str, Any]  # a task in an ONNX file's metadata, or a result as `--json` prints it
@@ -197,6 +198,10 @@ class Kind(ABC):
         if good:
             raise InputError(f"--good is for a task that learned good parts alone, and {task!r} is none. Leave it out.")
         return LabelScores(classes, listing)
+
+    def usual(self, task: Task) -> Usual:
+        """What `learn` saw, in the units that the task's answers have now."""
+        return task.record.usual
 
     def pictures_by_class(self, task: Task) -> dict[str, int]:
         """Empty for a kind that does not count them."""

@@ -1,14 +1,17 @@
-"""What `learn` measured of a task. The fields are keys of a task in `status --json`."""
+"""What `learn` measured of a task. The fields, but for `usual`, are keys of a task in `status --json`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from edge_secl.model.usual import Usual
 
 
 @dataclass(frozen=True)
 class Record:
     head: str = "gaussian"  # what answers; "block" where filters that it trained have a say
     validation: Mapping[str, Any] = field(default_factory=dict)  # as `metrics.score` gives it
+    usual: Usual = field(default_factory=dict)  # the `novelty` of its answers, and the `score` if they have one
     taught: int = 0  # images since then
     gaussian_accuracy: float | None = None  # of the Gaussian head alone, on the same images
     gaussian_scale: float | None = None  # that head's inverse temperature
