@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from edge_secl.core.threads import in_parallel
 from edge_secl.core.variation import Variation
 from edge_secl.features.cache import Cache, Rows
 from edge_secl.features.copies import Copies, all_copies
+from edge_secl.features.nudges import WithTwins
 from edge_secl.model.structure import POOLED, Model
 
 Frozen = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # pixels → pooled features, and maps as fp16 [N, H, W, C]
@@ -28,6 +29,7 @@ class Features:
     maps: Cache | None  # what a block reads
     variation: Variation | None = None  # only with one do validation images have copies
     pretrained: bool = True  # else the trunk has seen only the store's first task
+    twinned: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # training images that have a nudged twin
 
     @classmethod
     def create(
@@ -40,17 +42,19 @@ class Features:
         train: np.ndarray,
         sample: np.ndarray,
         val: np.ndarray,
+        twinned: np.ndarray,
     ) -> "Features":
         """Empty caches: pooled features for `train`, `maps` for the `sample` of it, and both for `val`."""
 
         def cache(chosen: np.ndarray, shapes: Mapping[str, Sequence[int]]) -> Cache:
-            rows = np.concatenate([all_copies(chosen, copies.count, copies.images), copies.checked(val)])
+            twins = copies.count * copies.images + np.intersect1d(chosen, twinned)
+            rows = np.concatenate([all_copies(chosen, copies.count, copies.images), copies.checked(val), twins])
             return Cache(files, folder, rows, np.float16, shapes)
 
         shapes = model.shapes()
         channels_last = {name: (*shapes[name][1:], shapes[name][0]) for name in maps}
         caches = cache(train, {POOLED: shapes[POOLED]}), cache(sample, channels_last) if maps else None
-        return cls(copies.images, copies.count, *caches, copies.variation, bool(model.trunk.fingerprint))
+        return cls(copies.images, copies.count, *caches, copies.variation, bool(model.trunk.fingerprint), twinned)
 
     @property
     def map_names(self) -> tuple[str, ...]:
@@ -65,8 +69,13 @@ class Features:
         """As `Copies.checked`."""
         return all_copies(images, self.copies, self.images) if self.variation else images
 
+    def twins(self, images: np.ndarray) -> np.ndarray:
+        """The rows of the nudged twins of those of `images` that have one, in their order. They follow all copies."""
+        return self.copies * self.images + images[np.isin(images, self.twinned)]
+
     def fill(self, pixels: Rows, frozen: Frozen, batch: int, threads: int, progress: Progress) -> None:
         """`pixels` has the copies too."""
+        pixels = WithTwins(pixels, self.copies * self.images)
 
         def work(rows: np.ndarray) -> int:
             values = frozen(pixels.read(rows)["image"])

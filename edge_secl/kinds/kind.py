@@ -80,6 +80,10 @@ class Kind(ABC):
     def lesson_maps(self, task: Task) -> tuple[str, ...]:
         return tuple(name for name in task.sources if name != POOLED)
 
+    def twins(self, pictures: int, lesson: bool) -> int:
+        """How many of so many pictures are also seen nudged. Each costs a pass of the trunk: see `Features.twins`."""
+        return 0
+
     def fitting_bytes(self, model: Model, pictures: int, lesson: bool) -> int:
         """The memory that `fit` or `teach` takes, where that is more than fitting a Gaussian does."""
         return 0

@@ -125,13 +125,18 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
         phases["fit"] = after + _fitting(plan, work, shapes[POOLED][0], maps)
         open_bytes = max((_open_bytes(task) for task in model.tasks), default=0) if work.lesson else 0
         phases["fit"] += OPEN_COPIES * open_bytes
-        own = kind_named(work.kind).fitting_bytes(model, work.images * plan.copies, work.lesson)
+        own = kind_named(work.kind).fitting_bytes(model, _rows(plan, work), work.lesson)
         phases["fit"] = max(phases["fit"], after + own)
     phases["commit"] = after + _committing(model, work) + HISTORY_COPIES * held.history
     decodes_in = ("read",) if plan.cache_pixels else ("read", "extract", "train", "validate")
     spare = plan.budget - max(phases.get(name, 0) for name in decodes_in)
     allowance = work.decode_bytes + max(0, spare // plan.threads)
     return Estimate(phases, gpu_bytes, allowance, _seconds(plan, work, frozen, trained), plan.estimate.disk)
+
+
+def _rows(plan: Plan, work: Workload) -> int:
+    """The images that the frozen pass sees, with their copies and twins."""
+    return work.images * plan.copies + plan.twins
 
 
 def _classes(work: Workload) -> int:
@@ -164,11 +169,11 @@ def _committing(model: Model, work: Workload) -> int:
 def disk(plan: Plan, work: Workload) -> tuple[int, int, int]:
     """The bytes that are written in any case, and those for each image's cached pixels and maps."""
     model, _, trained = _loads(plan, work)
-    pooled = work.images * plan.copies * 2 * prod(model.shapes()[POOLED]) if plan.copies else 0
+    pooled = _rows(plan, work) * 2 * prod(model.shapes()[POOLED]) if plan.copies else 0
     fixed = pooled + _held(model) + sum(tensor.nbytes for tensor in _weights(model))  # and model.onnx
-    maps = plan.copies * 2 * trained.inputs if plan.strategy is Strategy.BLOCK else 0
-    maps += plan.copies * 2 * sum(prod(model.shapes()[name]) for name in plan.maps)
-    return fixed, prod(model.view.framing.shape), maps
+    maps = 2 * trained.inputs if plan.strategy is Strategy.BLOCK else 0
+    maps += 2 * sum(prod(model.shapes()[name]) for name in plan.maps)
+    return fixed, prod(model.view.framing.shape), maps * _rows(plan, work) // max(work.images, 1)
 
 
 def torch_import() -> int:
@@ -177,7 +182,8 @@ def torch_import() -> int:
 
 def _seconds(plan: Plan, work: Workload, frozen: Load, trained: Load) -> float:
     start, an_image = 1.0, (DECODE_SECONDS + work.decode_bytes / DECODE_BYTES_A_SECOND) / plan.threads
-    an_image += plan.copies * frozen.macs / (CORE_MACS * plan.threads if plan.frozen_on is Runtime.CPU else GPU_MACS)
+    speed = CORE_MACS * plan.threads if plan.frozen_on is Runtime.CPU else GPU_MACS
+    start += _rows(plan, work) * frozen.macs / speed
     if plan.strategy is not Strategy.GAUSSIAN:
         start += TORCH_SECONDS
         an_image += plan.epochs * 3 * trained.macs / (GPU_MACS if plan.device == "cuda" else TRAINING_MACS * cores())

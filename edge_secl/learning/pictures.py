@@ -13,6 +13,7 @@ from edge_secl.data.labels.listing import Listing
 from edge_secl.data.splits.scan import Dataset, scan
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Cache, Redecoded
+from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.plan import Plan, Workload
 from edge_secl.learning.planner import make_plans
 from edge_secl.learning.run import Run
@@ -36,6 +37,7 @@ class Pictures:
     classes: tuple[str, ...] = ()  # if they are given, no picture is held out
     lesson: bool = False  # the task is there already
     lenient: bool = False  # any number of the pictures may be unreadable
+    nudged: bool = False  # the task allows for nudges, so as many pictures as its kind asks for get a twin
 
     @property
     def framing(self) -> Framing:
@@ -51,7 +53,8 @@ class Pictures:
         classes = len({self.listing.samples[row].label for row in self.used})
         copies = self.variation.copies if self.variation else 1
         work = Workload(self.model, len(self.used), classes, decode_bytes, str(largest), self.kind, self.maps, copies)
-        return make_plans(replace(work, lesson=self.lesson, loaded=loaded), self.settings, folder)
+        twins = min(work.images, kind_named(self.kind).twins(work.images, self.lesson)) if self.nudged else 0
+        return make_plans(replace(work, lesson=self.lesson, loaded=loaded, twins=twins), self.settings, folder)
 
     def scanned(self, plan: Plan, progress: Progress, cache: Cache | None = None) -> Dataset:
         return scan(

@@ -101,9 +101,8 @@ def _pictures(listing: Listing, start: Start, settings: Settings) -> Pictures:
         trained = {sample.label for sample in listing.samples if sample.split == "train"}
         classes = classes or tuple(sorted(trained, key=natural_order))
         maps = kind.lesson_maps(start.model.task(start.name))
-    return Pictures(
-        listing, start.model, start.kind, settings, start.region, start.variation, maps, classes, settings.extend
-    )
+    pictures = Pictures(listing, start.model, start.kind, settings, start.region, start.variation, maps, classes)
+    return replace(pictures, lesson=settings.extend, nudged=not settings.extend or start.model.task(start.name).nudged)
 
 
 def _begun(start: Start, versions: list[Version], dataset: Dataset, settings: Settings) -> Task:

@@ -43,6 +43,7 @@ class Workload:
     copies: int = 1  # of each image, itself included, that `--vary` asks for
     lesson: bool = False  # the task is there already, and takes these images in
     loaded: bool = False  # the frozen pass is in memory already
+    twins: int = 0  # images that are also seen nudged
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Plan:
     frozen_batch: int = 1
     filters: tuple[int, ...] = ()  # of the block, by stage
     maps: tuple[str, ...] = ()  # as in `Workload`
+    twins: int = 0  # likewise
     cache_pixels: bool = True
     sample: int | None = None  # where the disk is short, the images that the block trains on
     notes: tuple[str, ...] = ()

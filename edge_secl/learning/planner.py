@@ -66,6 +66,7 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     epochs = settings.epochs or (family.epochs if method.frozen else None) or method.epochs
     copies = max(work.copies, family.copies if settings.flip else 1) if method.frozen else 0
     best = Plan(strategy, budget, settings.batch, epochs, cores(), copies, maps=work.maps, notes=notes)
+    best = replace(best, twins=work.twins if method.frozen else 0)
     frozen_batch = FROZEN_BATCH | ({Runtime.CPU: 1} if kind_named(work.kind).large_pictures else {})
     routes = [
         replace(best, frozen_on=runtime, device=device, frozen_batch=frozen_batch[runtime])

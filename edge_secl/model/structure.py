@@ -97,6 +97,7 @@ class Task:
     pass_mark: PassMark | None = None  # without one, its answers have no verdict
     ledger: Ledger | None = None  # None until it is first taught or edited
     learned_in: int = 3  # the store format of that time, which decides what its hash covers
+    nudged: bool = True  # it allows for small changes of light and place, in later lessons too
 
     @property
     def sources(self) -> list[str]:

@@ -60,6 +60,7 @@ def _task(old: Entry) -> Entry:
         "gaussian": old["gaussian"] and gaussian_from_format_2(old["gaussian"]),
         "record": vars(Record()) | old["record"],
         "learned_in": 2,
+        "nudged": False,
     }
 
 
