@@ -10,6 +10,7 @@ from edge_secl.core.names import checked_name, some
 from edge_secl.device.memory import Meter
 from edge_secl.errors import HarmError, InputError
 from edge_secl.kinds import ledger
+from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.extraction import KeptPass
 from edge_secl.learning.validation import output_for, require_frozen
 from edge_secl.model.contents import Contents
@@ -62,6 +63,8 @@ def merge(
             after = target.commit(after, Verb.MERGE, name)
 
     copied, warnings = ours is None or replace, []
+    if ours and merged.task and not copied:
+        warnings += kind_named(ours.kind).remarks(ours, merged.task)
     if merged.returned:
         warnings.append(
             f"The lesson {some(merged.returned)} was taken back in one copy, but the other had folded it in, so it "

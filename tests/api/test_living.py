@@ -12,7 +12,7 @@ import edge_secl
 from edge_secl import InputError, Predictor
 from edge_secl.data.images import synthetic
 from edge_secl.store import Store
-from edge_secl.store.store import KEPT_VERSIONS
+from edge_secl.store.retention import KEPT_VERSIONS
 from edge_secl.store.tensors import tensors_in
 
 

@@ -236,3 +236,10 @@ def test_random_changes_among_three_stores_count_the_lessons_of_a_plain_model(le
             wanted[labels[key]] = wanted.get(labels[key], 0) + 1
         assert kind_named(task.kind).pictures_by_class(task) == wanted
         assert task.record.taught == len(counting)
+
+
+def test_a_picture_of_a_batch_that_is_taught_again_gets_its_later_label(store, tasks):
+    teacher, batch = Teacher(store), shots(tasks["lamps"], "red")[:3]
+    teacher.teach(batch, "lamps", "red")
+    assert teacher.teach(batch[0], "lamps", "amber").right == 1
+    assert Predictor(store).predict(batch[0], "lamps").label == "amber"

@@ -34,6 +34,10 @@ def standing(logits: np.ndarray, owners: np.ndarray, labels: np.ndarray) -> tupl
 def held(task: Task, pictures: Sequence[Picture], kept: Sequence[Head]) -> Task:
     """Make each picture get its row's class by a margin, by the least moves. The heads `kept` cannot give way."""
     assert task.gaussian is not None
+    last: dict[bytes, Picture] = {}
+    for picture in reversed(pictures):  # of one that was taught twice, the later label holds
+        last.setdefault(picture.copies[0].tobytes(), picture)
+    pictures = list(last.values())[::-1]
     rows, values = np.array([x.row for x in pictures]), np.stack([x.copies[0] for x in pictures])
     owners, margin, moved = np.array(class_ids_of(task)), margin_of(task), np.zeros(len(rows))
     labels, true_means, head = owners[rows], np.asarray(task.gaussian.means), Discriminant.of(task.gaussian)
@@ -64,4 +68,6 @@ def held(task: Task, pictures: Sequence[Picture], kept: Sequence[Head]) -> Task:
             moved[i] += most
         task = with_rows(task, shifts=(means + head.centre - true_means).astype(np.float32))
         task = task.with_parameters(heads=refitted(task, kept))
+    if len(pictures) > 1 and standing(row_logits(task.parameters.heads, values[-1:]), owners, labels[-1:])[0] < 0:
+        return held(task, pictures[-1:], kept)  # where lessons contradict each other, the newest has the last word
     return task
