@@ -79,7 +79,10 @@ def json_keys(store, other, tasks, scratch):
         ("tune", "--task-dir", lamps, "--good", "green", "--miss", 0.1),
         ("status",),
         ("watch", film(scratch / "lamp.mp4", [lamp("red")])),
-        ("teach", photos(lamps)[0], "--task", "lamps", "--label", "red"),
+        ("teach", photos(lamps)[0], "--task", "lamps", "--label", "red", "--id", "first"),
+        ("lessons",),
+        ("undo", "first"),
+        ("approve", "monday"),
         ("learn", "--task-dir", plates, "--trunk", "resnet18", "--size", 48),
         ("predict", plates / "test" / "left", "--task", "plates", "--heatmaps", scratch / "maps"),
     ):

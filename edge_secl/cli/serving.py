@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from edge_secl.cli.options import JsonOption, ModelOption, StoreOption
+from edge_secl.cli.options import CheckOption, JsonOption, ModelOption, StoreOption
 from edge_secl.cli.output import plain, print_json, say
 from edge_secl.cli.running import Provider, ProviderOption, ThreadsOption, log_to_standard_error
 from edge_secl.cli.using import repaired
@@ -45,6 +45,7 @@ def serve(
     teach_memory: Annotated[
         str, Option(metavar="SIZE", help="The budget of the process that teaches.")
     ] = f"{TEACHING_MEMORY // MIB}MiB",
+    check: CheckOption = None,
     trunk: Annotated[
         str | None, Option(metavar="NAME|FILE", help="With --teach: for new tasks, as in `learn`.")
     ] = None,
@@ -59,6 +60,8 @@ def serve(
         raise InputError("--teach changes a store, and --model is a lone file. Give --store.")
     if not teach and (trunk or size):
         raise InputError("--trunk and --size are for the tasks that the page starts. Add --teach.")
+    if check and not teach:
+        raise InputError("--check tries the lessons that the service is given. Add --teach.")
     server.check_access(host, token, no_token, teach)
 
     def announce(started: dict[str, Any]) -> None:
@@ -70,7 +73,7 @@ def serve(
 
     log_to_standard_error()
     limits = Limits(parse_size(max_body), max_pixels, max_queue, parse_size(memory_budget) if memory_budget else None)
-    teaching = Teaching(trunk, size, parse_size(teach_memory), "--teach-memory") if teach else None
+    teaching = Teaching(trunk, size, parse_size(teach_memory), "--teach-memory", check) if teach else None
     options = {"provider": provider.value, "threads": threads, "batch": max_batch, "source": camera}
     server.serve(repaired(store, model), announce, host, port, token, limits=limits, teaching=teaching, **options)
 

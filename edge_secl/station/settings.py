@@ -17,10 +17,15 @@ class Teaching:
     size: str | None = None
     memory_budget: int | None = None  # of the process that teaches
     budget_flag: str = "--memory-budget"  # the option that sets it, for errors to name
+    check: Path | None = None  # a labelled folder, on which each lesson is tried first
 
     def __post_init__(self) -> None:
         if self.trunk and Path(self.trunk).expanduser().is_file():  # that process has another working folder
             self.trunk = str(Path(self.trunk).expanduser().absolute())
+        if self.check:
+            self.check = self.check.expanduser().absolute()
+            if not self.check.exists():
+                raise InputError(f"There is no folder {self.check}. Give --check one with a folder for each class.")
 
 
 @dataclass(frozen=True)

@@ -7,22 +7,29 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from edge_secl.core.progress import Progress, silent
 from edge_secl.device.child import Child
 from edge_secl.device.faults import Crashed, OutOfMemory
 from edge_secl.device.memory import Meter
-from edge_secl.errors import BudgetError, EdgeSeclError, StoreBusyError
+from edge_secl.errors import BudgetError, EdgeSeclError, HarmError, StoreBusyError
 from edge_secl.inference.reloader import Reloader
 from edge_secl.inference.sessions import BusyError
 from edge_secl.station.limits import Limits
 from edge_secl.station.settings import Teaching
 from edge_secl.store import Store
 
-Change = tuple[str, dict[str, Any]]  # teach, learn or undo, and its arguments: teacher_process.py makes it
+Change = tuple[str, dict[str, Any]]  # a command's name, and its arguments: teacher_process.py makes it
 LATE = "another change to the model is under way, and this one was not made"
+HARMFUL = "These images would do harm. Mend their labels, or remove them, and learn again."
 log = logging.getLogger(__name__)
+
+
+class Made(NamedTuple):
+    result: dict[str, Any]  # as the command prints it with `--json`
+    before: int  # the store's version
+    after: int
 
 
 @dataclass
@@ -65,7 +72,7 @@ class Teacher:
         self._thread.shutdown(cancel_futures=True)
 
     def submit(self, change: Change) -> Future[dict[str, Any]]:
-        """It can be cancelled until its turn comes."""
+        """It can be cancelled until its turn comes. The text of a `HarmError` is the cost alone."""
         return self._thread.submit(self._make, change, silent, time.monotonic() + self._limits.lesson_seconds)
 
     def learn(
@@ -84,8 +91,8 @@ class Teacher:
         try:
             learning.result = self._make(change, learning.note, time.monotonic() + self._limits.learning_seconds)
         except (EdgeSeclError, OSError) as error:
-            log.warning("%r was not learned: %s", learning.task, error)
-            learning.error = str(error)
+            learning.error = f"{HARMFUL} {error}" if isinstance(error, HarmError) else str(error)
+            log.warning("%r was not learned: %s", learning.task, learning.error)
         except Exception as error:  # no request is left to fail with it
             log.exception("Learning %r failed.", learning.task)
             learning.error = f"Learning failed ({type(error).__name__}). The log has the details."
@@ -101,14 +108,16 @@ class Teacher:
         if alone or not (self._child and self._child.running):
             self._renew(True)
         try:
-            result = self._in_child(change, progress, deadline)
+            made = self._in_child(change, progress, deadline)
         finally:
             if alone:
                 self._renew(self._standing_by)
-        self._model.wait_for(result["version"])  # also a gap, in which a command can take the store
-        return result
+        # Not the result's version: a repeated lesson gets its first reply, which may come from another device.
+        if made.after > made.before or not self._model.problem:
+            self._model.wait_for(made.after)  # also a gap, in which a command can take the store
+        return made.result
 
-    def _in_child(self, change: Change, progress: Progress, deadline: float) -> dict[str, Any]:
+    def _in_child(self, change: Change, progress: Progress, deadline: float) -> Made:
         while child := self._child:
             try:
                 return child.run((self.store.path, self._teaching, change), self.handles, progress)

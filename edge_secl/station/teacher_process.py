@@ -10,12 +10,17 @@ from typing import Any
 
 from edge_secl.api.editing import rollback
 from edge_secl.api.learning import learn
+from edge_secl.api.ledger import approve, undo
 from edge_secl.api.teaching import Teacher
 from edge_secl.core.progress import Progress
+from edge_secl.errors import HarmError
+from edge_secl.learning.lessons import FORCE
 from edge_secl.station.settings import Teaching
-from edge_secl.station.teacher import Change
+from edge_secl.station.teacher import Change, Made
+from edge_secl.store import Store
 
 BACKGROUND = 4  # the niceness of a long learn, so that answers come first
+EDITS: dict[str, Callable[..., dict[str, Any]]] = {"undo": undo, "approve": approve, "rollback": rollback}
 
 
 @cache
@@ -24,13 +29,26 @@ def _teacher(store: Path, **settings: Any) -> Teacher:
     return Teacher(store, **settings)
 
 
-def work(job: tuple[Path, Teaching, Change], progress: Progress, _: Callable[[int], None]) -> dict[str, Any]:
-    """What the command for this change prints with `--json`."""
-    store, teaching, (verb, options) = job
+def work(job: tuple[Path, Teaching, Change], progress: Progress, _: Callable[[int], None]) -> Made:
+    before = _version(job[0])
+    try:
+        result = _make(*job, progress)
+    except HarmError as error:  # the remedy depends on who asked
+        raise HarmError(str(error).removesuffix(FORCE).strip()) from None
+    return Made(result, before, _version(job[0]))
+
+
+def _make(store: Path, teaching: Teaching, change: Change, progress: Progress) -> dict[str, Any]:
+    verb, options = change
     settings: dict[str, Any] = {"trunk": teaching.trunk, "size": teaching.size, "memory_budget": teaching.memory_budget}
     if verb == "teach":
-        return asdict(_teacher(store, **settings).teach(**options))
-    if verb == "undo":
-        return rollback(None, store, **options)
+        return asdict(_teacher(store, check=teaching.check, **settings).teach(**options))
+    if verb in EDITS:
+        return EDITS[verb](store=store, **options)
     os.nice(BACKGROUND)
     return asdict(learn(store=store, progress=progress, **settings, **options))
+
+
+def _version(path: Path) -> int:
+    store = Store(path)
+    return store.contents().version if store.exists() else 0

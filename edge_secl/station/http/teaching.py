@@ -1,16 +1,19 @@
-"""The routes that change the model. Without `serve --teach` each is refused."""
+"""The routes that change the model, and list its lessons. Without `serve --teach` each is refused."""
 
 import asyncio
-from contextlib import suppress
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, Literal
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Header, Query, Request
+from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from edge_secl.api.ledger import lessons
 from edge_secl.core.framing import Box
 from edge_secl.core.names import checked_name
-from edge_secl.errors import EdgeSeclError, InputError, OutdatedError
+from edge_secl.errors import EdgeSeclError, HarmError, InputError, OutdatedError
 from edge_secl.inference.reloader import Reloader
 from edge_secl.inference.sessions import BusyError
 from edge_secl.kinds.kind import kind_named
@@ -20,6 +23,18 @@ from edge_secl.station.limits import Limits
 from edge_secl.station.teacher import LATE, Change, Teacher
 
 TAGS: Any = ["Teach"]
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """Nothing was changed. `harm` is a lesson that `force=true` would give, and `outdated` an undo that is too late."""
+
+    error: str
+    code: Literal["harm", "outdated"]
+    cost: str | None = None  # of the harm
+
+
+CONFLICTS: Any = {409: {"model": Conflict}}
 
 
 def add_teaching(
@@ -43,23 +58,30 @@ def add_teaching(
             await asyncio.wait([result], timeout=limits.lesson_seconds)
             if queued.cancel():
                 raise BusyError(LATE)
-            return await result
-        except OutdatedError as error:
-            raise HTTPException(409, str(error)) from error
-        except (InputError, BusyError):
-            raise
-        except EdgeSeclError as error:  # a full disk is not the caller's fault, but its message has the remedy
-            raise HTTPException(500, str(error)) from error
+            with _explained():
+                return await result
         finally:
             in_hand.remove(size)
 
-    @app.post("/teach", tags=TAGS, openapi_extra=uploads_schema(several=True))
+    app.add_exception_handler(HarmError, _conflict)
+    app.add_exception_handler(OutdatedError, _conflict)
+
+    @app.post("/teach", tags=TAGS, responses=CONFLICTS, openapi_extra=uploads_schema(several=True))
     async def teach(
-        request: Request, task: str = "", label: str = "", new: bool = False, region: str | None = None
+        request: Request,
+        task: str = "",
+        label: str = "",
+        new: bool = False,
+        region: str | None = None,
+        by: str = "",
+        force: bool = False,
+        idempotency_key: Annotated[str | None, Header()] = None,
     ) -> dict[str, Any]:
         """Teach `task` that an image, or all of a form's, is a `label`. It answers once the lesson is being served.
 
         `new` permits a new class or task. `region` is X,Y,W,H in the images' pixels, and a new task keeps it.
+        `by` is who teaches, by default the caller's address. `force` gives a lesson that would do plain harm.
+        `Idempotency-Key` is the lesson's id: a second lesson with it changes nothing, and gets the first one's reply.
         """
         teacher()
         uploads = await read_uploads(request, workers)
@@ -68,7 +90,9 @@ def add_teaching(
         if not task or not label:
             raise InputError("A lesson needs a task and a label: /teach?task=NAME&label=CLASS.")
         task, label, region = checked_name(task), checked_name(label), _checked(region)
-        lesson = {"images": images, "task": task, "label": label, "new": new, "region": region}
+        lesson: dict[str, Any] = {"images": images, "task": task, "label": label, "new": new, "region": region}
+        by = by or fields.get("by") or (request.client.host if request.client else "")
+        lesson |= {"id": _unquoted(idempotency_key), "by": by or None, "force": force}
         return await outcome(("teach", lesson), sum(map(len, images)))
 
     @app.get("/teach", tags=TAGS)
@@ -96,13 +120,60 @@ def add_teaching(
         pairs = [(upload.image, "good") for upload in await read_uploads(request, workers)]
         return asdict(teacher().learn(pairs, task, kind="defect", region=region))
 
-    @app.post("/undo", tags=TAGS)
-    async def undo(version: int | None = None) -> dict[str, Any]:
-        """Undo the change that made `version`. If another has followed it, this is 409 and changes nothing."""
+    @app.get("/lessons", tags=TAGS)
+    def listed(task: str = "") -> dict[str, Any]:
+        """Who taught what and when, oldest first: the lines of `edge-secl lessons --json`."""
+        with _explained():
+            return {"lessons": lessons(teacher().store.path, task=task or None)}
+
+    @app.post("/undo", tags=TAGS, responses=CONFLICTS)
+    async def undo(
+        ids: Annotated[list[str] | None, Query(alias="id")] = None, version: int | None = None
+    ) -> dict[str, Any]:
+        """Take back the open lessons with these ids, all or none. A lesson that is folded in is 409.
+
+        Or undo the whole change that made `version`. If another has followed it, that is 409.
+        """
         teacher()
-        if version is None:
-            raise InputError("Name the version that the change made, as its answer gave it: /undo?version=N.")
-        return await outcome(("undo", {"undoing": version}))
+        if bool(ids) == (version is not None):
+            raise InputError(
+                "Name either lessons, as /undo?id=ID&id=ID, or the version that the last change made, as "
+                "/undo?version=N. The change's answer gave both."
+            )
+        return await outcome(("undo", {"ids": ids}) if ids else ("rollback", {"undoing": version}))
+
+    @app.post("/approve", tags=TAGS)
+    async def approve(name: str = "", replace: bool = False) -> dict[str, Any]:
+        """Fold every open lesson in, and keep this version as `name`. `replace` takes that from an older version."""
+        teacher()
+        if not name:
+            raise InputError("Name the version to keep: /approve?name=NAME.")
+        return await outcome(("approve", {"name": name, "replace": replace}))
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """A full disk is not the caller's fault, but its message has the remedy."""
+    try:
+        yield
+    except (InputError, BusyError):
+        raise
+    except EdgeSeclError as error:
+        raise HTTPException(500, str(error)) from error
+
+
+async def _conflict(_: Request, error: Exception) -> JSONResponse:
+    error.__traceback__ = error.__cause__ = error.__context__ = None  # they hold the uploads in a cycle
+    conflict = Conflict(str(error), "outdated")
+    if isinstance(error, HarmError):
+        remedy = "Nothing was changed. To go ahead all the same, send it again with force=true."
+        conflict = Conflict(f"{error} {remedy}", "harm", str(error))
+    return JSONResponse(asdict(conflict), 409)
+
+
+def _unquoted(key: str | None) -> str | None:
+    """The header's specification puts its value in quotes, and most clients do not."""
+    return key[1:-1] if key and key[0] == key[-1] == '"' else key
 
 
 def _checked(region: str | None) -> str | None:

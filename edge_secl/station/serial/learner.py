@@ -3,6 +3,8 @@
 import logging
 import threading
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 from edge_secl.errors import EdgeSeclError
 from edge_secl.station import teacher as teachers
@@ -42,10 +44,11 @@ class CaptureLearner:
             contents = self._store.contents() if self._store.exists() else None
             folder, count = self._captures.take(task, contents.version if contents else 0)
         self._note(f"Learning {task} from {count} images.")
-        self._teacher.learn(folder, task, self._finish, extend=contents is not None and task in contents.order)
+        extend = contents is not None and task in contents.order
+        self._teacher.learn(folder, task, partial(self._finish, folder), extend=extend)
         return count
 
-    def _finish(self, learning: teachers.Learning) -> None:
+    def _finish(self, folder: Path, learning: teachers.Learning) -> None:
         try:
             with self._lock:
                 self._captures.settle(self._learned)
@@ -53,7 +56,7 @@ class CaptureLearner:
             log.warning("%s", error)
             learning.error = str(error)
         if learning.error or not (result := learning.result):
-            self._message = str(learning.error)
+            self._message = str(learning.error).replace(f"{folder.parent}/", "")  # its images are back in new/
             return
         for warning in result["warnings"]:
             log.warning("%s", warning)

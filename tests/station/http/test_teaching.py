@@ -15,7 +15,7 @@ from support import cli, photos, snapshot
 import edge_secl
 from edge_secl.store import Store
 
-CHANGES = ("/teach?task=lamps&label=red", "/learn?task=new", "/undo?version=2")
+CHANGES = ("/teach?task=lamps&label=red", "/learn?task=new", "/undo?version=2", "/undo?id=a", "/approve?name=a")
 RED = encoded(lamp("red"))
 
 
@@ -29,6 +29,7 @@ def test_without_teach_nothing_can_change_the_model(store):
         for path in CHANGES:
             refused = client.post(path, content=RED)
             assert refused.status_code == 403 and "--teach" in refused.json()["error"]
+        assert client.get("/lessons").status_code == 403
         assert client.get("/tasks").json()["teach"] is False and client.get("/camera").status_code == 404
     assert snapshot(store) == before
 
@@ -44,13 +45,15 @@ def test_changes_need_the_token_and_refuse_other_sites(store):
             assert {client.post(path, content=RED, headers=headers).status_code for path in CHANGES} == {403}
     with served(store, token="sesame", teach={}) as (client, _):
         assert {client.post(path, content=RED).status_code for path in CHANGES} == {401}
-        assert {client.get(path).status_code for path in ("/teach", "/camera")} == {401}
+        assert {client.get(path).status_code for path in ("/teach", "/lessons", "/camera")} == {401}
     assert snapshot(store) == before
 
 
 def test_teach_needs_a_store_and_off_loopback_a_token(store):
     assert "token" in cli("serve", "--teach", "--host", "0.0.0.0", "--no-token", "--store", store, code=2).stderr
     assert "--store" in cli("serve", "--teach", "--model", store / "model.onnx", code=2).stderr
+    assert "--teach" in cli("serve", "--check", store, "--store", store, code=2).stderr
+    assert "no folder" in cli("serve", "--teach", "--check", store / "typo", "--store", store, code=2).stderr
 
 
 def test_lessons_start_from_nothing_are_served_at_once_and_outlast_a_kill(tmp_path, trunk):
@@ -83,6 +86,11 @@ def test_refusals_change_nothing_and_an_undo_restores_the_answers(store):
             ("/teach?task=lamps&label=red&new=perhaps", RED, 400, "`new`"),
             ("/learn?task=lamps", RED, 400, "already"),
             ("/undo?version=1", b"", 409, "version 2"),
+            ("/undo", b"", 400, "either"),
+            ("/undo?id=a&version=2", b"", 400, "either"),
+            ("/undo?id=typo", b"", 400, "'typo'"),
+            ("/approve", b"", 400, "name="),
+            ("/approve?name=12", b"", 400, "number"),
         ):
             refused = client.post(path, content=body)
             assert refused.status_code == status and word in refused.json()["error"], path

@@ -1,6 +1,7 @@
 """The page of `serve --teach` and `--camera`, in a real Chromium."""
 
 import random
+import re
 
 import pytest
 from browsing import CLASS, TASK, drop, fits, posts
@@ -8,6 +9,7 @@ from filming import encoded, film, lamp, mjpeg_camera
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 from served import served
+from support import snapshot
 
 import edge_secl
 from edge_secl.store import Store
@@ -109,8 +111,94 @@ def test_a_defect_task_with_a_region_is_made_by_keyboard_and_shows_where_the_fla
     x, y = frame["x"] + frame["width"] * 277 / 320, frame["y"] + frame["height"] * 117 / 160
     assert box["x"] < x < box["x"] + box["width"] and box["y"] < y < box["y"] + box["height"]
     tile(page, "Good part").press("Enter")
+    expect(page.locator("#harm-cost")).to_contain_text("flaws like it")
+    press("Shift+Tab", "Enter")
     expect(page.locator("#label")).to_have_text("Pass")
     expect(page.locator("#boxes div")).to_have_count(0)
+
+
+def show(page, picture):
+    with page.expect_response("**/predict?*"):
+        drop(page, {"lamp.jpg": picture})
+
+
+def names_no_command(page):
+    """Closed details and hidden notices count too."""
+    return not re.search(r"edge-secl [a-z]|--[a-z]|force=|`", page.text_content("body"))
+
+
+def test_a_lost_reply_counts_once_and_undo_takes_only_this_pages_lessons(page, store):
+    keys, note = [], page.locator("#note-text")
+
+    def lose_reply(route):
+        route.fetch()
+        route.abort()
+
+    def counted():
+        return [(lesson["id"], lesson["label"]) for lesson in edge_secl.lessons(store)]
+
+    page.on("request", lambda request: keys.extend(filter(None, [request.headers.get("idempotency-key")])))
+    with served(store, teach={}) as (client, _):
+        page.goto(str(client.base_url))
+        expect(tile(page, "red")).to_be_visible()
+        show(page, encoded(lamp("red", 1)))
+        page.route("**/teach?task=*", lose_reply, times=1)
+        tile(page, "red").click()
+        page.click("#again")
+        expect(note).to_contain_text("Taught 1 picture")
+        assert keys == [keys[0]] * 2 and counted() == [(keys[0], "red")]
+
+        theirs = client.post("/teach?task=lamps&label=red", content=encoded(lamp("red", 2))).json()["id"]
+        show(page, encoded(lamp("red", 2)))
+        tile(page, "red").click()
+        expect(note).to_contain_text("Nothing was added")
+        expect(page.locator("#undo")).to_be_hidden()
+
+        show(page, encoded(lamp("red", 3)))
+        tile(page, "green").click()
+        expect(note).to_contain_text(re.compile("(sure of another label|unlike the other).*tap Undo"))
+        assert names_no_command(page)
+        tile(page, "red").click()
+        expect(note).to_contain_text("in place of")
+        later = client.post("/teach?task=lamps&label=green", content=encoded(lamp("green", 4))).json()["id"]
+        page.route("**/undo?*", lose_reply, times=1)
+        page.click("#undo")
+        page.click("#again")
+        expect(note).to_contain_text("Undone")
+        assert counted() == [(keys[0], "red"), (theirs, "red"), (later, "green")]
+
+        client.post("/approve?name=monday")
+        page.click("#undo")
+        expect(note).to_contain_text("Too late to undo")
+        expect(page.locator("#undo")).to_be_hidden()
+        assert len(counted()) == 3
+
+
+def test_a_harmful_lesson_shows_its_cost_and_is_given_only_on_a_second_word(page, store, tasks):
+    edge_secl.tune(tasks["lamps"], store, good="green", false_reject=0.2)
+    with served(store, teach={}) as (client, _):
+        page.goto(str(client.base_url))
+        expect(tile(page, "green")).to_be_visible()
+        drop(page, {path.name: path.read_bytes() for path in sorted((tasks["lamps"] / "test" / "red").iterdir())})
+        expect(page.locator("#collected")).to_have_text("8 pictures")
+        expect(page.locator("#label")).to_contain_text("Fail")
+        before = snapshot(store)
+        for key in ("Enter", "Escape"):
+            tile(page, "green").click()
+            expect(page.locator("#harm-cost")).to_be_visible()
+            expect(page.locator("#harm-cost")).to_contain_text("sure to be a bad part")
+            assert fits(page) and names_no_command(page)
+            page.keyboard.press(key)
+            expect(page.locator("#note-text")).to_contain_text("Not taught")
+        assert snapshot(store) == before
+
+        tile(page, "green").click()
+        page.click("#force")
+        expect(page.locator("#note-text")).to_contain_text("It was forced")
+        assert [lesson["doubtful"] for lesson in edge_secl.lessons(store)] == [True] and names_no_command(page)
+        page.click("#undo")
+        expect(page.locator("#note-text")).to_contain_text("Undone")
+        assert edge_secl.lessons(store) == []
 
 
 def test_the_devices_camera_answers_live_and_teaches_the_very_frame_on_show(desktop, store):

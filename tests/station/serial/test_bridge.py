@@ -18,10 +18,10 @@ import serial
 import serial.rfc2217
 from bridged import PATIENCE, bridge, client_on, needs
 from PIL import Image
-from support import DATA, ROOT, cli, photos
+from support import DATA, ROOT, cli, photos, snapshot
 from typer.testing import CliRunner
 
-from edge_secl import Predictor
+from edge_secl import Predictor, lessons, tune
 from firmware_bridge import port as ports
 from firmware_bridge.__main__ import FORMATS, app, read_image
 from firmware_bridge.cable import cable
@@ -172,6 +172,23 @@ def test_a_board_teaches_a_new_store_and_extends_it(tmp_path, tasks, trunk):
             with pytest.raises(Refusal, match="No image waits"):
                 client.learn()
     assert len(list((captures / "learned" / "-my lamps").glob("*/*"))) == 24
+
+
+def test_captures_that_would_do_harm_wait_until_their_labels_are_mended(tmp_path, store, tasks):
+    tune(tasks["lamps"], store, good="green", false_reject=0.2)
+    red, port = sorted((tasks["lamps"] / "test" / "red").iterdir()), ("--port", tmp_path / "port")
+    before, waiting = snapshot(store), tmp_path / "captures" / "new" / "lamps"
+    with bridge(tmp_path, "--store", store, "--captures", tmp_path / "captures", "--task", "lamps"):
+        play("save", *red, "--label", "green", *port)
+        (refused,) = play("learn", "--wait", *port, code=1)
+        assert (refused["learning"], refused["waiting"]) == ("failed", len(red)) and snapshot(store) == before
+        assert "Mend their labels" in refused["message"] and "bad part" in refused["message"]
+        assert "force" not in refused["message"]
+
+        (waiting / "green").rename(waiting / "red")
+        (done,) = play("learn", "--wait", *port)
+        assert (done["learning"], done["waiting"]) == ("done", 0)
+    assert [(lesson["label"], lesson["images"]) for lesson in lessons(store)] == [("red", len(red))]
 
 
 def test_the_bridge_waits_for_a_port_and_comes_back_after_unplugging(tmp_path):

@@ -26,10 +26,12 @@ function summary() {
   if (state.drawing) return ["waiting", "Drawing a region", "Drag across the picture, then tap Done."];
   if (!answer) return ["waiting", state.picture || state.camera ? "Looking…" : "No picture yet", ""];
   const [tone, headline, reason] = judgement(answer);
-  return [tone, headline, !state.choice.name && answer.task ? `${reason} Task: ${answer.task}.` : reason];
+  const picked = !state.choice.name && answer.task && `Task: ${answer.task}.`;
+  const stray = answer.other_task && `It seems to belong to the task ${quoted(answer.other_task)}.`;
+  return [tone, headline, [reason, picked, stray].filter(Boolean).join(" ")];
 }
 
-function judgement({ label, confidence, unknown, verdict, boxes, probabilities }) {
+function judgement({ label, confidence, unknown, verdict, boxes, probabilities, reason: why }) {
   const findsDefects = currentTask()?.kind === "defect";
   const sure = confidence > 0.99 ? "Over 99% sure." : `${percent(confidence)} sure.`;
   if (unknown) {
@@ -38,6 +40,7 @@ function judgement({ label, confidence, unknown, verdict, boxes, probabilities }
   }
   if (findsDefects && verdict === "pass") return ["pass", "Pass", "No defect found."];
   if (findsDefects) return ["fail", "Fail", boxes.length ? `${counted(boxes.length, "place")} marked on the picture.` : ""];
+  if (why === "pass_mark") return ["fail", "Fail", `It may be ${quoted(label)}, but it falls short of the pass mark.`];
   if (verdict) return [verdict, verdict === "pass" ? "Pass" : "Fail", `It is ${quoted(label)}. ${sure}`];
   if (Object.keys(probabilities).length === 1) return ["label", label, "This is the only class that it knows."];
   return ["label", label, sure];

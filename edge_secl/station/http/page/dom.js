@@ -5,6 +5,7 @@ export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const quoted = (name) => `“${name}”`;
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

@@ -8,6 +8,7 @@ import { $, pause, show, write } from "./dom.js";
 import "./guide.js";
 import "./lessons.js";
 import "./region.js";
+import { forThePage } from "./service.js";
 import "./sources.js";
 import "./stage.js";
 import { canTeach, onChange, state } from "./state.js";
@@ -29,7 +30,7 @@ onChange(() => {
   show({ welcome: open && !choice, begin: canTeach(), "read-only": !canTeach(), main: working, picker: working });
   show({ stale: open && model.reload_error });
   write($("link"), link === "down" ? "The device does not answer. Check that it is on. This page keeps trying." : "");
-  write($("stale-detail"), model?.reload_error ?? "");
+  write($("stale-detail"), forThePage(model?.reload_error));
   write($("state"), link === "up" ? about(model) : link === "locked" ? "Locked" : "Not connected");
   if (link === "locked") greeted = false;
   if (working && !greeted) {

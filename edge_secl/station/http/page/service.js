@@ -2,11 +2,25 @@
 
 import { update } from "./state.js";
 
-/** `message` is for the person at the line, `advice` says what to do, and `detail` is for whoever they call. */
+const SENTENCE = /.+?(\.(?=\s)|$)\s*/g;
+const QUOTED_NAME = /(^|\s)('[^']*'|"[^"]*")/g;
+const COMMAND_OR_FLAG = /`|(^|[\s(])--[a-z]/;
+
+/** The service's words, without the sentences that name a command or a flag: no one at the line has a terminal. */
+export function forThePage(text) {
+  const fit = (sentence) => !COMMAND_OR_FLAG.test(sentence.replace(QUOTED_NAME, ""));
+  const lines = (text ?? "").split("\n").map((line) => (line.match(SENTENCE) ?? []).filter(fit).join("").trim());
+  return lines.filter(Boolean).join("\n");
+}
+
+/**
+ * `message` is for the person at the line, `advice` says what to do, and `detail` is for whoever they call.
+ * `cost` is the harm for which a lesson was refused.
+ */
 export class Fault extends Error {
-  constructor(message, advice = "", { detail = "", status = null } = {}) {
+  constructor(message, advice = "", { detail = "", status = null, cost = null } = {}) {
     super(message);
-    Object.assign(this, { advice, detail, status });
+    Object.assign(this, { advice, detail: forThePage(detail), status, cost });
   }
 
   /** The same request may work in a moment. */
@@ -18,7 +32,7 @@ export class Fault extends Error {
 export const UNANSWERED = 0;
 const WORDS = {
   [UNANSWERED]: ["The device does not answer", "Check that it is on, and on this network."],
-  400: ["The device could not use this", "Details has the reason."],
+  400: ["The device could not use this", "Show Details to whoever set it up."],
   401: ["The device is locked", "Enter its token."],
   403: ["The device does not allow this", "Ask whoever set it up."],
   404: ["The device no longer has this task", "Choose another."],
@@ -29,14 +43,15 @@ const WORDS = {
 };
 const FAILED = ["Something went wrong on the device", "Try again. If it goes on, show Details to whoever set it up."];
 
-function fault(status, detail) {
-  return new Fault(...(WORDS[status] ?? FAILED), { detail, status });
+function fault(status, { error, cost } = {}) {
+  return new Fault(...(WORDS[status] ?? FAILED), { detail: error, status, cost });
 }
 
 /** Resolves to `read` of the response, or throws a Fault. Query values that are empty are left out. */
-export async function call(path, { query = {}, body, method = body ? "POST" : "GET", seconds = 30, read = json } = {}) {
+export async function call(path, request = {}) {
+  const { query = {}, body, method = body ? "POST" : "GET", id, seconds = 30, read = json } = request;
   const token = sessionStorage.getItem("token");
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const headers = { ...(token && { Authorization: `Bearer ${token}` }), ...(id && { "Idempotency-Key": id }) };
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
   const patience = new AbortController(); // Safari before 16 has no AbortSignal.timeout
   const timer = setTimeout(() => patience.abort(), 1000 * seconds);
@@ -45,16 +60,16 @@ export async function call(path, { query = {}, body, method = body ? "POST" : "G
     const options = { method, body, headers, cache: "no-store", signal: patience.signal };
     response = await fetch(`${path}?${given}`, options);
     if (response.ok) return await read(response);
-    refusal = (await response.json()).error;
+    refusal = await response.json();
   } catch {
     // No connection, no answer in time, or a page from a proxy in place of the service's JSON.
   } finally {
     clearTimeout(timer);
   }
   if (response?.status === 401) update({ link: "locked" });
-  const fromService = typeof refusal === "string";
-  if (fromService || [401, 413].includes(response?.status)) throw fault(response.status, refusal);
-  throw fault(UNANSWERED, response ? `Something between here and the device answered ${response.status}.` : "");
+  const fromService = typeof refusal?.error === "string";
+  if (fromService || [401, 413].includes(response?.status)) throw fault(response.status, fromService ? refusal : {});
+  throw fault(UNANSWERED, { error: response && `Something between here and the device answered ${response.status}.` });
 }
 
 function json(response) {

@@ -16,7 +16,7 @@ export const state = {
   answer: null, // for `picture`
   fault: null, // why there is no answer
   note: null, // about the last change: {text, picture, detail, problem, again, made, undone}
-  lessons: [], // those that can be undone, oldest first
+  lessons: [], // those that can be undone, oldest first: each has an `id`, or a learn's `version`
   pending: 0, // changes under way
 };
 
