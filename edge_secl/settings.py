@@ -45,6 +45,7 @@ METHODS = {
 # The module of each kind of task. It holds `KIND`, and is imported when that is first needed.
 KINDS = {"classes": "edge_secl.kinds.classes.kind", "defect": "edge_secl.kinds.defect.kind"}
 DEFAULT_KIND = next(iter(KINDS))
+MOST_TILES = 6  # each way
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Settings:
     trunk_mean: str | float | Sequence[float] | None = None  # and its normalisation, as shares of white
     trunk_std: str | float | Sequence[float] | None = None
     size: int | str | tuple[int, int] | None = None  # a side, "WxH", or (width, height)
+    tiles: int | None = None  # each way, for a kind that has a view of its own: the input is that many times as wide
     region: str | tuple[int, int, int, int] | None = None  # X,Y,W,H in pixels
     method: str | None = None
     pixel_min: int | None = None  # the value that is black in a 16-bit image
@@ -140,6 +142,7 @@ _CHOICES: dict[str, Collection[str]] = {
 _RANGES: dict[str, tuple[float, float]] = {
     "pixel_min": (-32768, 65534),
     "pixel_max": (255, 65535),
+    "tiles": (1, MOST_TILES),
     "epochs": (1, 1000),
     "seed": (0, 2**32 - 1),
     "batch": (2, 1024),

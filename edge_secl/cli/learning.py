@@ -68,6 +68,9 @@ def learn(
     ] = None,
     trunk_std: Annotated[str | None, Option(metavar="R,G,B", help="And its standard deviation.")] = None,
     size: Annotated[str | None, Option(metavar="N|WxH", help="The input, in pixels. [default: by trunk]")] = None,
+    tiles: Annotated[
+        int | None, Option(metavar="N", help="Look for finer flaws in N × N tiles, at N² times the time. [default: 1]")
+    ] = None,
     region: RegionOption = None,
     method: Annotated[str | None, Option(help="secl (default), secl-soft or sparsegrow.")] = None,
     pixel_min: Annotated[int | None, Option(help="Black in 16-bit images. [default: 0]")] = None,
@@ -186,6 +189,8 @@ def _print_dry_run(result: "DryRun") -> None:
     steps = f", {plan['epochs']} epochs in batches of {plan['batch']}" if plan["trains"] != "nothing" else ""
     say(f"\nPlan: {work} on {_where(plan)}{steps}")
     say(f"  Sees    {_sees(result.view)}")
+    if cell := result.cell:
+        say(f"  Cell    one covers {cell['width']:g} × {cell['height']:g} of the camera's pixels")
     say(f"  Memory  at most {plan['peak_mib']} of {plan['budget_mib']:.0f} MiB")
     say(f"  Time    about {plan['seconds']:.0f} s with {plan['threads']} desktop-class cores")
     say(f"  Disk    {plan['disk_mib']} MiB while learning; cached: {', '.join(plan['cached']) or 'nothing'}")

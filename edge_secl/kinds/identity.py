@@ -26,7 +26,7 @@ def model_hash(model: Model, task: Task) -> str:
     ]
     if task.learned_in > 2:  # an older task keeps the hash that it was released with: for all such, these are fixed
         parameters += [
-            [model.trunk.mean, model.trunk.std, model.trunk.pooled],
+            [model.trunk.mean, model.trunk.std, model.trunk.pooled, model.trunk.tiles],
             [[layer.pool, [(link.stride, link.padding) for link in layer.links]] for layer in layers],
             gaussian and astuple(gaussian.metric),
             kind_named(task.kind).rules(task),

@@ -73,6 +73,10 @@ class Kind(ABC):
         """A new view as this kind wants it. `part` is the size of what is looked at, unless `--size` was given."""
         return model
 
+    def cells(self, model: Model) -> Size | None:
+        """How many cells, across and down, it judges one by one. Whatever is much finer than a cell may be missed."""
+        return None
+
     def maps(self, model: Model) -> tuple[str, ...]:
         """The trunk's maps that `fit` reads, beside the pooled features."""
         return ()

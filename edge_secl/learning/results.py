@@ -8,6 +8,7 @@ from edge_secl.core.variation import Variation
 from edge_secl.data.labels.listing import Listing
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.kinds.kind import kind_named
+from edge_secl.learning import views
 from edge_secl.learning.plan import Plan, Strategy
 from edge_secl.learning.run import Run
 from edge_secl.learning.validation import Start
@@ -95,13 +96,16 @@ class DryRun:
     plan: dict[str, Any]
     view: dict[str, Any]
     kind: str
+    cell: dict[str, float] | None = None  # the "width" and "height" of the camera's pixels that one cell covers
 
     @classmethod
     def of(cls, start: Start, listing: Listing, images: Dataset, plan: Plan) -> "DryRun":
         skipped, warnings = images.skipped, [*start.notes, *images.warnings, *plan.notes]
         found = (list(images.classes), images.counts, list(skipped), skipped, images.duplicates)
         view = _view(start.model, start.region, start.variation)
-        return cls(start.name, listing.layout, *found, warnings, plan.summary(), view, start.kind)
+        cell = views.cell_in_pixels(start.model, start.kind, listing, start.region)
+        warnings += views.tiles_offered(start.model, start.kind, listing, start.region)
+        return cls(start.name, listing.layout, *found, warnings, plan.summary(), view, start.kind, cell)
 
 
 def _view(model: Model, region: Region | None, variation: Variation | None) -> dict[str, Any]:
@@ -110,6 +114,7 @@ def _view(model: Model, region: Region | None, variation: Variation | None) -> d
         "trunk": model.trunk.name,
         "width": framing.size.width,
         "height": framing.size.height,
+        "tiles": model.trunk.tiles,
         "pixel_min": framing.pixel_min,
         "pixel_max": framing.pixel_max,
         "region": region and asdict(region),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from functools import partial
+from math import prod, sqrt
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from edge_secl.settings import METHODS, Settings
 from edge_secl.trunks import catalog, resnet
 
 MEASURED = 50  # pictures, whose commonest size stands for all
+OFFERED_TILES = 3  # each way, at most: more do not fit a small board's memory
 
 
 def model_for(contents: Contents, settings: Settings, part: Size | None = None, usual: Model | None = None) -> Model:
@@ -29,6 +30,8 @@ def model_for(contents: Contents, settings: Settings, part: Size | None = None, 
     of `usual`, by default the view of the first task whose kind chooses none.
     """
     kind, sharing = kind_named(settings.kind), [task for task in contents.tasks if not kind_named(task.kind).trunk]
+    if (settings.tiles or 1) > 1 and not kind.trunk:
+        raise InputError("--tiles is for a task that looks for flaws. Leave it out; --size sets the input of this one.")
     usual = usual or (contents.model_of(sharing[0].name) if sharing else None)
     if contents.models and not contents.tasks:
         usual = contents.models[0]
@@ -42,12 +45,15 @@ def model_for(contents: Contents, settings: Settings, part: Size | None = None, 
     donor = _holding(trunk, [usual, *contents.models] if usual else list(contents.models), bool(settings.trunk))
     size = Size.parse(settings.size) if settings.size is not None else None
     if size is None and usual and donor is usual:
-        size = usual.view.framing.size
+        size, settings = usual.view.framing.size, replace(settings, tiles=settings.tiles or usual.trunk.tiles)
     if donor:
         model = catalog.reframed(donor, size, settings)
     else:
         model = catalog.new_model(trunk, size, method, METHODS[method].frozen, settings)
-    resized = partial(catalog.reframed, model, settings=settings)
+
+    def resized(tile: Size) -> Model:
+        return catalog.reframed(model, Size(*(side * (settings.tiles or 1) for side in tile)), settings)
+
     model = kind.in_view(model, part if settings.size is None else None, resized)
     if METHODS[method].trunks and model.trunk.name not in suited:
         raise refusal
@@ -81,8 +87,8 @@ def require_view(model: Model, settings: Settings, why: str) -> None:
     alone = Contents((model,), tuple(task.name for task in model.tasks))
     if (asked := model_for(alone, settings, usual=model)).file != model.file:
         raise InputError(
-            f"{why} {model.view}, and these options ask for {asked.view}. Leave out --trunk, --size, --pixel-min and "
-            "--pixel-max" + (", or learn it anew with --replace." if settings.extend else ", or start another store.")
+            f"{why} {model.view}, and these options ask for {asked.view}. Leave out --trunk, --size, --tiles and the "
+            "pixel range" + (", or learn it anew with --replace." if settings.extend else ", or start another store.")
         )
 
 
@@ -115,6 +121,31 @@ def variation_for(
 def own_proportions(data: Dataset, variation: Variation | None, region: Region | Box | None) -> np.ndarray | None:
     """Each picture's width over its height, if whole pictures are to be turned."""
     return data.sizes[:, 0] / data.sizes[:, 1] if variation and "rotate" in variation.ways and not region else None
+
+
+def part_size(listing: Listing, region: Region | None) -> Size:
+    """Of what is looked at, in the camera's pixels."""
+    return Size(*region.drawn[2:]) if region else usual_size(listing)
+
+
+def cell_in_pixels(model: Model, kind: str, listing: Listing, region: Region | None) -> dict[str, float] | None:
+    if not (cells := kind_named(kind).cells(model)):
+        return None
+    part = part_size(listing, region)
+    return {"width": round(part.width / cells.width, 1), "height": round(part.height / cells.height, 1)}
+
+
+def tiles_offered(model: Model, kind: str, listing: Listing, region: Region | None) -> list[str]:
+    """For a view that shrinks the picture to half its width or less."""
+    if not kind_named(kind).cells(model) or model.trunk.tiles > 1:
+        return []
+    shrunk = sqrt(prod(part_size(listing, region)) / prod(model.view.framing.size))
+    if (tiles := min(int(shrunk), OFFERED_TILES)) < 2:
+        return []
+    return [
+        f"The pictures are shrunk {shrunk:.1f} times to fit the view, so fine flaws may pass. A closer --region shows "
+        f"more, and so does --tiles {tiles}, at {tiles**2} times the time."
+    ]
 
 
 def usual_size(listing: Listing) -> Size:

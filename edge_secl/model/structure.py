@@ -120,6 +120,7 @@ class Trunk:
     mean: tuple[float, ...] = IMAGENET_MEAN  # of red, green and blue, as shares of white; only a network has its own
     std: tuple[float, ...] = IMAGENET_STD
     network: "Network | None" = field(default=None, compare=False)  # follows from the rest and the view's size
+    tiles: int = 1  # a transformer takes the picture in so many pieces each way, and its maps join them again
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,8 @@ class View:
     def __str__(self) -> str:
         black, white = self.framing.pixel_min, self.framing.pixel_max
         levels = "" if (black, white) == (0, 65535) else f", pixel values {black} to {white}"
-        return f"{self.trunk.name} at {self.framing.size} px{levels}"
+        tiles = f" in {self.trunk.tiles} × {self.trunk.tiles} tiles" if self.trunk.tiles > 1 else ""
+        return f"{self.trunk.name} at {self.framing.size} px{tiles}{levels}"
 
     def is_like(self, other: "View") -> bool:
         """A trunk that is not pretrained has no outputs until its first task, and goes by its name."""

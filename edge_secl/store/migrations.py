@@ -50,7 +50,7 @@ def from_format_2(body: Entry) -> Entry:
 
 def _view(old: Entry) -> Entry:
     network = old.get("network")
-    trunk = NORMALISATION | (network or {}) | old | {"name": old["trunk"], "network": network}
+    trunk = NORMALISATION | (network or {}) | old | {"name": old["trunk"], "network": network, "tiles": 1}
     return {"trunk": trunk, "framing": old | {"size": (old["width"], old["height"]), "region": None}}
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from edge_secl.core.files import file_digest
-from edge_secl.core.framing import Framing, Size
+from edge_secl.core.framing import Size
 from edge_secl.core.names import some
 from edge_secl.errors import InputError
 from edge_secl.model.graph import Graph
@@ -41,13 +41,13 @@ def reads(path: Path) -> bool:
 
 def create(request: Request) -> Model:
     assert request.file is not None
-    return _model(Trunk(NAME, NAME, file_digest(request.file)), _read(request.file), request.framing)
+    return _model(Trunk(NAME, NAME, file_digest(request.file)), _read(request.file), request)
 
 
 def reframed(stored: Model, request: Request) -> Model:
     assert stored.trunk.network is not None
     weights = {name.removeprefix(PREFIX): tensor for name, tensor in stored.trunk.network.weights.items()}
-    return _model(stored.trunk, weights, request.framing)
+    return _model(stored.trunk, weights, request)
 
 
 def for_patches(model: Model) -> Model:
@@ -60,13 +60,15 @@ def widths(trunk: Trunk) -> tuple[int, ...]:
     return (0,) if trunk.outputs == (PATCHES,) else WIDTHS
 
 
-def _model(trunk: Trunk, weights: Mapping[str, Tensor], framing: Framing) -> Model:
-    size = Size(*(PATCH * max(2, (side + PATCH // 2) // PATCH) for side in framing.size))
+def _model(trunk: Trunk, weights: Mapping[str, Tensor], request: Request) -> Model:
+    framing, tiles = request.framing, request.settings.tiles or 1
+    tile = Size(*(PATCH * max(2, (side // tiles + PATCH // 2) // PATCH) for side in framing.size))
     depth = sum(name.endswith(".query.weight") for name in weights)
     quarters = [-(-depth * quarter // 4) for quarter in (1, 2, 3, 4)]
-    network = _network(weights, size, depth, patch_layers=range(quarters[0], quarters[2] + 1))
-    trunk = replace(trunk, outputs=tuple(f"layer{i}" for i in quarters), pooled=_pooled(depth), network=network)
-    return Model(View(trunk, replace(framing, size=size)))
+    network = _network(weights, tile, tiles, depth, patch_layers=range(quarters[0], quarters[2] + 1))
+    outputs = tuple(f"layer{i}" for i in quarters)
+    trunk = replace(trunk, outputs=outputs, pooled=_pooled(depth), network=network, tiles=tiles)
+    return Model(View(trunk, replace(framing, size=Size(tile.width * tiles, tile.height * tiles))))
 
 
 def _pooled(depth: int) -> tuple[str, ...]:
@@ -139,12 +141,16 @@ def _heads(width: int) -> int:
     return 1 if width % HEAD_WIDTH else width // HEAD_WIDTH
 
 
-def _network(weights: Mapping[str, Tensor], size: Size, depth: int, patch_layers: range) -> Network:
+def _network(weights: Mapping[str, Tensor], size: Size, tiles: int, depth: int, patch_layers: range) -> Network:
+    """`size` is a tile's. Attention costs the square of the cells, so each tile is a picture of its own."""
     (width,), rows, columns = weights["patch.bias"].shape, size.height // PATCH, size.width // PATCH
-    length = 1 + rows * columns
+    length, whole = 1 + rows * columns, (width, tiles * rows, tiles * columns)
     graph = Graph(prefix=PREFIX)
 
     embedded = graph.add("Conv", INPUT, *_pair("patch"), kernel_shape=[PATCH] * 2, strides=[PATCH] * 2)
+    if tiles > 1:
+        split = add_reshaped(graph, embedded, width, tiles, rows, tiles, columns)
+        embedded = graph.add("Transpose", split, perm=[0, 2, 4, 1, 3, 5])
     patches = graph.add("Transpose", add_reshaped(graph, embedded, width, rows * columns), perm=[0, 2, 1])
     # The class token is the first row of the position table, added to a row of zeros: that suits any batch.
     padded = graph.add("Pad", patches, graph.constant(np.array([0, 1, 0, 0, 0, 0], np.int64)))
@@ -156,19 +162,23 @@ def _network(weights: Mapping[str, Tensor], size: Size, depth: int, patch_layers
 
         normed = _normed(graph, tokens, "plain")
         planes = graph.add("Transpose", add_columns(graph, normed, 1, length), perm=[0, 2, 1])
-        grid = graph.declare(
-            add_reshaped(graph, planes, width, rows, columns, name=f"layer{i}"), (width, rows, columns)
-        )
-        summary = graph.add("Flatten", add_columns(graph, normed, 0, 1)), add_reduced(graph, grid, "mean")
+        if tiles > 1:
+            split = add_reshaped(graph, planes, tiles, tiles, width, rows, columns)
+            planes = graph.add("Transpose", split, perm=[0, 3, 1, 4, 2, 5])
+        grid = graph.declare(add_reshaped(graph, planes, *whole, name=f"layer{i}"), whole)
+        token = add_columns(graph, normed, 0, 1)
+        if tiles > 1:
+            token = graph.add("ReduceMean", add_reshaped(graph, token, tiles**2, width), axes=[1])
+        summary = graph.add("Flatten", token), add_reduced(graph, grid, "mean")
         graph.declare(graph.add("Concat", *summary, axis=1, name=f"layer{i}.pooled"), (2 * width,))
     total, share = add_sum(graph, [f"layer{i}" for i in patch_layers]), np.float32(1 / len(patch_layers))
-    graph.declare(graph.add("Mul", total, graph.constant(share), name=PATCHES), (width, rows, columns))
+    graph.declare(graph.add("Mul", total, graph.constant(share), name=PATCHES), whole)
 
     grid_table = _resized(np.asarray(weights["grid"]), rows, columns).reshape(-1, width)
     weights = {**weights, "positions": np.concatenate([np.asarray(weights["class"]), grid_table])[None]}
     hidden_width = weights["1.up.bias"].shape[0]
-    macs = length * width * (3 * PATCH**2 + depth * (4 * width + 2 * hidden_width + 2 * length))
-    widest = length * max(hidden_width, _heads(width) * length)
+    macs = tiles**2 * length * width * (3 * PATCH**2 + depth * (4 * width + 2 * hidden_width + 2 * length))
+    widest = tiles**2 * length * max(hidden_width, _heads(width) * length)
     return Network.of(graph, {PREFIX + name: tensor for name, tensor in weights.items()}, macs, widest)
 
 

@@ -59,6 +59,10 @@ class Defect(Kind):
         model = resized(patches.size_for(model.trunk, part)) if part else model
         return family_of(model).for_patches(model)
 
+    def cells(self, model: Model) -> Size:
+        _, rows, columns = model.shapes()[patches.patch_sources(model)[-1]]
+        return Size(columns, rows)
+
     def lesson_maps(self, task: Task) -> tuple[str, ...]:
         return detector_of(task).sources
 
