@@ -16,6 +16,7 @@ from edge_secl.kinds.metrics import relabelled
 from edge_secl.learning.validation import require_frozen
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import TRUNK, Task
+from edge_secl.model.usual import with_light_relabelled
 from edge_secl.store import Store, retention
 from edge_secl.store.versions import Verb
 
@@ -81,7 +82,8 @@ def _owner(contents: Contents, task: str, name: str) -> Task:
 
 
 def _with_class_renamed(task: Task, old: str, new: str) -> Task:
-    record = replace(task.record, validation=relabelled(task.record.validation, old, new))
+    usual = with_light_relabelled(task.record.usual, old, new)
+    record = replace(task.record, validation=relabelled(task.record.validation, old, new), usual=usual)
     task = replace(task, classes=tuple(new if name == old else name for name in task.classes), record=record)
     return ledger.relabelled(task, old, new)
 

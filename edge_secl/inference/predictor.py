@@ -92,17 +92,27 @@ class Predictor:
 
     def predict_frame(self, image: ImageLike, questions: Sequence[Question], **limits: int) -> list[Prediction]:
         """Several answers for one picture, with one pass of the trunk for each view and region."""
+        return [answer for answer, _ in self.examine(image, questions, **limits)]
+
+    def examine(self, image: ImageLike, questions: Sequence[Question], **limits: int) -> list[tuple[Prediction, Crop]]:
+        """The same, each with the pixels that it was given for."""
+        crops: dict[tuple[Runner, Framing], Crop] = {}
         passes: dict[tuple[Runner, Framing], tuple[Values, list[Box]]] = {}
         answers = []
         for question in questions:
             task, looks = self._named(question.task), self._looks(question)
             for view, framing in looks:
                 if (view, framing) not in passes:
-                    crop = _cropped(image, framing, limits)
+                    crop = crops[view, framing] = _cropped(image, framing, limits)
                     passes[view, framing] = view.trunk({"image": crop.pixels[None]}), [crop.box]
             (answer,) = _least_novel([view.answers(*passes[view, framing], task) for view, framing in looks])
-            answers.append(answer if question.heatmap else answer.without_heatmap())
+            crop = self.crop_behind(answer, [crops[look] for look in looks], task)
+            answers.append((answer if question.heatmap else answer.without_heatmap(), crop))
         return answers
+
+    def crop_behind(self, answer: Prediction, crops: Sequence[Crop], asked: str | None) -> Crop:
+        """Which of a picture's `crops` gave this answer. `asked` is the question's task."""
+        return crops[self.views_for(asked).index(self._view_of[answer.task]) if answer.task else 0]
 
     def crops(self, image: ImageLike, question: Question, **limits: int) -> list[Crop]:
         """The picture as each view that takes part in `question` sees it."""

@@ -15,11 +15,13 @@ from edge_secl.data.labels.listing import Listing
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.device.jetson import EnergyMeter, Thermostat
 from edge_secl.device.memory import Meter
+from edge_secl.features import light
 from edge_secl.kinds.kind import kind_named
 from edge_secl.learning import preview, replacing
 from edge_secl.learning.pictures import Pictures
 from edge_secl.learning.plan import Plan
 from edge_secl.learning.results import DryRun, Learned
+from edge_secl.learning.run import Run
 from edge_secl.learning.steps import first_that_works
 from edge_secl.learning.validation import Start, name_for, output_for, validate
 from edge_secl.model.structure import Model, Task
@@ -68,8 +70,9 @@ def learn(
         model, plan, fitted = first_that_works(plans, start.model, run)
 
         meter.begin("commit")
-        measured = {"peak_mib": meter.peak_mib, "seconds": round(time.monotonic() - started, 2)}
+        measured: dict[str, Any] = {"peak_mib": meter.peak_mib, "seconds": round(time.monotonic() - started, 2)}
         if not settings.extend:
+            measured["usual"] = {**model.task(name).record.usual, "light": _usual_light(run)}
             model = _finished(model, task, start, plan, measured | {"energy_joules": energy.joules})
         verb = Verb.EXTEND if settings.extend else Verb.REPLACE if settings.replace else Verb.LEARN
         contents = store.commit(start.contents.with_model(model), verb, name)
@@ -111,6 +114,12 @@ def _begun(start: Start, versions: list[Version], dataset: Dataset, settings: Se
         dataset.warnings.extend(kind_named(start.kind).doubts(dataset))
     task = Task(start.name, output_for(start.name, versions), start.kind, dataset.classes)
     return replacing.successor(start.contents.task(start.name), task) if settings.replace else task
+
+
+def _usual_light(run: Run) -> dict[str, Any]:
+    """By class, unless the kind's classes are fixed: it then learns one kind of thing."""
+    data, one = run.dataset, kind_named(run.task.kind).classes
+    return light.measured(run.pixels, data.train, ["" if one else data.classes[x] for x in data.labels[data.train]])
 
 
 def _finished(model: Model, begun: Task, start: Start, plan: Plan, measured: dict[str, Any]) -> Model:

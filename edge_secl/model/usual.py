@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 LEVELS = (np.arange(20) + 0.5) / 20  # at which a measure's quantiles are kept
-Usual = Mapping[str, Any]  # a measure → {"pictures": how many were measured, "quantiles": at `LEVELS`}
+# A measure → {"pictures": how many were measured, "quantiles": at `LEVELS`}; and "light", from features/light.py.
+Usual = Mapping[str, Any]
 
 
 def usual_of(**measures: ArrayLike) -> Usual:
@@ -18,3 +19,16 @@ def usual_of(**measures: ArrayLike) -> Usual:
         for name, values in found.items()
         if len(values)
     }
+
+
+def with_light_relabelled(usual: Usual, old: str, new: str | None) -> Usual:
+    """With the light of the class `old` counted for `new`, or dropped if that is None."""
+    if "light" not in usual or old not in usual["light"]["means"]:
+        return usual
+    means, pictures = dict(usual["light"]["means"]), dict(usual["light"]["pictures"])
+    mean, count = means.pop(old), pictures.pop(old)
+    if new is not None:
+        weights = count, pictures.get(new, 0)
+        means[new] = np.average([mean, means.get(new, mean)], axis=0, weights=weights).round(3).tolist()
+        pictures[new] = sum(weights)
+    return {**usual, "light": {**usual["light"], "means": means, "pictures": pictures}}

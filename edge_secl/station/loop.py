@@ -15,6 +15,8 @@ from edge_secl.errors import BudgetError, EdgeSeclError, ImageError, InputError
 from edge_secl.inference.predictor import Prediction, Predictor
 from edge_secl.station.answers import Answer, States, Subject, placed
 from edge_secl.station.camera import STARTING
+from edge_secl.station.drift.parts import Look
+from edge_secl.station.drift.track import Report
 from edge_secl.station.limits import Limits
 from edge_secl.station.outputs import OUTPUTS
 from edge_secl.station.outputs.output import News
@@ -31,6 +33,7 @@ class Answered(NamedTuple):
     frame: Frame
     predictor: Predictor
     predictions: dict[Subject, Prediction]
+    looks: dict[Subject, Look]
     error: EdgeSeclError | None = None
 
 
@@ -69,6 +72,10 @@ class Loop:
         """How many of what the outputs have lost so far."""
         return sum((output.lost for output in self._outputs), Counter())
 
+    @property
+    def drift(self) -> list[Report]:
+        return self._station.drift.reports()
+
     def run(self) -> Generator[Answer, None, None]:
         trigger = next(trigger for trigger, applies in TRIGGERS if applies(self.source, self._settings))
         with self._station as station:
@@ -90,10 +97,12 @@ class Loop:
                     answered.frame.done()
 
     def _report(self, answered: Answered) -> list[Answer]:
-        frame, predictor, _, error = answered
+        frame, predictor, predictions, looks, error = answered
         # What is wrong from the start is an error. A task that goes later may return, and one bad file is only that.
         if error and not self.frames and not (self.source.triggered and isinstance(error, ImageError)):
             raise error
+        for subject, look in looks.items():
+            self._station.drift.observe(predictions[subject], look, subject[1])
         answers = self._placed(answered)
         reported = self._states.update(answers)
         # A failure to judge lets no part through, so it is never too late.
@@ -115,6 +124,7 @@ class Loop:
         self._tell(News(None if problem == STARTING else not problem, [*self._states.current.values()]))
 
     def _tell(self, news: News) -> None:
+        news = news._replace(drift=self.drift)
         for output in self._outputs:
             output.tell(news)
 
@@ -124,7 +134,7 @@ class Loop:
             log.warning("%d %s.", count, what)
 
     def _placed(self, answered: Answered) -> dict[Subject, Answer]:
-        frame, _, predictions, error = answered
+        frame, _, predictions, _, error = answered
         self.skipped, self.frames = frame.number - self.frames, self.frames + 1
         place = {"path": frame.path, "frame": frame.number, "time": frame.time, "skipped": self.skipped}
         return {
@@ -141,6 +151,8 @@ class Loop:
     def _answer(self, frame: Frame) -> Answered:
         predictor = self._station.model.current  # one version for the whole frame
         try:
-            return Answered(frame, predictor, self._questions.answer(predictor, frame, self._station.budget.spare))
+            found = self._questions.answer(predictor, frame, self._station.budget.spare)
         except (InputError, BudgetError) as error:
-            return Answered(frame, predictor, self._questions.fail(predictor), error)
+            return Answered(frame, predictor, self._questions.fail(predictor), {}, error)
+        looks = {subject: look for subject, (_, look) in found.items()}
+        return Answered(frame, predictor, {subject: answer for subject, (answer, _) in found.items()}, looks)

@@ -12,6 +12,7 @@ from edge_secl.errors import ImageError
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.answers import Prediction, Question
 from edge_secl.station.answers import Answer, Subject, unjudged
+from edge_secl.station.drift.parts import Look
 from edge_secl.station.sources.source import Frame
 
 
@@ -31,13 +32,13 @@ class Questions:
         for task, _ in self._subjects:
             predictor.views_for(task)
 
-    def answer(self, predictor: Predictor, frame: Frame, memory: int) -> dict[Subject, Prediction]:
+    def answer(self, predictor: Predictor, frame: Frame, memory: int) -> dict[Subject, tuple[Prediction, Look]]:
         """`memory` is the bytes that decoding a file may take."""
         boxes = self._boxes_in(frame, memory)
         asked = [Question(task, boxes[region] if region else None) for task, region in self._subjects]
-        found = dict(zip(self._subjects, predictor.predict_frame(frame.image, asked, memory=memory), strict=True))
-        self._answered_by = {subject: prediction.task for subject, prediction in found.items()}
-        return found
+        found = dict(zip(self._subjects, predictor.examine(frame.image, asked, memory=memory), strict=True))
+        self._answered_by = {subject: prediction.task for subject, (prediction, _) in found.items()}
+        return {subject: (prediction, Look.of(crop.pixels)) for subject, (prediction, crop) in found.items()}
 
     def fail(self, predictor: Predictor) -> dict[Subject, Prediction]:
         """Each is in the name of the task that answered last, so that it takes the place of that answer."""

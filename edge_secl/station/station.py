@@ -1,4 +1,4 @@
-"""One model, one camera and one teacher, under one memory budget."""
+"""One model, one camera, one drift monitor and one teacher, under one memory budget."""
 
 import os
 from contextlib import ExitStack
@@ -8,6 +8,7 @@ from edge_secl.device.memory import default_budget
 from edge_secl.inference.providers import choose_providers
 from edge_secl.inference.reloader import Reloader
 from edge_secl.station.budget import Budget
+from edge_secl.station.drift.monitor import DriftMonitor
 from edge_secl.station.limits import Limits
 from edge_secl.station.settings import TIMEOUT, Teaching
 from edge_secl.store import Store
@@ -49,6 +50,7 @@ class Station(ExitStack):
         self.model = Reloader(
             path, self.budget, bool(teaching), threads=self.threads // side_by_side, providers=self.providers
         )
+        self.drift = DriftMonitor(lambda: self.model.loaded.entries if self.model.loaded else {})
         if teaching:
             from edge_secl.station.teacher import Teacher
 

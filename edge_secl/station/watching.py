@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from edge_secl.station.answers import Answer
+from edge_secl.station.drift.track import Report
 from edge_secl.station.loop import Loop
 from edge_secl.station.settings import WatchSettings
 
@@ -38,6 +39,11 @@ class Watch:
     def problem(self) -> str | None:
         """Why the last answers are not current. Any thread may ask."""
         return self._loop.problem
+
+    @property
+    def drift(self) -> list[Report]:
+        """What the drift monitor says of each task and region."""
+        return self._loop.drift
 
     @property
     def lost(self) -> dict[str, int]:

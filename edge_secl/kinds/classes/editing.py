@@ -14,6 +14,7 @@ from edge_secl.kinds.classes.refit import ready
 from edge_secl.kinds.good import carried_over
 from edge_secl.kinds.metrics import relabelled
 from edge_secl.model.structure import POOLED, Head, Task
+from edge_secl.model.usual import with_light_relabelled
 
 
 def join(task: Task, old: str, new: str) -> Task:
@@ -26,9 +27,10 @@ def join(task: Task, old: str, new: str) -> Task:
 def _with_owners(task: Task, names: dict[str, str], heir: str | None = None) -> Task:
     """With these classes for its rows. The validation images of a class that goes count for `heir`, if there is one."""
     classes, scores = tuple(name for name in task.classes if name in names.values()), task.record.validation
+    usual = task.record.usual
     for name in set(task.classes).difference(classes):
-        scores = relabelled(scores, name, heir)
-    record, mark = replace(task.record, validation=scores), carried_over(task, classes)
+        scores, usual = relabelled(scores, name, heir), with_light_relabelled(usual, name, heir)
+    record, mark = replace(task.record, validation=scores, usual=usual), carried_over(task, classes)
     task = replace(task, classes=classes, record=record, pass_mark=mark)
     return with_rows(task, owners={key: classes.index(name) for key, name in names.items()})
 

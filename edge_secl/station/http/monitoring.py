@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edge_secl.inference.predictor import Prediction
 from edge_secl.inference.reloader import Reloader
+from edge_secl.station.drift.monitor import DriftMonitor
 from edge_secl.station.http.workers import Workers
 
 RECENT = 100  # answers of a task that its unknown rate looks back on
@@ -18,8 +19,8 @@ BUCKETS = (0.002, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
 class Monitor(Collector):
-    def __init__(self, reloader: Reloader, workers: Workers) -> None:
-        self._reloader, self._workers = reloader, workers
+    def __init__(self, reloader: Reloader, workers: Workers, drift: DriftMonitor) -> None:
+        self._reloader, self._workers, self._drift = reloader, workers, drift
         self._recent: dict[str, deque[bool]] = defaultdict(lambda: deque(maxlen=RECENT))
         self.registry = own = CollectorRegistry()
         self.requests = Counter("edge_secl_requests", "Requests answered.", ["route", "status"], registry=own)
@@ -46,11 +47,22 @@ class Monitor(Collector):
             if recent := self._recent[task]:
                 rate.add_metric([task], sum(recent) / len(recent))
         yield rate
+        yield from self._drift_gauges()
         yield GaugeMetricFamily("edge_secl_model_version", "The version that answers.", current.version)
         yield GaugeMetricFamily("edge_secl_model_stale", "1 if the newest version was refused.", bool(reloader.problem))
         yield GaugeMetricFamily("edge_secl_queue", "Requests running or waiting.", self._workers.pending)
         yield CounterMetricFamily("edge_secl_reloads", "Versions taken up since the start.", reloader.reloads)
         yield CounterMetricFamily("edge_secl_reloads_refused", "Versions that did not load.", reloader.refusals)
+
+    def _drift_gauges(self) -> Iterator[Metric]:
+        drift = GaugeMetricFamily("edge_secl_drift", "1 while the task's pictures have drifted.", labels=["task"])
+        bad = GaugeMetricFamily("edge_secl_bad_parts", "1 during a run of bad parts.", labels=["task"])
+        level = GaugeMetricFamily("edge_secl_drift_level", "The strongest sign; above 1 is drift.", labels=["task"])
+        for report, strength in self._drift.strengths().items():
+            drift.add_metric([report.task], report.state == "drift")
+            bad.add_metric([report.task], report.state == "bad_parts")
+            level.add_metric([report.task], strength)
+        yield from (drift, bad, level)
 
 
 class Timed:

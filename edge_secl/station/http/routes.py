@@ -1,6 +1,6 @@
 """The service's HTTP routes. Every error is `{"error": text}`."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -24,6 +24,8 @@ from edge_secl.inference.reloader import Reloader
 from edge_secl.inference.runner import Runner
 from edge_secl.inference.sessions import BusyError
 from edge_secl.kinds.answers import Question
+from edge_secl.station.drift.monitor import DriftMonitor
+from edge_secl.station.drift.track import Report
 from edge_secl.station.http import protocol
 from edge_secl.station.http.middleware import Guard, refusal
 from edge_secl.station.http.monitoring import Monitor, Timed
@@ -61,6 +63,7 @@ class Service:
     reloader: Reloader
     workers: Workers
     limits: Limits
+    drift: DriftMonitor
     lessons: Teacher | None = None  # with --teach
     camera: "Camera | None" = None
 
@@ -90,7 +93,7 @@ def build_app(service: Service, token: str | None = None, loopback: bool = True)
         responses={"4XX": {"model": Refusal}, 503: {"model": Refusal}},
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
     )
-    monitor = Monitor(service.reloader, service.workers)
+    monitor = Monitor(service.reloader, service.workers, service.drift)
     _add_prediction(app, service, monitor)
     add_teaching(app, service.reloader, service.workers, service.limits, service.lessons)
     add_pictures(app, service.reloader, service.workers, service.camera)
@@ -143,7 +146,8 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
         service.workers.require_room()
         image, path, fields = await read_upload(request, service.workers)
         question = Question(task or fields.get("task") or None, box)
-        answer = await service.workers.predict(service.ready(), question, image)
+        answer, look = await service.workers.predict(service.ready(), question, image)
+        service.drift.observe(answer, look)
         monitor.count(answer)
         return JSONResponse({"path": path, **(answer.with_overlay() if heatmap else vars(answer.without_heatmap()))})
 
@@ -151,15 +155,15 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
 
     @app.get("/tasks", tags=["Predict"])
     async def tasks() -> dict[str, Any]:
-        """The tasks and their classes, the version that answers, and what it runs on.
+        """The tasks with their classes and any drift, the version that answers, and what it runs on.
 
         `load_id` changes whenever a model is loaded, even one with the same version number.
         """
-        predictor = service.reloader.current
+        predictor, drift = service.reloader.current, {x.task: x for x in service.drift.reports()}
         return {
             "version": predictor.version,
             "load_id": f"{run}-{service.reloader.reloads}",
-            "tasks": list(predictor.entries.values()),
+            "tasks": [_task(x, drift.get(name, Report(name, None))) for name, x in predictor.entries.items()],
             "views": [_view(view) for view in predictor.views if view.entries],
             "provider": predictor.provider,
             "batch": service.workers.batch,
@@ -168,6 +172,10 @@ def _add_prediction(app: FastAPI, service: Service, monitor: Monitor) -> None:
             "teach": service.lessons is not None,
             "camera": service.camera is not None,
         }
+
+
+def _task(entry: dict[str, Any], drift: Report) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key != "usual"} | {"drift": asdict(drift)}
 
 
 def _view(view: Runner) -> dict[str, Any]:
@@ -192,7 +200,7 @@ def _add_operation(app: FastAPI, service: Service, monitor: Monitor) -> None:
 
     @app.get("/metrics", tags=["Operate"], response_class=Response)
     async def metrics() -> Response:
-        """Latency, counts by task and label, and the unknown rate, for Prometheus."""
+        """Latency, counts by task and label, the unknown rate and drift, for Prometheus."""
         return Response(generate_latest(monitor.registry), media_type=CONTENT_TYPE_LATEST)
 
 

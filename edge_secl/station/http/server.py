@@ -97,7 +97,7 @@ def open_service(
         workers = station.enter_context(closing(Workers(station.threads, batch, station.limits, station.budget)))
         if station.teacher:
             station.teacher.stand_by()
-        yield Service(station.model, workers, station.limits, station.teacher, station.camera)
+        yield Service(station.model, workers, station.limits, station.drift, station.teacher, station.camera)
 
 
 def _prepare(store: Store, settings: Settings) -> None:

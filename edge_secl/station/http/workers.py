@@ -14,6 +14,7 @@ from edge_secl.inference.predictor import Crop, Prediction, Predictor
 from edge_secl.inference.sessions import BusyError
 from edge_secl.kinds.answers import Question
 from edge_secl.station.budget import Budget
+from edge_secl.station.drift.parts import Look
 from edge_secl.station.limits import MIB, Limits
 
 Result = TypeVar("Result")
@@ -25,7 +26,7 @@ class Job(NamedTuple):
     predictor: Predictor
     question: Question
     image: bytes
-    answer: Future[Prediction]
+    answer: Future[tuple[Prediction, Look]]
 
 
 class Workers:
@@ -54,7 +55,7 @@ class Workers:
         self.require_room()
         return await self._counted(self._pool.submit(within_budget))
 
-    async def predict(self, predictor: Predictor, question: Question, image: bytes) -> Prediction:
+    async def predict(self, predictor: Predictor, question: Question, image: bytes) -> tuple[Prediction, Look]:
         self.require_room()
         job = Job(predictor, question, image, Future())
         self._jobs.append(job)
@@ -97,8 +98,8 @@ class Workers:
                 for job, _ in group:
                     job.answer.set_exception(error)
             else:
-                for (job, _), answer in zip(group, answers, strict=True):
-                    job.answer.set_result(answer)
+                for (job, crops), answer in zip(group, answers, strict=True):
+                    job.answer.set_result((answer, Look.of(predictor.crop_behind(answer, crops, task).pixels)))
 
     def _crowded(self) -> bool:
         """Whether each core has a worker, and each worker an image."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from urllib.parse import quote
 
 from edge_secl.station.answers import Answer
+from edge_secl.station.drift.track import Report
 
 PREFIX = "homeassistant"
 BIRTH_TOPIC = f"{PREFIX}/status"  # Home Assistant says `online` here when it starts, and has forgotten every state
@@ -22,6 +23,11 @@ def answer_topic(device: str, answer: Answer) -> str:
     """`all` stands for one head that answers for several data sets."""
     task = "%73tatus" if answer.task == "status" else _level(answer.task or "all")
     return f"edge-secl/{_level(device)}/{task}" + (f"/{_level(answer.region)}" if answer.region else "")
+
+
+def drift_topic(device: str, report: Report) -> str:
+    region = f"/{_level(report.region)}" if report.region else ""
+    return f"edge-secl-control/{_level(device)}/drift/{_level(report.task)}{region}"
 
 
 def sensors(device: str, answer: Answer) -> dict[str, str]:

@@ -13,10 +13,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import NamedTuple
 
 from edge_secl.core.names import checked_name
 from edge_secl.station.answers import Answer
+from edge_secl.station.drift.track import Report
 from edge_secl.station.outputs import discovery
 from edge_secl.station.outputs.broker import WINDOW, Broker
 from edge_secl.station.outputs.output import News, Output
@@ -55,10 +57,11 @@ class Publisher(Output):
         self._broker.on_awake = self._send  # on paho's thread, which leaves the broker the least time to hang
         self._sending = threading.Lock()
         self._announces, self._repeats = announces, repeats
-        self._lock = threading.Lock()  # for the next five
+        self._lock = threading.Lock()  # for the next six
         self._queue: deque[_Queued] = deque(maxlen=QUEUE)
         self._online: bool | None = None  # None until the camera has been heard or missed
         self._current: Sequence[Answer] = ()
+        self._drift: dict[str, Report | None] = {}  # by topic; None for a task that has gone
         self._updated = time.monotonic()
         self._fresh_until = 0.0  # of the current answers
         self._loss = f"answers never reached {self._broker.name}"
@@ -85,7 +88,8 @@ class Publisher(Output):
 
     def tell(self, news: News) -> None:
         with self._lock:
-            changed = news.reported or news.online != self._online
+            drift = dict.fromkeys(self._drift) | {discovery.drift_topic(self._device, x): x for x in news.drift}
+            changed, self._drift = news.reported or news.online != self._online or drift != self._drift, drift
             self._online, self._current, self._updated = news.online, news.current, time.monotonic()
             if news.reported or news.fresh_for is not None:
                 self._fresh_until = self._updated + (math.inf if news.fresh_for is None else news.fresh_for)
@@ -135,6 +139,7 @@ class Publisher(Output):
             self._retain(discovery.current(self._device, self._told & topics.keys()))
         if online is not None:
             self._retain({discovery.status_topic(self._device): "online" if online else "offline"})
+        self._retain({topic: json.dumps(asdict(x)) if x else "" for topic, x in self._drift.items()})
         if queued:
             self._publish(queued.answer, bool(online))
             return True

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from edge_secl.station.answers import Answer
+from edge_secl.station.drift.track import Report
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ class News(NamedTuple):
     reported: Sequence[Answer] = ()  # those of this frame that --hold and --on-change let through
     fresh_for: float | None = None  # seconds until this frame is too old
     pictures: Sequence[tuple[Answer, Callable[[], Image.Image | bytes]]] = ()  # all its answers, and what each saw
+    drift: Sequence[Report] = ()  # of each task and region
 
 
 class Output(AbstractContextManager["Output"]):

@@ -16,6 +16,7 @@ from edge_secl.station.sources.source import Source
 COLUMNS = (
     *("path", "frame", "time", "clock", "task", "region"),
     *("label", "confidence", "unknown", "verdict", "score", "novelty", "model", "version", "skipped", "error"),
+    *("reason", "other_task"),
 )
 HEADER = ("\ufeff" + ",".join(COLUMNS) + "\r\n").encode()  # without the mark, Excel does not read UTF-8
 

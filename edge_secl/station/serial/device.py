@@ -8,6 +8,7 @@ from pathlib import Path
 from edge_secl.core.names import normal_name, task_index
 from edge_secl.errors import InputError
 from edge_secl.kinds.answers import Question
+from edge_secl.station.drift.parts import Look
 from edge_secl.station.serial.captures import MAX_PIXELS, Captures, folder_name, refusing
 from edge_secl.station.serial.learner import CaptureLearner
 from edge_secl.station.settings import Teaching
@@ -54,7 +55,8 @@ def open_device(
 def _classify(station: Station, picture: Picture, task: str | None) -> Answer:
     with refusing(Code.NO_TASK):
         limits = {"max_pixels": MAX_PIXELS, "memory": station.budget.spare}
-        (found,) = station.model.current.predict_frame(picture, [Question(task)], **limits)
+        ((found, crop),) = station.model.current.examine(picture, [Question(task)], **limits)
+        station.drift.observe(found, Look.of(crop.pixels))
         if found.label is None or found.class_id is None or found.confidence is None:
             raise InputError(f"{found.task!r} gives a picture no single label, which is all that a board can read.")
     return Answer(

@@ -1,0 +1,1 @@
+"""The drift monitor: whether the parts that pass the camera are still like those that a task learned."""

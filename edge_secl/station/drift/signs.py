@@ -1,0 +1,85 @@
+"""The signs of drift in the latest parts. Each is a function of those and of what is usual, and a line in `SIGNS`."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edge_secl.model.usual import LEVELS, Usual
+from edge_secl.station.drift.parts import Part, values_of
+
+FEWEST = 20  # parts, before anything is said
+MOST = 0.5  # the share of parts that must be odd
+# Changes of light that never count, as logarithms: of the exposure, of one colour, and of one measure alone.
+EXPOSURE, COLOUR, ALONE = 0.1, 0.04, 0.03
+CHANCE = 30  # a chi-square of six degrees exceeds this once in 25,000 times
+LEAST_VARIETY = 0.3  # of the usual variance: with less, the frames may all show one part that moves
+NOVELTY_MARGIN = 1.2  # times what nearly all usual parts stay within
+HIGH_SCORE = 0.85  # the usual quantile that half of the passing parts must exceed
+_HARMLESS = EXPOSURE**2 + COLOUR**2 * np.tile(np.eye(3), (2, 2)) + ALONE**2 * np.eye(6)
+
+
+class Sign(NamedTuple):
+    strength: float = 0.0  # above 1 is an alarm
+    words: str = ""
+
+
+def light(parts: Sequence[Part], usual: Usual) -> Sign:
+    """Hotelling's test on each part's light less that of its class. The change must also exceed the parts' spread."""
+    means = usual["light"]["means"] if "light" in usual else {}
+    if len(parts := [part for part in parts if part.group in means]) < FEWEST:
+        return Sign()
+    changes = np.stack([part.light - means[part.group] for part in parts])
+    change, covariance = changes.mean(0), np.array(usual["light"]["covariance"])
+    shares = {group: count / len(parts) for group, count in Counter(part.group for part in parts).items()}
+    error = 1 / len(parts) + sum(share**2 / usual["light"]["pictures"][group] for group, share in shares.items())
+    variety = changes.var(0).sum() / (np.trace(covariance) or 1)
+    error += max(0, 1 - variety / LEAST_VARIETY)
+    distance = change @ np.linalg.solve(_HARMLESS + max(1, CHANCE * error) * covariance, change)
+    return Sign(float(np.sqrt(distance)), f"the pictures are {_light_in_words(change)}")
+
+
+def _light_in_words(change: np.ndarray) -> str:
+    red, green, blue = change[:3]
+    exposure, warmth, tint = np.exp(change[:3].mean()) - 1, red - blue, green - (red + blue) / 2
+    found = [
+        (exposure, f"{abs(exposure):.0%} brighter", f"{abs(exposure):.0%} darker"),
+        (warmth, "warmer", "cooler"),
+        (tint, "greener", "less green"),
+    ]
+    return " and ".join(more if x > 0 else less for x, more, less in found if abs(x) > COLOUR) or "lit differently"
+
+
+def unknown(parts: Sequence[Part], _: Usual) -> Sign:
+    """It needs nothing that `learn` saw."""
+    count = sum(part.unknown for part in parts)
+    return Sign(count / len(parts) / MOST, f"{count} of the last {len(parts)} parts are unknown")
+
+
+def novelty(parts: Sequence[Part], usual: Usual) -> Sign:
+    return _risen(parts, usual, "novelty", 1, NOVELTY_MARGIN)
+
+
+def score(parts: Sequence[Part], usual: Usual) -> Sign:
+    return _risen(parts, usual, "score", HIGH_SCORE, 1)
+
+
+def _risen(parts: Sequence[Part], usual: Usual, measure: str, level: float, margin: float) -> Sign:
+    """Bad parts do not count: drift moves the good ones too."""
+    values = values_of([part for part in parts if not part.bad], measure)
+    if measure not in usual or usual[measure]["pictures"] < FEWEST // 2 or len(values) < max(FEWEST, MOST * len(parts)):
+        return Sign()
+    low, middle, high, limit = np.interp([0.25, 0.5, 0.75, level], LEVELS, usual[measure]["quantiles"])
+    if np.ptp(np.quantile(values, [0.25, 0.75])) < LEAST_VARIETY * (high - low):
+        return Sign()
+    words = f"the usual {measure} has risen from {middle:.2f} to {np.median(values):.2f}"
+    return Sign(float((values > margin * limit).mean() / MOST), words)
+
+
+def bad_parts(parts: Sequence[Part]) -> Sign:
+    count = sum(part.bad for part in parts)
+    return Sign(count / len(parts) / MOST, f"{count} of the last {len(parts)} parts fail")
+
+
+SIGNS: dict[str, Callable[[Sequence[Part], Usual], Sign]] = {x.__name__: x for x in (light, unknown, novelty, score)}
