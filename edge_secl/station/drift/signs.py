@@ -14,7 +14,7 @@ MOST = 0.5  # the share of parts that must be odd
 # Changes of light that never count, as logarithms: of the exposure, of one colour, and of one measure alone.
 EXPOSURE, COLOUR, ALONE = 0.1, 0.04, 0.03
 CHANCE = 30  # a chi-square of six degrees exceeds this once in 25,000 times
-LEAST_VARIETY = 0.3  # of the usual variance: with less, the frames may all show one part that moves
+SMALL_STEP = 0.2  # of the usual spread: frames that differ by less may show one part that moves
 NOVELTY_MARGIN = 1.2  # times what nearly all usual parts stay within
 HIGH_SCORE = 0.85  # the usual quantile that half of the passing parts must exceed
 _HARMLESS = EXPOSURE**2 + COLOUR**2 * np.tile(np.eye(3), (2, 2)) + ALONE**2 * np.eye(6)
@@ -33,11 +33,16 @@ def light(parts: Sequence[Part], usual: Usual) -> Sign:
     changes = np.stack([part.light - means[part.group] for part in parts])
     change, covariance = changes.mean(0), np.array(usual["light"]["covariance"])
     shares = {group: count / len(parts) for group, count in Counter(part.group for part in parts).items()}
-    error = 1 / len(parts) + sum(share**2 / usual["light"]["pictures"][group] for group, share in shares.items())
-    variety = changes.var(0).sum() / (np.trace(covariance) or 1)
-    error += max(0, 1 - variety / LEAST_VARIETY)
+    error = sum(share**2 / usual["light"]["pictures"][group] for group, share in shares.items())
+    error += np.square(_runs(changes, np.sqrt(np.trace(covariance))) / len(parts)).sum()  # a run is one observation
     distance = change @ np.linalg.solve(_HARMLESS + max(1, CHANCE * error) * covariance, change)
     return Sign(float(np.sqrt(distance)), f"the pictures are {_light_in_words(change)}")
+
+
+def _runs(rows: np.ndarray, spread: float) -> np.ndarray:
+    """The lengths of the stretches in which each row is nearly the one before it."""
+    steps = np.linalg.norm(np.diff(rows, axis=0), axis=1) > SMALL_STEP * spread
+    return np.diff([-1, *np.flatnonzero(steps), len(rows) - 1])
 
 
 def _light_in_words(change: np.ndarray) -> str:
@@ -71,10 +76,11 @@ def _risen(parts: Sequence[Part], usual: Usual, measure: str, level: float, marg
     if measure not in usual or usual[measure]["pictures"] < FEWEST // 2 or len(values) < max(FEWEST, MOST * len(parts)):
         return Sign()
     low, middle, high, limit = np.interp([0.25, 0.5, 0.75, level], LEVELS, usual[measure]["quantiles"])
-    if np.ptp(np.quantile(values, [0.25, 0.75])) < LEAST_VARIETY * (high - low):
+    odd = values[values > margin * limit]
+    if len(_runs(odd[:, None], (high - low) / 2)) < FEWEST // 2:
         return Sign()
     words = f"the usual {measure} has risen from {middle:.2f} to {np.median(values):.2f}"
-    return Sign(float((values > margin * limit).mean() / MOST), words)
+    return Sign(len(odd) / len(values) / MOST, words)
 
 
 def bad_parts(parts: Sequence[Part]) -> Sign:

@@ -116,8 +116,7 @@ def test_one_odd_part_for_a_thousand_frames_is_no_drift(moves):
     for _ in range(1000):
         thumbnail = line.part()[1].thumbnail if moves else look.thumbnail + line.random.integers(-2, 3, (SIDE, SIDE, 3))
         line.monitor.observe(answer, Look(look.light + line.random.normal(0, 0.003, 6), thumbnail))
-        assert moves or line.report.state == "steady"
-    assert line.report.state == "steady"
+        assert line.report.state == "steady"
 
 
 def test_the_lessons_that_were_asked_for_clear_the_alarm_for_good():

@@ -60,7 +60,7 @@ def test_a_still_camera_on_one_unknown_part_is_no_drift(learned, tmp_path):
 
 @needs("mosquitto")
 def test_watch_tells_the_log_and_the_broker_apart_from_its_answers(store, tasks, tmp_path):
-    edge_secl.tune(tasks["lamps"], store, name="lamps", good=["green"])
+    edge_secl.tune(tasks["lamps"], store, name="lamps", good=["green"], miss=0.1)
     video, rows = film(tmp_path / "a.mp4", lamps(30, 0.6)), tmp_path / "rows.csv"
     with mosquitto(tmp_path).start() as broker, Subscriber(broker.port, "#") as heard:
         words = "--mqtt", f"mqtt://127.0.0.1:{broker.port}", "--device-name", "line", "--csv", rows
@@ -96,5 +96,5 @@ def test_the_usual_light_follows_the_classes(store):
     assert before["red"][0] > before["green"][0] and before["red"][1] < before["green"][1]
     cli("rename", "--store", store, "--task", "lamps", "red", "stop")
     assert means()["stop"] == pytest.approx(before["red"])
-    cli("forget", "--store", store, "--task", "lamps", "--label", "stop")
+    cli("forget", "--store", store, "lamps", "--class", "stop")
     assert set(means()) == {"amber", "green"}
