@@ -239,7 +239,7 @@ def test_random_changes_among_three_stores_count_the_lessons_of_a_plain_model(le
 
 
 def test_a_picture_of_a_batch_that_is_taught_again_gets_its_later_label(store, tasks):
-    teacher, batch = Teacher(store), shots(tasks["lamps"], "red")[:3]
+    teacher, batch = Teacher(store), photos(tasks["gears"])[:3]
     teacher.teach(batch, "lamps", "red")
     assert teacher.teach(batch[0], "lamps", "amber").right == 1
     assert Predictor(store).predict(batch[0], "lamps").label == "amber"
