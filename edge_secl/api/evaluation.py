@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image
 
-from edge_secl.api import labelled, sheets
+from edge_secl.api import flattery, labelled, sheets
 from edge_secl.core.framing import Box
 from edge_secl.core.names import natural_order
 from edge_secl.core.progress import Progress, silent
@@ -17,6 +17,7 @@ from edge_secl.errors import InputError
 from edge_secl.inference.predictor import BoxLike, Predictor
 from edge_secl.kinds.kind import kind_named
 from edge_secl.kinds.scores import Mistake
+from edge_secl.kinds.verdict_scores import VerdictScores
 from edge_secl.settings import Settings
 from edge_secl.store import Store
 
@@ -47,16 +48,18 @@ def evaluate(
     task, listing = labelled.listed(task_dir, Settings(name=name, labels=labels, videos=videos), kinds)
     if not route:
         labelled.require_task(task, list(kinds), name is not None, "--route, or ")
-    split, samples, warnings = labelled.chosen_split(listing)
+    split, samples = labelled.chosen_split(listing)
+    warnings = [*listing.warnings, *flattery.warnings(Store(store), task if task in kinds else None, split, samples)]
     kind, known = kind_named(kinds.get(task)), predictor.tasks.get(task, [])
     scores = kind.scores(task, known, listing, [good] if isinstance(good, str) else good or ())
+    verdicts = VerdictScores(task, scores.good if kind.classes or not known else predictor.entries[task]["good"] or ())
 
     answer = partial(predictor.predict, task=None if route else task, region=box, heatmap=True)
-    routed, unknown, met = Counter[str | None](), Counter[bool | None](), set()
+    routed, met = Counter[str | None](), set()
     for sample, found in labelled.tried(samples, answer, scores.skipped, progress):
         scores.add(sample, found)
         routed[found.task] += 1
-        unknown[found.unknown] += 1
+        verdicts.add(sample.label, found)
         met.add(sample.label)
     count = routed.total()
 
@@ -65,7 +68,7 @@ def evaluate(
     if not kind.classes and (strangers := sorted(met - learned, key=natural_order)):
         warnings.append(f"These classes were never learned, so their images count as wrong: {', '.join(strangers)}.")
     result = {"task": task if task in kinds else None, "kind": kinds.get(task), "split": split, "images": count}
-    result |= {"mistakes": [], **scores.result(), "unknown_rate": None if None in unknown else unknown[True] / count}
+    result |= {"mistakes": [], **scores.result(), **verdicts.result()}
     if route:
         result["routed"] = {to: pictures for to, pictures in routed.most_common() if to}
         result["routing_accuracy"] = routed[task] / count if known and result["routed"] else None

@@ -28,13 +28,11 @@ def require_task(name: str, tasks: Sequence[str], given: bool, other_way: str = 
     task_index(list(tasks), name)
 
 
-def chosen_split(listing: Listing) -> tuple[str, list[Sample], list[str]]:
+def chosen_split(listing: Listing) -> tuple[str, list[Sample]]:
     for split in ("test", "val"):
         if samples := [sample for sample in listing.samples if sample.split == split]:
-            caveat = ["There is no test split, so val was scored; `learn` chose its head on those."]
-            return split, samples, [*listing.warnings, *(caveat if split == "val" else [])]
-    caveat = ["There is no test or val split, so every image was scored. If the task learned them, this flatters it."]
-    return "all", listing.samples, [*listing.warnings, *caveat]
+            return split, samples
+    return "all", listing.samples
 
 
 def tried(

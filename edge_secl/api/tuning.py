@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_secl.api import labelled
+from edge_secl.api import flattery, labelled
 from edge_secl.core.framing import Box
 from edge_secl.core.names import natural_order, some
 from edge_secl.core.progress import Progress, silent
@@ -60,7 +60,8 @@ def tune(
     named, listing = labelled.listed(task_dir, Settings(name=name, labels=labels, videos=videos), kinds)
     labelled.require_task(named, contents.order, name is not None)
     model, task, skipped = contents.model_of(named), contents.task(named), dict(listing.skipped)
-    split, samples, warnings = labelled.chosen_split(listing)
+    split, samples = labelled.chosen_split(listing)
+    warnings = [*listing.warnings, *flattery.warnings(target, task.name, split, samples)]
     if split == "all" and listing.has_splits:
         raise InputError(
             f"{task_dir} has only a train split, and a pass mark set on images that were learned does not hold for new "

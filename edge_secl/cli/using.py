@@ -55,6 +55,7 @@ def predict(
     with importing():
         from edge_secl.data.labels.listing import list_images
         from edge_secl.inference.predictor import Predictor
+        from edge_secl.kinds.answers import ERROR
 
     # One core an image, always: the answer for an image must not depend on how many others are asked for.
     predictor, failed = Predictor(repaired(store, model), threads=1), False
@@ -67,7 +68,7 @@ def predict(
         if isinstance(answer, edge_secl.ImageError):
             failed = True
             if as_json:
-                print_json({"path": str(source), "error": str(answer)})
+                print_json({"path": str(source), "error": str(answer), "reason": ERROR})
             complain("Error", f"{source}: {answer}")
             continue
         file = drawn.write(source, answer) if drawn else None
@@ -75,7 +76,7 @@ def predict(
             extra = {"heatmap_file": str(file)} if file else {}
             print_json({"path": str(source), **asdict(answer.without_heatmap()), **extra})
         else:
-            notes = answer.details() + ([f"task {answer.task}"] if answer.task and not task else [])
+            notes = answer.details() + answer.why() + ([f"task {answer.task}"] if answer.task and not task else [])
             say(f"{source}: {answer.headline()} ({', '.join(notes)})" + (f", drawn in {file}" if file else ""))
     raise Exit(2 if failed else 0)
 
@@ -105,14 +106,13 @@ def evaluate(
 
 def _print_scores(result: dict[str, Any], sheet: Path | None) -> None:
     from edge_secl.kinds.kind import kind_named
+    from edge_secl.kinds.verdict_scores import tell_verdicts
 
     common: Text = []
-    if result["unknown_rate"] is not None:
-        common.append(f"  Unknown   {percent(result['unknown_rate'])}")
     if routed := [f"{percent(n / result['images'])} to {task}" for task, n in result.get("routed", {}).items()]:
         common.append(f"  Routed    {', '.join(routed)}")
     say(f"{result['task'] or 'No task given'}: {result['images']} images ({result['split']})")
-    show(kind_named(result["kind"]).tell_scores(result, common))
+    show([*tell_verdicts(result), *kind_named(result["kind"]).tell_scores(result, common)])
     if mistakes := result["mistakes"]:
         say()
         rows = ((x["path"], x["label"], x["suggested"], percent(x["confidence"])) for x in mistakes[:LISTED_MISTAKES])

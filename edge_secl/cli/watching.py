@@ -119,5 +119,5 @@ def _line(answer: "Answer", live: bool) -> str:
     if answer.error:
         return f"{moment}  frame {answer.frame}  {about}: cannot judge {answer.path} (fail). {answer.error}"
     label = replace(answer, verdict=None).headline()
-    notes = ", ".join(filter(None, (*answer.details(), answer.verdict)))
+    notes = ", ".join(filter(None, (*answer.details(), answer.verdict, *answer.why())))
     return f"{moment}  frame {answer.frame}  {about}: " + (f"{label} ({notes})" if label else notes)

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.errors import InputError
 from edge_secl.inference.sessions import Sessions, value_digests
-from edge_secl.kinds.answers import Prediction
+from edge_secl.kinds.answers import UNKNOWN, Prediction
 from edge_secl.kinds.identity import DIGITS
 from edge_secl.kinds.kind import kind_named
 from edge_secl.model.graph import Graph
@@ -114,6 +115,7 @@ class Runner:
 
     def _answers(self, task: str, shared: Values, boxes: Sequence[Box], named: bool) -> list[Prediction]:
         entry = self.entries[task]
+        kind = kind_named(entry["kind"])
         found, answers = self.session(*_outputs(entry))(shared), []
         for i, seen in enumerate(boxes):
             values = {name: batch[i] for name, batch in found.items()}
@@ -126,7 +128,10 @@ class Runner:
                 "model": entry["model"],
                 "verdict": entry["pass"] and ("pass" if values[entry["pass"]] else "fail"),
             }
-            answers.append(kind_named(entry["kind"]).answer(entry, values, seen, **common))
+            answer = kind.answer(entry, values, seen, **common)
+            if answer.verdict == "fail":
+                answer = replace(answer, reason=UNKNOWN if answer.unknown else kind.reason(entry, answer))
+            answers.append(answer)
         return answers
 
 

@@ -12,6 +12,19 @@ from edge_secl.core.text import percent
 from edge_secl.data.images.pixels import ImageLike
 from edge_secl.kinds.calibration import log_softmax
 
+UNKNOWN, BAD_CLASS, PASS_MARK, FLAW, ERROR = "unknown", "bad_class", "pass_mark", "flaw", "error"
+REASONS = {  # why a part fails: the code that programs get, and the words that people do
+    UNKNOWN: "unlike the task",
+    BAD_CLASS: "of a bad class",
+    PASS_MARK: "short of the pass mark",
+    FLAW: "with a flaw",
+    ERROR: "not judged",
+}
+
+
+def in_words(reason: str) -> str:
+    return REASONS.get(reason, reason.replace("_", " "))
+
 
 class Question(NamedTuple):
     task: str | None = None  # without one, the model picks it
@@ -34,6 +47,8 @@ class Prediction:
     _: KW_ONLY
     model: str = ""  # a hash of all that the task's answers depend on: the same wherever the task is the same
     verdict: Literal["pass", "fail"] | None = None  # None for a task with no pass mark; an unknown image fails
+    reason: str | None = None  # why it fails, as a key of `REASONS`; None unless it does
+    other_task: str | None = None  # the task whose picture this seems to be, where another was named
 
     def without_heatmap(self) -> "Prediction":
         return self
@@ -49,13 +64,18 @@ class Prediction:
     def headline(self) -> str:
         """The verdict and the label, for a line of plain output."""
         label = self.label
-        if self.unknown:
-            label = f"unknown; nearest is {label}" if label else "unknown"
+        doubts = ["unknown"] * bool(self.unknown) + [f"looks like the task {self.other_task}"] * bool(self.other_task)
+        if doubts:
+            label = "; ".join(filter(None, [*doubts, label and f"nearest is {label}"]))
         return ", ".join(filter(None, [self.verdict and self.verdict.upper(), label]))
 
     def details(self) -> list[str]:
         """What a line of plain output says after that."""
         return [] if self.confidence is None else [percent(self.confidence)]
+
+    def why(self) -> list[str]:
+        """What it says last: the reason in words, if there is one."""
+        return [in_words(self.reason)] if self.reason else []
 
 
 def one_of(classes: Sequence[str], logits: np.ndarray) -> dict[str, Any]:

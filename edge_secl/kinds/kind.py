@@ -16,7 +16,7 @@ from edge_secl.data.labels.listing import Listing, list_task
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
 from edge_secl.features.cache import Rows
-from edge_secl.kinds.answers import Prediction
+from edge_secl.kinds.answers import BAD_CLASS, PASS_MARK, Prediction
 from edge_secl.kinds.fitting import Fitted, Fitting
 from edge_secl.kinds.lesson import Given, Parted
 from edge_secl.kinds.scores import LabelScores, Scores
@@ -200,6 +200,10 @@ class Kind(ABC):
     @abstractmethod
     def answer(self, entry: Entry, values: Mapping[str, np.ndarray], seen: Box, **common: Any) -> Prediction:
         """From one picture's outputs. `seen` is the part that was looked at; `common` are fields of every answer."""
+
+    def reason(self, entry: Entry, answer: Prediction) -> str:
+        """Why a picture fails though the task knows it: a key of `REASONS`."""
+        return PASS_MARK if answer.label in entry["good"] else BAD_CLASS
 
     def scores(self, task: str, classes: Sequence[str], listing: Listing, good: Sequence[str]) -> Scores:
         """What `eval` gives its answers to. `good` is the option of that name."""

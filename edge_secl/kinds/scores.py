@@ -10,6 +10,7 @@ from edge_secl.core.names import natural_order
 from edge_secl.data.labels.listing import Listing, Sample
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.metrics import calibration_error, score
+from edge_secl.kinds.tuning import interval
 
 
 class Mistake(NamedTuple):
@@ -24,6 +25,7 @@ class Scores(ABC):
     def __init__(self, listing: Listing) -> None:
         self.skipped = dict(listing.skipped)  # file → why it was not used
         self.warnings: list[str] = []
+        self.good: Sequence[str] = ()  # the folder's classes that should pass, where those are not the task's own
 
     @abstractmethod
     def add(self, sample: Sample, answer: Prediction) -> None: ...
@@ -77,6 +79,7 @@ class LabelScores(Scores):
         ]
         return {
             **score(classes, truth, predicted),
+            "accuracy_interval": list(interval(int((truth == predicted).sum()), len(truth))),
             "calibration_error": calibration_error(confidence, truth == predicted),
             "mistakes": mistakes,
         }

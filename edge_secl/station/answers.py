@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, make_dataclass
 from functools import cache
 from typing import Any
 
-from edge_secl.kinds.answers import Prediction
+from edge_secl.kinds.answers import ERROR, Prediction
 
 Subject = tuple[str | None, str | None]  # a task, or None for the model's pick; and a region's name
 
@@ -54,7 +54,7 @@ def _joined(kind: type) -> type[Answer]:
 
 def unjudged(task: str | None, version: int) -> Prediction:
     """What stands in for the prediction where a frame cannot be judged: no class, and a fail."""
-    return Prediction(task, None, None, None, {}, None, None, version, verdict="fail")
+    return Prediction(task, None, None, None, {}, None, None, version, verdict="fail", reason=ERROR)
 
 
 class States:

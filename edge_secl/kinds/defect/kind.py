@@ -10,7 +10,7 @@ from edge_secl.data.labels.listing import Listing
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.device.memory import MIB
 from edge_secl.features.frozen import MAPS_AT_ONCE
-from edge_secl.kinds.answers import Prediction, one_of
+from edge_secl.kinds.answers import FLAW, Prediction, one_of
 from edge_secl.kinds.defect import fitting, labels, merging, nodes, patches, teaching, wording
 from edge_secl.kinds.defect.answers import DefectPrediction, find_boxes
 from edge_secl.kinds.defect.heatmaps import HeatMap
@@ -97,6 +97,9 @@ class Defect(Kind):
             boxes=find_boxes(heat, seen, entry.get("most_boxes", AS_RELEASED.most_boxes)),
             heatmap=HeatMap(x=seen.x, y=seen.y, width=seen.width, height=seen.height, scores=heat.tolist()),
         )
+
+    def reason(self, entry: Entry, answer: Prediction) -> str:
+        return FLAW
 
     def scores(self, task: str, classes: Sequence[str], listing: Listing, good: Sequence[str]) -> Scores:
         return PartScores(listing, good)

@@ -37,12 +37,12 @@ class PartScores(LabelScores):
 
     def __init__(self, listing: Listing, good: Sequence[str]) -> None:
         super().__init__(CLASSES, with_masks_expected(listing))
-        self._good = good_classes({sample.label for sample in listing.samples}, good, needed=False)
-        if not self._good:  # a folder may well hold bad parts alone
+        self.good = good_classes({sample.label for sample in listing.samples}, good, needed=False)
+        if not self.good:  # a folder may well hold bad parts alone
             self.warnings.append(
                 "No class is called good, so every image counts as a bad part. If some are good, give --good."
             )
-        self._masks = _by_picture(listing, self._good)
+        self._masks = _by_picture(listing, self.good)
         self._parts: list[Part] = []
         self._pixels = PixelScores()
         self._located: list[bool] = []
@@ -50,7 +50,7 @@ class PartScores(LabelScores):
         self.skipped |= {str(mask): UNUSED for mask in listing.masks if mask not in used}
 
     def add(self, sample: Sample, answer: Prediction) -> None:
-        truth = GOOD if sample.label in self._good else DEFECT
+        truth = GOOD if sample.label in self.good else DEFECT
         if not (isinstance(answer, DefectPrediction) and answer.heatmap):  # it went to another task
             return self.count(sample, answer, truth, answer.label)
         failed, heatmap = answer.verdict == "fail", answer.heatmap  # an unknown part fails too
@@ -59,7 +59,7 @@ class PartScores(LabelScores):
         self._parts.append(Part(sample.label, answer.score, failed))
         zoom = min(1, LONGEST_SIDE / max(heatmap["width"], heatmap["height"]))
         size = Size(max(1, round(heatmap["width"] * zoom)), max(1, round(heatmap["height"] * zoom)))
-        if sample.label in self._good:
+        if sample.label in self.good:
             if self._masks:
                 self._pixels.add(enlarged(heatmap, size), np.zeros(size[::-1], bool))
         elif (flawed := self._mask(sample.source, heatmap, size)) is not None:
@@ -69,8 +69,8 @@ class PartScores(LabelScores):
 
     def result(self) -> dict[str, Any]:
         """Shares; None for one that these images cannot give. An unknown image fails, as it does in a verdict."""
-        good = [part for part in self._parts if part.label in self._good]
-        bad = [part for part in self._parts if part.label not in self._good]
+        good = [part for part in self._parts if part.label in self.good]
+        bad = [part for part in self._parts if part.label not in self.good]
 
         def figures(parts: list[Part]) -> dict[str, float | None]:
             scores = (np.array([part.score for part in side]) for side in (good, parts))
@@ -80,8 +80,7 @@ class PartScores(LabelScores):
         by_kind = {kind: [part for part in bad if part.label == kind] for kind in kinds}
         return {
             **super().result(),
-            **figures(bad),
-            "rejected": _share([part.failed for part in good]),
+            "auroc": figures(bad)["auroc"],
             "pixel_auroc": self._pixels.auroc(),
             "located": _share(self._located),
             "flaws": {kind: {"images": len(parts), **figures(parts)} for kind, parts in by_kind.items()},

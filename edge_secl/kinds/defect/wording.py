@@ -22,11 +22,7 @@ def learned(result: Entry, costs: Text) -> Text:
 
 def scores(result: Entry, common: Text) -> Text:
     by_pixel = "" if result["pixel_auroc"] is None else f", and {percent(result['pixel_auroc'])} by pixel"
-    text: Text = [
-        f"  Caught    {percent(result['caught'])} of bad parts",
-        f"  Rejected  {percent(result['rejected'])} of good parts",
-        f"  AUROC     {percent(result['auroc'])}{by_pixel}",
-    ]
+    text: Text = [f"  AUROC     {percent(result['auroc'])}{by_pixel}"]
     if result["located"] is not None:
         text.append(f"  Located   the first box touches the mask in {percent(result['located'])} of those with a box")
     rows = [(name, x["images"], percent(x["caught"]), percent(x["auroc"])) for name, x in result["flaws"].items()]
