@@ -87,7 +87,7 @@ def tune(
     assert tuned.pass_mark is not None
     counts = Tuning(goal, share, len(bad), choice.missed, len(passing), choice.rejected, model_hash(model, tuned))
     tuned = replace(tuned, pass_mark=replace(tuned.pass_mark, tuning=counts))
-    version = contents.version if dry_run else _commit(target, model, tuned)
+    version = contents.version if dry_run else _commit(target, model, tuned, choice.mark)
 
     # Shares that lead to the same mark are shown once: the one asked for, or else the least.
     asked = {tuning.choose(bad, passing, goal, each): each for each in (*reversed(TRADED), share)}
@@ -192,7 +192,7 @@ def _measured(share: float, choice: tuning.Choice, bad: int, good: int) -> dict[
     }
 
 
-def _commit(store: Store, scored: Model, tuned: Task) -> int:
+def _commit(store: Store, scored: Model, tuned: Task, score: float) -> int:
     """The store was not held while the images were scored, so that a service could go on teaching other tasks."""
     name = tuned.name
     with store.writing():
@@ -200,4 +200,6 @@ def _commit(store: Store, scored: Model, tuned: Task) -> int:
         now, then = contents.task(name), scored.task(name)
         if now.classes != then.classes or model_hash(contents.model_of(name), now) != model_hash(scored, then):
             raise StoreError(f"{name!r} changed while it was being tuned. Run this again.")
-        return store.commit(contents.with_task(tuned), Verb.TUNE, name).version
+        # Not `tuned` itself: lessons that were folded in meanwhile left the hash as it was, but their tensors are gone.
+        now = kind_named(now.kind).with_pass_mark(replace(now, pass_mark=tuned.pass_mark), score)
+        return store.commit(contents.with_task(replace(now, pass_mark=tuned.pass_mark)), Verb.TUNE, name).version

@@ -3,19 +3,23 @@
 import hashlib
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from edge_secl.core.framing import Box, Framing, Region, Size
-from edge_secl.errors import InputError
+from edge_secl.errors import BudgetError, InputError, StoreError
+from edge_secl.inference.rivals import Rivals
 from edge_secl.inference.sessions import Sessions, value_digests
 from edge_secl.kinds.answers import UNKNOWN, Prediction
 from edge_secl.kinds.identity import DIGITS
 from edge_secl.kinds.kind import kind_named
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import Session
+from edge_secl.model.structure import POOLED
 from edge_secl.settings import DEFAULT_KIND
 
 ROUTER = ("task_scores", "novelty", "unknown")  # the outputs that depend on every task
@@ -95,12 +99,32 @@ class Runner:
 
     def answers(self, shared: Values, boxes: Sequence[Box], task: str | None) -> list[Prediction]:
         """For a batch of the trunk's outputs. `boxes` are the parts of their pictures that it was given."""
-        if task is not None or self._one_head():
-            return self._answers(task or self.routed[-1], shared, boxes, task is not None or len(self.routed) == 1)
+        if task is not None:
+            named = enumerate(self._answers(task, shared, boxes, True))
+            return [replace(answer, other_task=self._other_task(task, _row(shared, i))) for i, answer in named]
+        if self._one_head():
+            return self._answers(self.routed[-1], shared, boxes, len(self.routed) == 1)
         names = self._known
         picked = self._scores(shared).argmax(1)
-        rows = ({name: value[i : i + 1] for name, value in shared.items()} for i in range(len(boxes)))
+        rows = (_row(shared, i) for i in range(len(boxes)))
         return [self._answers(names[i], row, [box], True)[0] for i, row, box in zip(picked, rows, boxes, strict=True)]
+
+    def _other_task(self, task: str, shared: Values) -> str | None:
+        """The rival that knows this one picture, and under which it is likelier. Only then are its sessions built."""
+        if len(self._known) < 2 or task not in self._known:
+            return None
+        if not (other := self._rivals.nearer(task, shared[POOLED][0])):
+            return None
+        entry, scores = self.entries[other], dict(zip(self._known, self.sessions.scores, strict=True))
+        with suppress(BudgetError, StoreError):  # the named task answers, whatever keeps another from loading
+            ours, theirs = (self.session(scores[name])(shared)[scores[name]].item() for name in (task, other))
+            if theirs >= ours and self.session(*_outputs(entry))(shared)[entry["novelty"]].item() <= entry["threshold"]:
+                return other
+        return None
+
+    @cached_property
+    def _rivals(self) -> Rivals:
+        return Rivals(self.graph, {name: self.entries[name] for name in self._known})
 
     def _one_head(self) -> bool:
         return len({self.entries[name]["output"] for name in self.routed}) == 1
@@ -133,6 +157,10 @@ class Runner:
                 answer = replace(answer, reason=UNKNOWN if answer.unknown else kind.reason(entry, answer))
             answers.append(answer)
         return answers
+
+
+def _row(shared: Values, index: int) -> Values:
+    return {name: value[index : index + 1] for name, value in shared.items()}
 
 
 def _entries(graph: Graph) -> dict[str, dict[str, Any]]:

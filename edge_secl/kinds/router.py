@@ -1,7 +1,7 @@
 """The nodes that tell which task an image belongs to, and how unlike each task it is."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 from onnx import TensorProto
@@ -43,6 +43,7 @@ def add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
         scores.append(graph.add("Mul", graph.add("Add", distance, log_det), graph.constant(np.float32(-0.5))))
         if task.region and not all(other.region for other in tasks):
             scores[-1] = graph.add("Add", scores[-1], graph.constant(NEVER))
+        graph.tensors[f"{scores[-1]}.means"] = partial(np.asarray, task.gaussian.means)  # unread, so in no file
         distances = graph.add("Relu", graph.add("Mul", distance, _distance(graph, deep, task.gaussian, of_deep)))
         relative = graph.add("Sqrt", graph.add("Div", distances, energy))
         scale = graph.constant(np.float32(task.gaussian.novelty_scale))
@@ -56,6 +57,25 @@ def add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
     graph.add("Greater", verdict, graph.constant(np.float32(0)), name="unknown")
     graph.outputs += [graph.declare(name, [len(tasks)]) for name in ("task_scores", "novelty")]
     graph.outputs.append(graph.declare("unknown", [], TensorProto.BOOL))
+
+
+def mean_readers(graph: Graph) -> list[Callable[[], np.ndarray]]:
+    """For each of the router's tasks, what reads its class means."""
+    nodes = {node.output: node for node in graph.nodes}
+
+    def from_file(score: str) -> np.ndarray:
+        """Undo `Discriminant.of`, with the tensors that `_distance` gave the graph."""
+        needed, ahead = set(), [score]
+        while ahead:
+            if (name := ahead.pop()) != POOLED and name in nodes and name not in needed:
+                needed.add(name)
+                ahead += nodes[name].inputs
+        tensors = [x for name, node in nodes.items() if name in needed for x in node.inputs if x in graph.tensors]
+        centre, gain, factor, regain, _, weight = (graph.tensors[name]() for name in tensors[:6])
+        factor = factor * regain
+        return centre + (weight + weight @ factor.T @ factor) / gain
+
+    return [graph.tensors.get(f"{score}.means") or partial(from_file, score) for score in nodes["task_scores"].inputs]
 
 
 def _scorer(gaussian: Gaussian) -> NoveltyScorer:

@@ -6,9 +6,12 @@ import shutil
 import time
 from collections import Counter
 from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from filming import film, lamp
 from served import served
 from support import ROOT, photos
 from typer.testing import CliRunner
@@ -17,6 +20,7 @@ import edge_secl
 from edge_secl import Predictor
 from edge_secl.cli import app
 from edge_secl.model.pass_mark import PassMark
+from edge_secl.station.answers import unjudged
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb
 
@@ -65,13 +69,12 @@ def test_the_service_and_watch_give_the_reason_and_so_does_what_cannot_be_judged
     red = min((tasks["lamps"] / "test" / "red").iterdir())
     with served(store) as (client, _):
         assert client.post("/predict?task=lamps", content=red.read_bytes()).json()["reason"] == "bad_class"
-    (tmp_path / "drop").mkdir()
-    shutil.copy(red, tmp_path / "drop" / "1.jpg")
-    (tmp_path / "drop" / "2.jpg").write_bytes(b"no picture")
-    answers = edge_secl.watch(tmp_path / "drop", store, tasks="lamps")
-    assert [next(answers).reason for _ in range(2)] == ["bad_class", "error"]
-    answers.close()
-    assert json.loads(said("predict", tmp_path / "drop" / "2.jpg", "--store", store, "--json"))["reason"] == "error"
+    clip = film(tmp_path / "lamp.mp4", [lamp("red")])
+    assert {answer.reason for answer in edge_secl.watch(clip, store, tasks="lamps")} == {"bad_class"}
+    assert "fail, of a bad class" in said("watch", clip, "--task", "lamps", "--store", store)
+    assert unjudged("lamps", 1).reason == "error"
+    (tmp_path / "2.jpg").write_bytes(b"no picture")
+    assert json.loads(said("predict", tmp_path / "2.jpg", "--store", store, "--json"))["reason"] == "error"
 
 
 def test_a_released_store_and_its_files_give_reasons(tmp_path):
@@ -120,10 +123,11 @@ def test_only_pictures_older_than_the_task_may_flatter_it(store, tasks, tmp_path
     assert flattery(folder, store) == flattery(folder, store / "model.onnx") == []
 
 
-def test_a_pass_mark_makes_no_picture_older_than_the_task_but_a_lesson_does(store, tasks, tmp_path):
-    manifest = store / "store.json"
-    for version in Store(store).versions():
-        manifest.write_text(manifest.read_text().replace(version.time, "2020-01-01T00:00:00+00:00"))
+def test_a_pass_mark_makes_no_picture_older_than_the_task_but_a_lesson_does(learned, tasks, tmp_path, monkeypatch):
+    store, yesterday = tmp_path / "store", datetime.now(timezone.utc) - timedelta(days=1)
+    with monkeypatch.context() as patch:
+        patch.setattr("edge_secl.store.store.datetime", SimpleNamespace(now=lambda _: yesterday))
+        edge_secl.merge(learned, "lamps", store)
     folder = shutil.copytree(tasks["lamps"] / "test", tmp_path / "plain")
     mark(store, 0)
     assert flattery(folder, store) == []

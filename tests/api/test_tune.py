@@ -213,3 +213,16 @@ def test_a_defect_task_has_a_verdict_from_the_start_and_tune_moves_its_score(tas
     assert errors(store, plates, "plates", ["good"]) == (result["missed"], result["rejected"])
     after = Predictor(store, threads=1).predict(photos(plates)[0])
     assert after.score == pytest.approx(before.score / result["pass_mark"]) and after.model != before.model
+
+
+def test_lessons_that_are_approved_while_it_scores_stay_folded_in(store, tasks):
+    edge_secl.Teacher(store).teach(photos(tasks["lamps"])[0], "lamps", "amber")
+
+    def approve(_, done, total):
+        if done == total:
+            edge_secl.approve("meanwhile", store)
+
+    result = edge_secl.tune(tasks["lamps"], store, good="green", miss=0.3, progress=approve)
+    assert [lesson["open"] for lesson in edge_secl.lessons(store)] == [False]
+    assert not edge_secl.status(store)["damaged"] and not pass_mark(store)["due"]
+    assert Predictor(store).entries["lamps"]["model"] == result["model"]

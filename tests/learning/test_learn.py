@@ -118,7 +118,7 @@ def test_the_commands_learn_predict_score_and_show(trunk, tasks, tmp_path):
     (tmp_path / "cut.jpg").write_bytes(photos(tasks["lamps"])[0].read_bytes()[:900])
     done = cli("predict", tasks["lamps"] / "test" / "red", tmp_path / "cut.jpg", "--json", *store, code=2)
     *lines, failure = map(json.loads, done.stdout.splitlines())
-    assert len(lines) == 8 and set(failure) == {"path", "error"}
+    assert len(lines) == 8 and set(failure) == {"path", "error", "reason"}
     predictor = Predictor(store[1], threads=1)
     for line in lines:  # the command gives numpy one thread, which can change `novelty`'s last bit
         alone = asdict(predictor.predict(line["path"]))
