@@ -88,17 +88,29 @@ def _blurred(image: np.ndarray, share: float, proportions: float) -> np.ndarray:
     return np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(radii)))
 
 
-def _turned(image: np.ndarray, angle: float, proportions: float, corners: tuple[int, ...] | None) -> np.ndarray:
-    """As if the picture had been turned before it was squeezed from its own `proportions` to the image's."""
+def _turned(
+    image: np.ndarray, angle: float, proportions: float, corners: tuple[int, ...] | None, whole: bool
+) -> np.ndarray:
+    """As if the picture had been turned before it was squeezed from its own `proportions` to the image's.
+
+    If it is to stay `whole`, its frame grows to hold it. Otherwise what leaves the frame is cut off.
+    """
     height, width = image.shape[:2]
     squeeze = proportions * height / width
     cos, sin = np.cos(angle), np.sin(angle)
     matrix, centre = np.array([[cos, -sin / squeeze], [sin * squeeze, cos]]), np.array([width, height]) / 2
+    half = centre
+    if whole:
+        matrix = matrix * (np.abs(np.linalg.inv(matrix)) @ centre / centre)
+        # An affine transform only samples, so fine lines would break up unless they are first shrunk properly.
+        size = np.ceil(2 * centre / np.linalg.norm(matrix, axis=1).clip(1))
+        image = np.asarray(Image.fromarray(image).resize((int(size[0]), int(size[1])), Image.Resampling.LANCZOS))
+        matrix, half = matrix * (size / 2 / centre)[:, None], size / 2
     margins = np.zeros(2, int)
     if corners is None:
-        margins = np.ceil(np.abs(matrix) @ centre - centre).clip(0).astype(int) + 2
+        margins = np.ceil(np.abs(matrix) @ centre - half).clip(0).astype(int) + 2
         image = np.pad(image, ((margins[1],) * 2, (margins[0],) * 2, (0, 0)), "reflect")
-    affine = np.column_stack([matrix, centre + margins - matrix @ centre]).ravel().tolist()
+    affine = np.column_stack([matrix, half + margins - matrix @ centre]).ravel().tolist()
     turned = Image.fromarray(image).transform(
         (width, height), Image.Transform.AFFINE, affine, Image.Resampling.BICUBIC, fillcolor=corners
     )
