@@ -15,6 +15,7 @@ class Variation:
     ways: tuple[str, ...]  # keys of `COPIES`, in its order
     # Width over height of what the task looks at, before it is squeezed to the view's size: a low, the median, a high.
     proportions: tuple[float, ...] = (1.0, 1.0, 1.0)
+    whole: bool = True  # a turned copy shrinks to fit. Otherwise it loses what leaves the frame
 
     def __str__(self) -> str:
         return ",".join(self.ways)

@@ -12,6 +12,7 @@ from edge_secl.features.cache import Rows
 SHIFT = 8  # a mirrored copy moves by up to one part in this of the image's side
 LIGHT = 0.3  # the most by which the exposure changes, and again each colour
 BLUR = 0.012  # the widest blur's standard deviation, as a share of the picture's longer side
+BLACK = (0, 0, 0)
 UNCHANGED = 0.25  # where several ways are given, the share of copies that are left as they are in each
 
 
@@ -24,7 +25,7 @@ class Copies:
     count: int = 1
     flip: bool = False
     variation: Variation | None = None
-    seamless: bool = False  # turning leaves corners, and these are then always plain, in the colour of the edge
+    seamless: bool = False  # a turned copy keeps its scale, and its corners are plain, in the colour of the edge
     proportions: np.ndarray | None = None  # each image's own, where the variation's median will not do for all
 
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -52,7 +53,8 @@ class Copies:
         if "rotate" in ways:
             angle = 2 * np.pi * (copy - random.random()) / (self.count - 1)
             own = variation.proportions[1] if self.proportions is None else self.proportions[original]
-            image = _turned(image, angle, own, self._corners(image, random))
+            whole = variation.whole and not self.seamless
+            image = _turned(image, angle, own, self._corners(image, random, whole), whole)
         if "blur" in ways:
             share = random.random() if "rotate" in ways else (copy - random.random()) / (self.count - 1)
             proportions = np.exp(random.uniform(*np.log(variation.proportions[::2])))
@@ -62,11 +64,11 @@ class Copies:
             image = (image * gains.astype(np.float32) + 0.5).clip(0, 255).astype(np.uint8)
         return image
 
-    def _corners(self, image: np.ndarray, random: "np.random.Generator") -> tuple[int, ...] | None:
+    def _corners(self, image: np.ndarray, random: "np.random.Generator", whole: bool) -> tuple[int, ...] | None:
         """Their colour, or None for the picture's mirror image. With several kinds, the task learns to ignore them."""
         edge = np.median(np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]]), 0)
         plain = tuple(edge.astype(int).tolist())
-        return plain if self.seamless else (None, None, plain, (0, 0, 0))[random.integers(4)]
+        return plain if self.seamless else (None, BLACK if whole else None, plain, BLACK)[random.integers(4)]
 
 
 def all_copies(chosen: np.ndarray, copies: int, images: int) -> np.ndarray:

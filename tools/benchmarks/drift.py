@@ -2,7 +2,7 @@
 
 python -m tools.benchmarks.drift WORK TASK_DIR... [--as-classes DEFECT_DIR]...
 
-Each task is learned with the defaults, into a store of its own in WORK. Each test picture is answered once, plain and
+Each task is learned into a store of its own in WORK. Each test picture is answered once, plain and
 drifted, and the answers are then given to the station's monitor in random orders.
 """
 
@@ -19,6 +19,7 @@ from PIL import Image
 import edge_secl
 from edge_secl.data.labels.listing import list_task
 from edge_secl.kinds.answers import Prediction, Question
+from edge_secl.settings import Settings
 from edge_secl.station.drift.monitor import DriftMonitor
 from edge_secl.station.drift.parts import Look
 from tools.measure import write_results
@@ -49,12 +50,12 @@ def as_classes(folder: Path, work: Path) -> Path:
     return target
 
 
-def answered(folder: Path, work: Path, most: int) -> dict[str, Any]:
+def answered(folder: Path, work: Path, most: int, head: str) -> dict[str, Any]:
     """The task's entry, and what is seen of up to `most` good, drifted and bad test pictures."""
     store, saved = work / f"{folder.name}.store", work / f"{folder.name}.pickle"
     if not saved.exists():
         if not store.exists():
-            edge_secl.learn(folder, store)
+            edge_secl.learn(folder, store, head=head)
         predictor = edge_secl.Predictor(store, threads=1)
         tests = [sample for sample in list_task(folder).samples if sample.split == "test"]
         tests = [tests[i] for i in np.random.default_rng(0).permutation(len(tests))]
@@ -114,6 +115,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", type=Path, metavar="TASK_DIR")
     parser.add_argument("--as-classes", action="append", type=Path, default=[], metavar="DEFECT_DIR")
     parser.add_argument("--pictures", type=int, default=300, help="the most test pictures of a task")
+    parser.add_argument("--head", default=Settings.head, help="as for learn; gaussian is quicker")
     parser.add_argument("--runs", type=int, default=RUNS)
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     args = parser.parse_args()
@@ -121,12 +123,12 @@ def main() -> None:
     logging.getLogger("edge_secl.station.drift").setLevel(logging.ERROR)
     rows = {}
     for folder in [*args.tasks, *(as_classes(folder, args.work) for folder in args.as_classes)]:
-        pools = answered(folder, args.work, args.pictures)
+        pools = answered(folder, args.work, args.pictures, args.head)
         row = {"kind": pools["entry"]["kind"], "good_pictures": len(pools["good"])}
         row |= replayed(pools["entry"], pools, args.runs)
         rows[folder.name] = row | {"as_an_old_task": replayed(pools["entry"] | {"usual": {}}, pools, 1)}
         print(folder.name, rows[folder.name], flush=True)
-    write_results(args.out, {"runs": args.runs, "tasks": rows})
+    write_results(args.out, {"runs": args.runs, "head": args.head, "tasks": rows})
 
 
 if __name__ == "__main__":

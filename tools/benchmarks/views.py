@@ -39,7 +39,12 @@ Figures = dict[str, Any]
 
 
 def turned(picture: Image.Image, random: np.random.Generator) -> Image.Image:
-    """By any angle, with black corners."""
+    """By any angle, with black corners, in a frame that grows so that nothing is cut off."""
+    return picture.rotate(random.uniform(0, 360), Image.Resampling.BICUBIC, expand=True)
+
+
+def turned_and_cut(picture: Image.Image, random: np.random.Generator) -> Image.Image:
+    """In its own frame, so a narrow picture loses its ends."""
     return picture.rotate(random.uniform(0, 360), Image.Resampling.BICUBIC)
 
 
@@ -52,7 +57,7 @@ def blurred(picture: Image.Image, random: np.random.Generator) -> Image.Image:
     return picture.filter(ImageFilter.GaussianBlur(random.uniform(0, 0.01) * max(picture.size)))
 
 
-CHANGES = {"rotate": turned, "light": relit, "blur": blurred}
+CHANGES = {"light": relit, "blur": blurred}
 
 
 def samples_of(folder: Path, split: str) -> list[Sample]:
@@ -255,12 +260,23 @@ def varied(way: str, folders: list[Path], work: Path) -> Figures:
     return with_means(rows)
 
 
+def rotated(folders: list[Path], work: Path) -> Figures:
+    run, rows = trial(work, "rotate"), {}
+    for folder in folders:
+        run.learn(folder, "--vary", "rotate")
+        changes = {"upright": None, "turned": turned, "turned_and_cut": turned_and_cut}
+        found = {name: run.scores(folder, change) for name, change in changes.items()}
+        rows[folder.name] = {f"{name}_{key}": value for name, row in found.items() for key, value in row.items()}
+    return with_means(rows)
+
+
 PARTS: dict[str, Callable[[list[Path], Path], Figures]] = {
     "dinov2-224": partial(dinov2, 224),
     "dinov2-126": partial(dinov2, 126),
     "three-views": three_views,
     "onnx": exported,
     "region": region,
+    "rotate": rotated,
     **{way: partial(varied, way) for way in CHANGES},
 }
 
