@@ -11,8 +11,9 @@ import edge_secl
 from edge_secl import Predictor, Teacher
 from edge_secl.core.variation import Variation
 from edge_secl.errors import InputError
-from edge_secl.features.copies import Copies
-from edge_secl.store import Store
+from edge_secl.features.copies import Copies, _turned
+from edge_secl.store import Store, migrations
+from edge_secl.store.records import built
 
 
 class OneImage:
@@ -40,11 +41,33 @@ def test_a_picture_is_turned_as_it_was_before_it_was_squeezed(usual, own):
     assert sum(np.abs(copy - original)[..., 1].mean() > 3 for copy in turned) >= 3
 
 
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_narrow_picture_keeps_its_ends_unless_its_task_was_learned_otherwise(whole):
+    picture = np.zeros((64, 64, 3), np.uint8)
+    picture[:, :4, 0] = picture[:, -4:, 1] = 255
+    copies = Copies(OneImage(picture), 1, 6, variation=Variation(("rotate",), (4, 4, 4), whole))
+    ends = copies.read(np.arange(1, 6))["image"][..., :2].max((1, 2)).min(1) > 100
+    assert ends.all() == whole
+
+
+def test_a_picture_is_turned_whole_as_a_paint_program_would():
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 9, 3), np.uint8)).resize((288, 96))
+    expected = picture.rotate(50, Image.Resampling.BICUBIC, expand=True).resize((64, 64), Image.Resampling.BILINEAR)
+    found = _turned(np.asarray(picture.resize((64, 64))), np.radians(50), 3, (0, 0, 0), True)
+    assert np.abs(found - np.asarray(expected, float)).mean() < 5
+
+
+def test_a_task_of_an_earlier_release_keeps_its_way_of_turning():
+    old = {"kind": "classes", "heads": [], "gaussian": None, "record": {}}
+    stored = migrations._task(old | {"variation": {"ways": ["rotate"], "proportions": [1, 1, 1]}})
+    assert built(Variation, stored["variation"]) == Variation(("rotate",), whole=False)
+
+
 def test_pictures_of_several_shapes_are_each_turned_in_their_own(tasks, learn, tmp_path, monkeypatch):
     folder, turned = shutil.copytree(tasks["lamps"], tmp_path / "lamps"), set()
     for photo in sorted(folder.rglob("*.jpg"))[::2]:
         Image.open(photo).resize((90, 30)).save(photo)
-    monkeypatch.setattr("edge_secl.features.copies._turned", lambda image, _, own, __: turned.add(own) or image)
+    monkeypatch.setattr("edge_secl.features.copies._turned", lambda image, _, own, *__: turned.add(own) or image)
     learn(folder, tmp_path / "store", vary="rotate", head="gaussian")
     width, height = Image.open(photos(tasks["lamps"])[0]).size
     assert turned == {3, width / height} and width != 3 * height

@@ -1,5 +1,6 @@
 """Drift under `watch`, `serve` and `bridge`, with real tasks."""
 
+import csv
 import io
 import json
 import random
@@ -73,6 +74,11 @@ def test_watch_tells_the_log_and_the_broker_apart_from_its_answers(store, tasks,
         "edge-secl/line/lamps",
         "edge-secl/line/status",
     }
+    sent = [json.loads(text) for text in heard.texts("edge-secl/line/lamps")]
+    written = list(csv.DictReader(rows.read_text("utf-8-sig").splitlines()))
+    assert any(answer["reason"] for answer in sent)
+    for key in ("reason", "other_task"):
+        assert [row[key] for row in written] == [answer[key] or "" for answer in sent]
 
 
 def test_the_bridge_logs_drift(learned, caplog):
