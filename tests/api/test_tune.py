@@ -57,7 +57,7 @@ def test_the_verdicts_are_those_that_tune_counted(goal, store, tasks, tmp_path):
 
     after = predict_all(Predictor(store), pixels(folder), "lamps")
     assert after[0].model == result["model"] != before[0].model
-    assert [replace(answer, model=before[0].model, verdict=None, version=2) for answer in after] == before
+    assert [replace(answer, model=before[0].model, verdict=None, reason=None, version=2) for answer in after] == before
 
 
 def test_a_dry_run_prints_the_figures_and_says_that_the_folder_is_too_small(tuned, tasks):
