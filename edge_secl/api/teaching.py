@@ -127,7 +127,7 @@ class Teacher:
             listing = files.enter_context(list_pairs((image, label) for image in _each(images, videos, skipped)))
             maps, seen = kind_named(before.kind).lesson_maps(before), box or before.region
             pictures = Pictures(listing, model, before.kind, self._settings, seen, before.variation, maps, (label,))
-            pictures = replace(pictures, lesson=True, lenient=True)
+            pictures = replace(pictures, lesson=True, lenient=True, nudged=before.nudged)
             plan = pictures.plans(self._store.path, self._trunk.has(model, maps))[-1]
             run = pictures.read(files, before, plan, self._store, meter, silent)
             features, data = files.enter_context(Extractor(run, self._trunk)).features(model, plan), run.dataset

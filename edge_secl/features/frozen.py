@@ -30,6 +30,7 @@ class Features:
     variation: Variation | None = None  # only with one do validation images have copies
     pretrained: bool = True  # else the trunk has seen only the store's first task
     twinned: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # training images that have a nudged twin
+    seamless: bool = False  # as in `Copies`
 
     @classmethod
     def create(
@@ -54,7 +55,8 @@ class Features:
         shapes = model.shapes()
         channels_last = {name: (*shapes[name][1:], shapes[name][0]) for name in maps}
         caches = cache(train, {POOLED: shapes[POOLED]}), cache(sample, channels_last) if maps else None
-        return cls(copies.images, copies.count, *caches, copies.variation, bool(model.trunk.fingerprint), twinned)
+        pretrained = bool(model.trunk.fingerprint)
+        return cls(copies.images, copies.count, *caches, copies.variation, pretrained, twinned, copies.seamless)
 
     @property
     def map_names(self) -> tuple[str, ...]:
@@ -75,7 +77,7 @@ class Features:
 
     def fill(self, pixels: Rows, frozen: Frozen, batch: int, threads: int, progress: Progress) -> None:
         """`pixels` has the copies too."""
-        pixels = WithTwins(pixels, self.copies * self.images)
+        pixels = WithTwins(pixels, self.copies * self.images, self.seamless)
 
         def work(rows: np.ndarray) -> int:
             values = frozen(pixels.read(rows)["image"])

@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,6 +13,8 @@ EXPOSURE, COLOUR = 0.15, 0.05  # the most by which all channels change together,
 SHIFT = 0.04  # of each side
 TURN = 3.0  # degrees
 LEAST = 0.3  # of each of those: a few copies have to show how far nudges reach
+Border = Literal["edge", "reflect", "plain"]
+BORDERS: tuple[Border, ...] = ("edge", "reflect", "plain")
 
 
 class Nudge(NamedTuple):
@@ -33,27 +35,32 @@ class WithTwins:
 
     pixels: Rows
     first: int
+    seamless: bool  # else twins differ in their border, since what a shift brings into view may be anything
 
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         images = self.pixels.read(np.where(rows < self.first, rows, rows - self.first))["image"].copy()
         for i in np.flatnonzero(rows >= self.first):
             random = np.random.default_rng([zlib.crc32(images[i].tobytes()), int(rows[i]) - self.first])
-            images[i] = nudged(images[i], Nudge.drawn(random))
+            images[i] = nudged(images[i], Nudge.drawn(random), BORDERS[0 if self.seamless else random.integers(3)])
         return {"image": images}
 
 
-def nudged(image: np.ndarray, nudge: Nudge, border: tuple[int, int, int] | None = None) -> np.ndarray:
-    """uint8 [H, W, 3]. What comes into view is the colour `border`, or else continues the picture's edge."""
+def nudged(image: np.ndarray, nudge: Nudge, border: Border = "edge") -> np.ndarray:
+    """uint8 [H, W, 3]. What comes into view continues the picture's edge, mirrors it, or has its median colour."""
     height, width = image.shape[:2]
     cos, sin = np.cos(np.radians(nudge.turn)), np.sin(np.radians(nudge.turn))
     matrix, centre = np.array([[cos, -sin], [sin, cos]]), np.array([width, height]) / 2
     offset = centre - matrix @ (centre + 2 * centre * nudge.shift)
-    if border is None:
+    colour = None
+    if border == "plain":
+        edge = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
+        colour = tuple(np.median(edge, 0).astype(int).tolist())
+    else:
         margin = int(np.abs(offset).max() + (abs(sin) + 1 - cos) * max(width, height)) + 3
-        image, offset = np.pad(image, ((margin, margin), (margin, margin), (0, 0)), "edge"), offset + margin
+        image, offset = np.pad(image, ((margin, margin), (margin, margin), (0, 0)), border), offset + margin
     affine = np.column_stack([matrix, offset]).ravel().tolist()
     moved = Image.fromarray(image).transform(
-        (width, height), Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR, fillcolor=border
+        (width, height), Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR, fillcolor=colour
     )
     levels = (np.outer(nudge.gains, np.arange(256)) + 0.5).clip(0, 255).astype(int)
     return np.asarray(moved.point(levels.ravel().tolist()))

@@ -6,7 +6,10 @@ import numpy as np
 
 from edge_secl.model.structure import Head, Tap
 
-KNOWN_SHARE = 0.94  # of images like the validation ones, the share that is not called unknown
+LEVELS = (0.5, 0.75, 0.9)  # of the distances of a task's nudged pictures
+DEVIATIONS = (0.0, 0.674, 1.282)  # the quantiles of a normal distribution at those
+KNOWN_DEVIATIONS, FARTHEST_DEVIATIONS = 2.3, 3.5
+MOST_BEYOND = 2.0  # times the last quantile: distances of two quite different sizes fit no such curve
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -36,10 +39,17 @@ def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(candidates[np.argmin(losses)])
 
 
-def fit_novelty_scale(distances: np.ndarray) -> float:
-    """The conformal quantile: a new image of the same kind falls within it with a chance of `KNOWN_SHARE`."""
-    rank = math.ceil(KNOWN_SHARE * (len(distances) + 1))
-    return max(float(np.sort(distances)[min(rank, len(distances)) - 1]), 1e-3)
+def reach(median: float, high: float) -> float:
+    """The distance within which 99% of a task's pictures lie, from the first and last of their quantiles at `LEVELS`.
+
+    A log-normal curve is drawn through those two. The few farthest pictures would be a matter of luck, or strays.
+    """
+    return float(min(median * (high / median) ** (KNOWN_DEVIATIONS / DEVIATIONS[2]), MOST_BEYOND * high))
+
+
+def farthest(median: float, upper: float) -> float:
+    """The most that `reach` may be, from the first two quantiles, which stay where they are among many strays."""
+    return float(median * max(2.0, min(upper / median, 10.0) ** (FARTHEST_DEVIATIONS / DEVIATIONS[1])))
 
 
 def blend(*parts: tuple[Head, float]) -> Head:

@@ -23,16 +23,31 @@ DEEP_SHARE = Fraction(1, 6)  # of the features: late layers describe content, ea
 CHUNK = 320  # images taken in at a time; the cost of a step is cubic in CHUNK + RANK
 
 
-def fit(chunks: Iterable[tuple[np.ndarray, np.ndarray]], classes: int, start: Gaussian | None = None) -> Gaussian:
-    """Take in chunks of (features, class ids), on top of what `start` has seen."""
+def fit(
+    chunks: Iterable[tuple[np.ndarray, np.ndarray]],
+    classes: int,
+    start: Gaussian | None = None,
+    moves: np.ndarray | None = None,
+) -> Gaussian:
+    """Take in chunks of (features, class ids), on top of what `start` has seen.
+
+    `moves` are further deviations from a mean, a row each. They add to the scatter, and to no class.
+    """
     for features, labels in chunks:
-        start = _take_in(start, features.astype(np.float32), labels, classes)
+        start, moves = _take_in(start, features.astype(np.float32), labels, classes, moves), None
     if start is None:
         raise ValueError("a Gaussian head needs at least one image")
     return start
 
 
-def _take_in(old: Gaussian | None, features: np.ndarray, labels: np.ndarray, classes: int) -> Gaussian:
+def widened(gaussian: Gaussian, moves: np.ndarray) -> Gaussian:
+    """With these `moves`, as in `fit`, and no further image."""
+    return _take_in(gaussian, moves[:0], np.zeros(0, int), gaussian.counts.shape[0], moves)
+
+
+def _take_in(
+    old: Gaussian | None, features: np.ndarray, labels: np.ndarray, classes: int, moves: np.ndarray | None
+) -> Gaussian:
     width = features.shape[1]
     metric = old.metric if old else Metric(SHRINKAGE, VARIANCE_FLOOR, LEAST_ENERGY, int(width * (1 - DEEP_SHARE)))
     counts, means = np.zeros(classes, np.float32), np.zeros((classes, width), np.float32)
@@ -44,7 +59,7 @@ def _take_in(old: Gaussian | None, features: np.ndarray, labels: np.ndarray, cla
         earlier = _scatter_rows(old)
 
     # Chan's update: the new scatter is that of the chunk about its own means, plus one row for each mean's shift.
-    rows = []
+    rows = [] if moves is None else [moves.astype(np.float32)]
     for label in np.unique(labels):
         members = features[labels == label]
         mean, total = members.mean(0), counts[label] + len(members)

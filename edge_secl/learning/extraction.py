@@ -85,11 +85,11 @@ class Extractor(ExitStack):
             each = max(2, (plan.sample - len(data.val)) // len(data.classes))
             shuffled = np.random.default_rng(self._run.settings.seed).permutation(sample)
             sample = np.concatenate([shuffled[data.labels[shuffled] == c][:each] for c in range(len(data.classes))])
-        copies, twinned = self._run.copies(plan), _evenly(np.sort(sample), plan.twins)
+        copies, twinned = self._run.copies(plan), evenly(np.sort(sample), plan.twins)
         return Features.create(self, self._run.store.path, model, maps, copies, data.train, sample, data.val, twinned)
 
 
-def _evenly(images: np.ndarray, most: int) -> np.ndarray:
+def evenly(images: np.ndarray, most: int) -> np.ndarray:
     """Images are listed by class, so each class gets its share."""
     count = min(most, len(images))
     return images[(2 * np.arange(count) + 1) * len(images) // max(2 * count, 1)]

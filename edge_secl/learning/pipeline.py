@@ -30,7 +30,7 @@ from edge_secl.store import Store
 from edge_secl.store.versions import Verb, Version
 from edge_secl.trunks import capacity
 
-ROUGH_BELOW = 30  # validation images
+ROUGH_BELOW = 30  # images that a task was measured on
 LOCK_SECONDS = 10.0  # the wait for another writer, which outlasts a lesson
 
 
@@ -80,10 +80,11 @@ def learn(
 
     warnings = [*start.notes, *dataset.warnings, *plan.notes, *fitted.notes, *replacing.notes(task, fitted)]
     warnings += filter(None, [METHODS[model.method].note])
-    if not pictures.classes and len(dataset.val) < ROUGH_BELOW:
+    measured_on = model.task(name).record.validation.get("images", 0)
+    if not pictures.classes and measured_on < ROUGH_BELOW:
         warnings.append(
-            f"Only {len(dataset.val)} images were left for validation, so accuracy, confidence and `unknown` are "
-            "rough. More images make them firm."
+            f"The task was measured on only {measured_on} images, so accuracy, confidence and `unknown` are rough. "
+            "More images make them firm."
         )
     learned = Learned.of(contents, run, plan, round(time.monotonic() - started, 2), energy.joules, warnings)
     suspects = [{"path": str(listing.samples[i].source), "score": score} for i, score in fitted.suspects.items()]

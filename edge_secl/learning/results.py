@@ -41,6 +41,12 @@ class Learned:
     file: str  # the ONNX file of the task's view, in the store
     view: dict[str, Any]
     kind: str
+    measured_on: int = 0  # the images that the accuracies are of
+    cross_validated: bool = False  # those are more than the validation images
+    accuracy_interval: list[float] | None = None  # each interval holds its share with a chance of 95%
+    balanced_interval: list[float] | None = None
+    unknown_rate: float | None = None  # of the task's own images
+    unknown_interval: list[float] | None = None
     lopsided: bool = False  # one class holds all but a handful of the images, so the accuracy says little
     rejected: float | None = None  # of good parts, as expected at the pass mark
     bad: dict[str, int] | None = None  # the bad parts that checked that mark: "images", and how many were "caught"

@@ -38,6 +38,7 @@ class Dataset:
     duplicates: list[list[str]]
     warnings: list[str]
     sizes: np.ndarray  # the width and height of each whole picture
+    groups: np.ndarray  # of the images that `learn` may learn: those with one number are too alike to test each other
 
 
 def scan(
@@ -130,9 +131,12 @@ def scan(
             "skipped. To have them learned, remove the copies whose label is wrong."
         )
 
+    groups = np.arange(len(samples))
     if split_here := not (given or len(val)):
-        held, caveats = _split(related_among(train), labels[train], classes, seed)
+        held, groups[train], caveats = _split(related_among(train), labels[train], classes, seed)
         train, val, warnings = train[~held], train[held], warnings + caveats
+    elif not given:
+        groups[train] = _groups(related_among(train), labels[train])
     everything = related_among(np.flatnonzero(read & sound))
     if not (given or split_here) and len(crowded := np.unique(named[everything.rows[everything.crowded]])):
         warnings.append(_crowded_warning([list(ids)[label] for label in crowded]))
@@ -146,7 +150,7 @@ def scan(
         warnings += _class_warnings(samples, counts, split_here)
     skipped = listing.skipped | {str(samples[i].source): str(faults[i]) for i in sorted(faults)}
     paths = [[str(sample.source) for sample in members] for members in found]
-    return Dataset(classes, labels, train, val, split_here, counts, skipped, paths, warnings, sizes)
+    return Dataset(classes, labels, train, val, split_here, counts, skipped, paths, warnings, sizes, groups)
 
 
 def _require_readable(samples: Sequence[Sample], faults: dict[int, InputError], lenient: bool) -> None:
@@ -201,19 +205,26 @@ class _Related:
         return cls(rows, chosen, same, splitting.declared_groups(chosen), crowded)
 
 
-def _split(related: _Related, labels: np.ndarray, classes: tuple[str, ...], seed: int) -> tuple[np.ndarray, list[str]]:
+def _groups(related: _Related, labels: np.ndarray) -> np.ndarray:
     alone, bound = np.arange(len(labels)), merged(related.duplicates, related.declared)
-    filmed = splitting.filmed(related.samples)
     # One image of each set stands for it: sets that reach into several stretches would chain them all together.
-    stretches = splitting.in_stretches(alone, labels, related.crowded & (bound == alone))
-    held = splitting.held_out(merged(stretches, bound), labels, seed)
+    return merged(splitting.in_stretches(alone, labels, related.crowded & (bound == alone)), bound)
+
+
+def _split(
+    related: _Related, labels: np.ndarray, classes: tuple[str, ...], seed: int
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Which images are held out, the groups that were kept whole, and warnings."""
+    groups, filmed = _groups(related, labels), splitting.filmed(related.samples)
+    held = splitting.held_out(groups, labels, seed)
     if not held.any():
         stretches = splitting.in_stretches(splitting.clip_stretches(related.samples), labels, ~filmed)
         held = splitting.held_out(stretches, labels, seed)
-        return held, [
+        flattering = (
             "The images of each class are all duplicates, one burst or one group, so validation had to take some of "
             "them, and its accuracy will flatter. Add pictures of other parts, or from another day."
-        ]
+        )
+        return held, stretches, [flattering]
     warnings = []
     if filmed[held].any():
         warnings.append(
@@ -227,7 +238,7 @@ def _split(related: _Related, labels: np.ndarray, classes: tuple[str, ...], seed
             f"The images of {some(whole)} are all duplicates, one burst or one group. They are learned, but not "
             "measured. Add pictures of other parts, or from another day."
         )
-    return held, warnings
+    return held, groups, warnings
 
 
 def _crowded_warning(names: list[str]) -> str:

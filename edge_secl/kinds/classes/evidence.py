@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_secl.kinds.calibration import KNOWN_SHARE, log_softmax
+from edge_secl.kinds.calibration import KNOWN_DEVIATIONS, LEVELS, farthest, log_softmax, reach
 from edge_secl.kinds.classes.parameters import Evidence
 from edge_secl.kinds.gaussian import LEAST_CHANGE, distance_of_change, nominal_distance
 from edge_secl.model.gaussian import Gaussian
@@ -17,8 +17,10 @@ MEMORY = (8, 500)  # a table stands for as many recent images as the task holds,
 
 LOG_DISTANCES = np.linspace(-24, 8, 641)  # the edges of a histogram's bins
 LOG_DEVIATION = 0.25  # of the distances of a task's own images, as on photographs
-KNOWN_DEVIATIONS = 1.555  # the quantile of a normal distribution at KNOWN_SHARE
-FARTHEST = 2.0  # times the median distance: the most that the novelty scale can be, however many strays come
+# Evidence that is not `lenient` calls this share of pictures known, and none beyond so many times the median distance.
+STRICT_SHARE, STRICT_FARTHEST = 0.94, 2.0
+STRICT_DEVIATIONS = 1.555  # the quantile of a normal distribution at that share
+LOG_DEVIATIONS = (0.15, 1.5)  # the bounds of one that `learn` measured
 USUAL_SCALE = 0.85  # times the nominal distance: the novelty scale of a task of very many photographs
 USUAL_CHANGE = 0.47  # the same as a share of the features, for a task with one image of each class
 
@@ -35,33 +37,57 @@ MOST_DOUBT = 0.5  # of a temperature's logarithm, where no image was validated
 FIRMNESS = 0.15  # what a validation image adds to the inverse square of that
 
 
-def validated(gaussian: Gaussian, images: int, sharpness: float) -> Evidence:
-    """The tables of a task that `learn` has checked on so many images."""
+def validated(gaussian: Gaussian, images: int, sharpness: float, typical: float | None) -> Evidence:
+    """The tables of a task that `learn` has checked on so many images.
+
+    `typical` is the median novelty of their nudged twins. Releases up to 0.2 had none, and their tasks stay strict.
+    """
     counts, images = np.asarray(gaussian.counts), min(images, MOST_VALIDATED)
     by_row = np.maximum(images * counts / counts.sum(), LEAST_VALIDATED)
-    return assumed(gaussian, by_row, sharpness, (MOST_DOUBT**-2 + FIRMNESS * images) ** -0.5)
+    doubt = (MOST_DOUBT**-2 + FIRMNESS * images) ** -0.5
+    if typical is None:
+        return assumed(gaussian, by_row, sharpness, doubt, lenient=False)
+    deviation = float(np.clip(-np.log(typical) / KNOWN_DEVIATIONS, *LOG_DEVIATIONS))
+    return assumed(gaussian, by_row, sharpness, doubt, lenient=True, deviation=deviation)
 
 
-def assumed(gaussian: Gaussian, images: np.ndarray, sharpness: float, doubt: float) -> Evidence:
+def assumed(
+    gaussian: Gaussian,
+    images: np.ndarray,
+    sharpness: float,
+    doubt: float,
+    lenient: bool,
+    deviation: float = LOG_DEVIATION,
+) -> Evidence:
     """Tables that agree with the Gaussian's novelty scale and with `sharpness`, where no answers were recorded.
 
     They weigh as much as `images` in each row would. `doubt` is the standard deviation of the sharpness's logarithm.
     """
     centres = (LOG_DISTANCES[:-1] + LOG_DISTANCES[1:]) / 2
-    median = np.log(gaussian.novelty_scale / _unit(gaussian)) - KNOWN_DEVIATIONS * LOG_DEVIATION
-    shape = np.exp(-0.5 * ((centres - np.clip(median, centres[0], centres[-1])) / LOG_DEVIATION) ** 2)
+    median = (
+        np.log(gaussian.novelty_scale / unit(gaussian))
+        - (KNOWN_DEVIATIONS if lenient else STRICT_DEVIATIONS) * deviation
+    )
+    shape = np.exp(-0.5 * ((centres - np.clip(median, centres[0], centres[-1])) / deviation) ** 2)
     losses = 0.5 * (np.log(SHARPNESS / sharpness)[:, None] / doubt) ** 2 + np.where(
         RIGHT_CHANCES < 1, SELECTION_COST, 0
     )
-    return Evidence(np.outer(images, shape / shape.sum()).astype(np.float32), losses.astype(np.float32), sharpness)
+    histograms = np.outer(images, shape / shape.sum()).astype(np.float32)
+    return Evidence(histograms, losses.astype(np.float32), sharpness, lenient)
 
 
-def usual_scale(gaussian: Gaussian) -> float:
+def trusted(sharpness: float, images: int) -> float:
+    """One that was fitted to so many images, drawn toward the usual one as far as they leave it in doubt."""
+    return float(sharpness ** (FIRMNESS * images / (FIRMNESS * images + MOST_DOUBT**-2)))
+
+
+def usual_scale(gaussian: Gaussian, lenient: bool) -> float:
     """The novelty scale to expect where nothing has been measured."""
+    wider = float(np.exp((KNOWN_DEVIATIONS - STRICT_DEVIATIONS) * LOG_DEVIATION)) if lenient else 1.0
     if not freedom(gaussian):
-        return distance_of_change(gaussian, USUAL_CHANGE)
+        return wider * distance_of_change(gaussian, USUAL_CHANGE)
     bias = float(np.asarray(gaussian.counts).sum()) / freedom(gaussian)
-    return USUAL_SCALE * nominal_distance(gaussian) * _youth(gaussian) * bias
+    return wider * USUAL_SCALE * nominal_distance(gaussian) * _youth(gaussian) * bias
 
 
 def with_rows(evidence: Evidence, counts: np.ndarray, added: int) -> Evidence:
@@ -73,7 +99,7 @@ def with_rows(evidence: Evidence, counts: np.ndarray, added: int) -> Evidence:
 def with_distances(evidence: Evidence, gaussian: Gaussian, distances: np.ndarray, rows: np.ndarray) -> Evidence:
     """Each row has a histogram of its own, so that a run of lessons on one class leaves the others their say."""
     histograms, counts = np.array(evidence.distances), np.asarray(gaussian.counts)
-    logs = np.clip(np.log(np.maximum(distances / _unit(gaussian), 1e-30)), LOG_DISTANCES[0], LOG_DISTANCES[-1])
+    logs = np.clip(np.log(np.maximum(distances / unit(gaussian), 1e-30)), LOG_DISTANCES[0], LOG_DISTANCES[-1])
     for row in np.unique(rows):
         histograms[row] *= _fading(int(np.count_nonzero(rows == row)), counts[row])
         histograms[row] += np.histogram(logs[rows == row], LOG_DISTANCES)[0]
@@ -93,9 +119,14 @@ def with_answers(evidence: Evidence, logits: np.ndarray, labels: np.ndarray, hel
 
 
 def novelty_scale(evidence: Evidence, gaussian: Gaussian) -> float:
-    known = _quantile(_histogram(evidence, np.asarray(gaussian.counts)), KNOWN_SHARE)
-    widest = max(_quantile(histogram, 0.5) for histogram in np.asarray(evidence.distances))
-    return max(min(known, FARTHEST * widest) * _unit(gaussian), distance_of_change(gaussian, LEAST_CHANGE))
+    """However many strays come, it is bounded by the row whose own pictures lie farthest."""
+    whole, rows = _histogram(evidence, np.asarray(gaussian.counts)), np.asarray(evidence.distances)
+    if evidence.lenient:
+        known = reach(_quantile(whole, LEVELS[0]), _quantile(whole, LEVELS[2]))
+        most = max(farthest(_quantile(row, LEVELS[0]), _quantile(row, LEVELS[1])) for row in rows)
+    else:
+        known, most = _quantile(whole, STRICT_SHARE), STRICT_FARTHEST * max(_quantile(row, 0.5) for row in rows)
+    return max(min(known, most) * unit(gaussian), distance_of_change(gaussian, LEAST_CHANGE))
 
 
 def sharpness(evidence: Evidence) -> float:
@@ -115,7 +146,7 @@ def _youth(gaussian: Gaussian) -> float:
     return 1 + 16 / max(freedom(gaussian), 1) ** 0.65
 
 
-def _unit(gaussian: Gaussian) -> float:
+def unit(gaussian: Gaussian) -> float:
     """Distances are tallied in this unit, which follows the Gaussian, so that old ones stay true as it changes."""
     return distance_of_change(gaussian, 1) * _youth(gaussian)
 

@@ -1,69 +1,117 @@
 """A task's heads once training is over: the Gaussian head, its blend with the block, and their calibration."""
 
-from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from edge_secl.data.splits.scan import Dataset
-from edge_secl.features.frozen import Features, batches
 from edge_secl.kinds import calibration, gaussian
 from edge_secl.kinds.calibration import clearly_worse, fit_scale, spread
+from edge_secl.kinds.classes import evidence
 from edge_secl.kinds.classes.parameters import Classifier
+from edge_secl.kinds.classes.refit import usual_temperature
+from edge_secl.kinds.classes.sums import scored
+from edge_secl.kinds.classes.trials import Trials, tried
+from edge_secl.kinds.fitting import Fitted, Fitting
 from edge_secl.kinds.gaussian import Discriminant, NoveltyScorer
 from edge_secl.kinds.metrics import score
 from edge_secl.model.gaussian import Gaussian
-from edge_secl.model.structure import POOLED, Model, Task
+from edge_secl.model.structure import Model, Task
+from edge_secl.model.usual import usual_of
 
-TURNED_SHRINKAGE = 0.1  # turning moves the features far along a few directions, which have to be discounted more fully
 SCRATCH_SAY = 0.2  # a trunk's pooled features serve other tasks poorly if it has seen only one
+FEW = 64  # validation images; with fewer, the task is cross-validated
+FEW_WITH_BLOCK = 30  # the same beside a block, which is not trained again, so that the Gaussian head answers for it
+STRICT = (
+    "Small changes of light or place are what tells these classes apart, so the task does not allow for them. Keep "
+    "the light and the camera steady: pictures that drift will be unknown, or get the wrong label."
+)
+CONFUSED = (
+    "Small changes of light or place changed the label of many pictures. Keep the light and the camera steady, or add "
+    "pictures from other days."
+)
 
 
-def with_gaussian(task: Task, block_logits: np.ndarray | None, features: Features, data: Dataset) -> Task:
-    """Give a new task its Gaussian, and the head that validation favours.
+def with_gaussian(task: Task, job: Fitting) -> Fitted:
+    """Give a new task its Gaussian, and the head that validation favours."""
+    features, data, block_logits = job.features, job.data, job.trained
+    few = len(data.val) < (FEW if block_logits is None else FEW_WITH_BLOCK)
+    fitter, plain, trials, cross_validated = tried(features, data, few)
+    # A validation folder of the user's stays unlearned, so that `eval` on it means something.
+    fitted = fitter.allowing(fitter.plain(data.val, plain) if data.split_here else plain)
+    whole, rows = Discriminant.of(fitted), trials.rows
 
-    That is the block and the Gaussian head together, unless one of them alone is clearly better. On a pretrained
-    trunk they have an equal say.
-    """
-    checked, originals = features.checked(data.val), slice(len(data.val))
-    truth, classes = data.labels[checked % features.images], len(task.classes)
-    fitted = fit_copies(features, data.train, data.labels, classes)
-    if features.variation and "rotate" in features.variation.ways:
-        fitted = replace(fitted, metric=replace(fitted.metric, shrinkage=TURNED_SHRINKAGE))
-    logits, distances = scored(fitted, features, checked)
-    alone, gaussian_scale = logits.argmax(1) == truth, fit_scale(logits, truth)
-    share, block_share = 1 / spread(logits), 0.0
-    if block_logits is not None:
-        share, block_share = share * (1 if features.pretrained else SCRATCH_SAY), 1 / spread(block_logits)
-        blended = (share * logits + block_share * block_logits).argmax(1) == truth
-        if clearly_worse(blended, block_logits.argmax(1) == truth):
-            share = 0.0
-        elif clearly_worse(blended, alone):
-            block_share = 0.0
-        logits = share * logits + block_share * block_logits
+    def truth(rows: np.ndarray) -> np.ndarray:
+        return data.labels[rows % features.images]
+
+    sharpness = evidence.trusted(fit_scale(trials.logits, truth(rows)), int((rows < features.images).sum()))
+    gaussian_scale = sharpness * usual_temperature(whole, fitted)
+    if block_logits is None and cross_validated:
+        alone = logits = trials.logits
+        share, block_share, scale = 1.0, 0.0, gaussian_scale
     else:
-        logits = share * logits
+        rows = features.checked(data.val)
+        alone = scored(NoveltyScorer(fitter.allowing(plain)), features, rows)[0]
+        share, block_share = _shares(alone, block_logits, truth(rows), features.pretrained)
+        logits = share * alone + (0 if block_logits is None else block_share * block_logits)
+        if cross_validated and few and share:
+            others = ~np.isin(trials.rows, rows)
+            logits = np.concatenate([logits, trials.logits[others] * spread(logits) / spread(trials.logits)])
+            alone, rows = np.concatenate([alone, trials.logits[others]]), np.concatenate([rows, trials.rows[others]])
+        else:
+            gaussian_scale = fit_scale(alone, truth(rows))
+        scale = fit_scale(logits, truth(rows))
 
-    if data.split_here:  # a validation folder of the user's stays unlearned, so that `eval` on it means something
-        fitted = (fit_copies if features.variation else fit)(features, data.val, data.labels, classes, fitted)
     parts = [(task.parameters.heads[0], block_share)] if block_share else []
-    parts += [(Discriminant.of(fitted).head(), share)] if share else []
+    parts += [(whole.head(), share)] if share else []
+    head = replace(calibration.blend(*parts), scale=scale)
+    fitted, novelty, found = _with_novelty_scale(fitted, trials, features.images, (job.replaced or task).threshold)
+    # The user's own validation pictures may be of another day, which is the fairer figure however few they are.
+    counted = rows < features.images if data.split_here else np.isin(rows, data.val)
+    scores = score(task.classes, truth(rows[counted]), logits[counted].argmax(1))
     record = replace(
         task.record,
         head="block" if block_share else "gaussian",
-        validation=score(task.classes, truth[originals], logits[originals].argmax(1)),
-        gaussian_accuracy=float(alone[originals].mean()),
+        validation=scores | found | {"cross_validated": scores["images"] > len(data.val)},
+        gaussian_accuracy=float((alone.argmax(1) == truth(rows))[counted].mean()),
         gaussian_scale=gaussian_scale,
+        usual=usual_of(novelty=novelty),
     )
-    least = gaussian.distance_of_change(fitted, gaussian.LEAST_CHANGE)
     if not block_share:
         task = replace(task, reads=(), importance={})
-    return replace(
-        task,
-        parameters=Classifier((replace(calibration.blend(*parts), scale=fit_scale(logits, truth)),)),
-        gaussian=replace(fitted, novelty_scale=max(calibration.fit_novelty_scale(distances), least)),
-        record=record,
-    )
+    strict = len(fitter.twinned) < len(features.twinned)
+    task = replace(task, parameters=Classifier((head,)), gaussian=fitted, record=record, nudged=not strict)
+    return Fitted(task, (STRICT,) if strict else (CONFUSED,) if trials.confused else ())
+
+
+def _shares(logits: np.ndarray, block: np.ndarray | None, truth: np.ndarray, pretrained: bool) -> tuple[float, float]:
+    """The weights of the Gaussian head's `logits` and of the block's.
+
+    They answer together, unless one of them alone is clearly better. On a pretrained trunk they have an equal say.
+    """
+    if block is None:
+        return 1 / spread(logits), 0.0
+    share, block_share = (1 if pretrained else SCRATCH_SAY) / spread(logits), 1 / spread(block)
+    blended = (share * logits + block_share * block).argmax(1) == truth
+    if clearly_worse(blended, block.argmax(1) == truth):
+        return 0.0, block_share
+    return share, 0.0 if clearly_worse(blended, logits.argmax(1) == truth) else block_share
+
+
+def _with_novelty_scale(
+    fitted: Gaussian, trials: Trials, images: int, threshold: float
+) -> tuple[Gaussian, np.ndarray, dict[str, Any]]:
+    """Also the novelty of each plain picture that was tried, and keys of `Record.validation`."""
+    unit, least = evidence.unit(fitted), gaussian.distance_of_change(fitted, gaussian.LEAST_CHANGE)
+    median, upper, high = np.maximum(unit * np.quantile(trials.nudged_distances(), calibration.LEVELS), 1e-30)
+    scale = max(min(calibration.reach(median, high), calibration.farthest(median, upper)), least)
+    novelty = unit * trials.distances[trials.rows < images] / scale
+    found = {
+        "unknown": {"images": int((novelty > threshold).sum()), "of": len(novelty)},
+        "nudged_novelty": float(median / scale),
+    }
+    return replace(fitted, novelty_scale=scale), novelty, found
 
 
 def calibrated(model: Model, name: str, logits: np.ndarray, data: Dataset) -> Model:
@@ -81,36 +129,3 @@ def calibrated(model: Model, name: str, logits: np.ndarray, data: Dataset) -> Mo
     model = model.with_task(replace(task, record=record))
     tasks = (other.with_parameters(heads=(head,)) if other.output == task.output else other for other in model.tasks)
     return replace(model, tasks=tuple(tasks))
-
-
-def fit_copies(
-    features: Features, images: np.ndarray, labels: np.ndarray, classes: int, start: Gaussian | None = None
-) -> Gaussian:
-    """`fit` on all copies of `images`. An image's copies together count as one image."""
-    rows = features.learned(images)
-    each = len(rows) // len(images)
-    start = start and replace(start, counts=np.asarray(start.counts) * each)
-    fitted = fit(features, rows, labels, classes, start)
-    return replace(fitted, counts=np.asarray(fitted.counts) / each)
-
-
-def fit(
-    features: Features, rows: np.ndarray, labels: np.ndarray, classes: int, start: Gaussian | None = None
-) -> Gaussian:
-    """Shuffled, because each step keeps only the strongest directions of what it has seen so far."""
-    shuffled = np.random.default_rng(0).permutation(rows)
-    return gaussian.fit(((x, labels[r % features.images]) for r, x in _chunks(features, shuffled)), classes, start)
-
-
-def scored(fitted: Gaussian, features: Features, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The Gaussian head's logits for `rows`, and their distances."""
-    ready = NoveltyScorer(fitted)
-    logits, distances = zip(
-        *((ready.whole.logits(x), ready.distance(x)) for _, x in _chunks(features, rows)), strict=True
-    )
-    return np.concatenate(logits), np.concatenate(distances)
-
-
-def _chunks(features: Features, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for chunk in batches(rows, gaussian.CHUNK):
-        yield chunk, features.pooled.read(chunk)[POOLED]

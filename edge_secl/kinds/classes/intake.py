@@ -12,6 +12,7 @@ from edge_secl.kinds import gaussian
 from edge_secl.kinds.classes import evidence
 from edge_secl.kinds.classes.parameters import Added, class_ids_of, rows_of, with_rows
 from edge_secl.kinds.classes.refit import class_logits, recalibrated, row_logits
+from edge_secl.kinds.classes.sums import MOVE_SHARE
 from edge_secl.kinds.gaussian import NoveltyScorer
 from edge_secl.model.gaussian import Gaussian
 from edge_secl.model.structure import Task
@@ -23,6 +24,7 @@ LEAST_FREEDOM = 3  # the same, for the covariance
 class Picture(NamedTuple):
     row: int
     copies: np.ndarray  # [copies, width], as in `Added`
+    move: np.ndarray | None = None  # likewise
 
 
 def can_judge(fitted: Gaussian | None) -> bool:
@@ -41,7 +43,11 @@ def tested(task: Task, pictures: Sequence[Picture], temperature: bool) -> Task:
     turns = enumerate(settled, sum(rows.taught))  # under `--vary`, a picture may come as any of its copies
     met = np.stack([x.copies[turn % len(x.copies) if task.variation else 0] for turn, x in turns]).astype(np.float32)
     places, owners = np.array([x.row for x in settled]), class_ids_of(task)
-    distances = NoveltyScorer(old).distance(met[:, : old.variance.shape[0]])
+    ready, pooled = NoveltyScorer(old), met[:, : old.variance.shape[0]]
+    distances = ready.distance(pooled)
+    if task.nudged:
+        moves = [np.zeros_like(pooled[0]) if x.move is None else x.move for x in settled]
+        distances = np.maximum(distances, ready.distance(pooled + np.stack(moves)))
     seen = evidence.with_distances(rows.evidence, old, distances, places)
     if not temperature:
         return with_rows(task, evidence=seen)
@@ -59,7 +65,9 @@ def take_in(task: Task, pictures: Sequence[Picture], width: int) -> Task:
         values = np.concatenate([x.copies[order, :width] for x in alike])
         labels = np.repeat([x.row for x in alike], len(order))
         chunks = ((values[i], labels[i]) for i in batches(np.arange(len(labels)), gaussian.CHUNK))
-        fitted = gaussian.fit(chunks, count, fitted and replace(fitted, counts=np.asarray(fitted.counts) * len(order)))
+        moves = [x.move * np.sqrt(MOVE_SHARE * len(order)) for x in alike if x.move is not None and x.move.any()]
+        start = fitted and replace(fitted, counts=np.asarray(fitted.counts) * len(order))
+        fitted = gaussian.fit(chunks, count, start, np.stack(moves) if moves else None)
         fitted = replace(fitted, counts=np.asarray(fitted.counts) / len(order))
     assert fitted is not None
     return _grown(task, fitted, np.bincount([x.row for x in pictures], minlength=count))
@@ -83,8 +91,8 @@ def _grown(task: Task, fitted: Gaussian, taught: np.ndarray) -> Task:
     rows, counts = rows_of(task), np.asarray(fitted.counts)
     seen, shifts = rows.evidence, rows.shifts
     if not (rows.learned or can_judge(task.gaussian)):
-        guessed = replace(fitted, novelty_scale=evidence.usual_scale(fitted))
-        seen = evidence.assumed(guessed, np.ones(len(counts)), seen.sharpness, evidence.MOST_DOUBT)
+        guessed = replace(fitted, novelty_scale=evidence.usual_scale(fitted, seen.lenient))
+        seen = evidence.assumed(guessed, np.ones(len(counts)), seen.sharpness, evidence.MOST_DOUBT, seen.lenient)
     elif task.gaussian:
         before = np.asarray(task.gaussian.counts)
         seen = evidence.with_rows(seen, before, len(counts) - len(before))

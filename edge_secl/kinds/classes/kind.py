@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from edge_secl.core.framing import Box
-from edge_secl.core.text import percent
 from edge_secl.data.labels.listing import Listing
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
@@ -25,6 +24,8 @@ from edge_secl.model.structure import Task
 from edge_secl.settings import Settings
 
 GROSS = 0.99  # the confidence in a bad class above which a part is plainly bad
+TWIN_SHARE, TWINS = 0.04, (18, 96)  # of a new task's pictures, and their bounds: enough to tell how far nudges reach
+LESSON_TWINS = pictures.SAMPLED
 
 
 class Classes(Kind):
@@ -52,7 +53,8 @@ class Classes(Kind):
             for x in old["bases"]
         ]
         owners = dict(zip(old["keys"], old["class_ids"], strict=True))
-        rows = old | {"owners": owners, "learned": old["learned_rows"], "evidence": old, "shifts": None, "bases": bases}
+        rows = old | {"owners": owners, "learned": old["learned_rows"], "shifts": None, "bases": bases}
+        rows["evidence"] = old | {"lenient": False}
         ledger = vars(Ledger(old["origin"], folded=old["ids"]))
         return {"parameters": {"heads": stored["heads"], "rows": rows}, "ledger": ledger}
 
@@ -64,8 +66,11 @@ class Classes(Kind):
     def doubts(self, data: Dataset) -> list[str]:
         return list(filter(None, [wording.handful(data.counts)]))
 
+    def twins(self, pictures: int, lesson: bool) -> int:
+        return LESSON_TWINS if lesson else int(np.clip(TWIN_SHARE * pictures, *TWINS))
+
     def fit(self, task: Task, job: Fitting) -> Fitted:
-        return Fitted(heads.with_gaussian(task, job.trained, job.features, job.data))
+        return heads.with_gaussian(task, job)
 
     def origin(self, task: Task) -> str:
         if task.gaussian is None:
@@ -124,14 +129,15 @@ class Classes(Kind):
         return {name: round(count) for name, count in zip(task.classes, counts.tolist(), strict=True)}
 
     def figures(self, task: Task, data: Dataset | None) -> dict[str, Any]:
-        return {"lopsided": bool(data and wording.handful(data.counts))}
+        return {"lopsided": bool(data and wording.handful(data.counts)), **wording.figures(task.record.validation)}
 
     def status(self, task: Task) -> dict[str, Any]:
         scores, head = task.record.validation, task.record.head.replace("gaussian", "Gaussian")
         return {
             "description": f"{len(task.classes)} classes · {head} head",
-            "validated": f"{percent(scores['accuracy'])} of {scores['images']}" if scores["images"] else percent(None),
+            "validated": wording.validated(scores),
             "accuracy": scores["accuracy"],
+            "accuracy_interval": wording.figures(scores)["accuracy_interval"],
         }
 
 

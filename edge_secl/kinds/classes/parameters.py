@@ -30,6 +30,7 @@ class Evidence:
     distances: Tensor  # [rows, bins]: histograms, which set the novelty scale
     losses: Tensor  # the log loss at each of a grid of temperatures, which sets `sharpness`
     sharpness: float = 1.0  # the Gaussian head's inverse temperature over the usual one; all heads change with it
+    lenient: bool = True  # it aims at 99% known. That of a task from release 0.2 or earlier aims at 94%
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,7 @@ class Added:
     values: Tensor  # [pictures, copies, width], fp16
     summed: int  # the first so many are a fair sample, and are added to the sums. The others only have to hold
     rest: Gaussian | None = None  # by `keys`, the sums of a large lesson's pictures beyond that sample
+    moves: Tensor | None = None  # [pictures, D], fp16: how a nudge moved each one's pooled features, if the task asks
 
 
 def rows_of(task: Task) -> Rows:

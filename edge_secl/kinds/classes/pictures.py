@@ -9,10 +9,10 @@ import numpy as np
 
 from edge_secl.features.frozen import MAPS_AT_ONCE, Features, all_copies, batches
 from edge_secl.kinds import gaussian
-from edge_secl.kinds.classes.heads import fit_copies
 from edge_secl.kinds.classes.holding import margin_of, standing
 from edge_secl.kinds.classes.parameters import Added, class_ids_of, rows_of
 from edge_secl.kinds.classes.refit import block_taps, row_logits
+from edge_secl.kinds.classes.sums import fit_copies, moves_of
 from edge_secl.kinds.lesson import Given
 from edge_secl.model.ledger import Lesson
 from edge_secl.model.structure import POOLED, Task
@@ -44,6 +44,7 @@ def added_by(task: Task, given: Given, with_added: Callable[[Added], Task]) -> t
     rows = np.zeros(features.images, int)
     rows[given.images] = list(map({key: row for row, key in enumerate(names)}.get, chosen))
     shuffled = np.random.default_rng(0).permutation(given.images)
+    shuffled = shuffled[np.argsort(~np.isin(shuffled, features.twinned), kind="stable")]  # the sample needs its twins
     firsts = np.unique(rows[shuffled], return_index=True)[1]
     ordered = np.concatenate([shuffled[firsts], np.delete(shuffled, firsts)])
     sample, rest = np.split(ordered, [max(SAMPLED, len(names))])
@@ -51,7 +52,9 @@ def added_by(task: Task, given: Given, with_added: Callable[[Added], Task]) -> t
     def keeping(images: np.ndarray, sums: gaussian.Gaussian | None) -> Added:
         values = values_of(task, features, all_copies(images, features.copies, features.images))
         values = np.ascontiguousarray(values.reshape(features.copies, len(images), -1).swapaxes(0, 1))
-        return Added(tuple(names), tuple(names.values()), tuple(rows[images].tolist()), values, len(sample), sums)
+        moves = moves_of(features, images).astype(np.float16) if len(features.twinned) else None
+        places = tuple(rows[images].tolist())
+        return Added(tuple(names), tuple(names.values()), places, values, len(sample), sums, moves)
 
     added = keeping(sample, fit_copies(features, rest, rows, len(names)) if len(rest) else None)
     if len(rest):
@@ -109,4 +112,5 @@ def _keeping(added: Added, keys: Collection[str]) -> Added:
         np.asarray(added.values)[pictures],
         int(pictures[: added.summed].sum()),
         rest if rest and np.asarray(rest.counts).any() else None,
+        None if added.moves is None else np.asarray(added.moves)[pictures],
     )

@@ -16,7 +16,7 @@ USUAL_LEAD = 3.2  # times the logarithm of the rows: a mean's lead over its near
 LEAD_GROWTH = 0.15  # the power by which that rises with the images a row, up to `FIRM_IMAGES`. Both from photographs.
 CLASS_SPREAD = 3.0  # how far a new class may lie from the others, in their own squared distances from their centre
 FIRM_IMAGES = 20  # a class with so many has a full say in what is usual
-TYPICAL_SHARE = 2 / 3  # of the novelty scale: the median distance
+TYPICAL_SHARE, LENIENT_SHARE = 2 / 3, 0.55  # of the novelty scale: the median distance, by `Evidence.lenient`
 
 
 def block_taps(head: Head) -> tuple[Tap, ...]:
@@ -53,9 +53,10 @@ def ready(task: Task) -> Task:
         return task
     if task.gaussian is None:
         return replace(task, parameters=Classifier((), Rows((), {}, (), 0, Evidence(np.zeros(0), np.zeros(0)))))
-    usual = _usual_scale(Discriminant.of(task.gaussian), task.gaussian)
+    usual = usual_temperature(Discriminant.of(task.gaussian), task.gaussian)
     sharpness, count = (task.record.gaussian_scale or usual) / usual, task.gaussian.counts.shape[0]
-    seen = evidence.validated(task.gaussian, task.record.validation.get("images", 0), sharpness)
+    scores = task.record.validation
+    seen = evidence.validated(task.gaussian, scores.get("images", 0), sharpness, scores.get("nudged_novelty"))
     owners, blend = {str(row): row for row in range(count)}, _blend_of(task, task.gaussian, usual, sharpness)
     return task.with_parameters(rows=Rows(tuple(owners), owners, (0,) * count, count, seen, blend))
 
@@ -77,7 +78,7 @@ def _blend_of(task: Task, gaussian: Gaussian, usual: float, sharpness: float) ->
     return Blend(share, Head((), bias + 0.5 * (blended * (means + means.mean(0))).sum(1)), usual)
 
 
-def _usual_scale(head: Discriminant, gaussian: Gaussian) -> float:
+def usual_temperature(head: Discriminant, gaussian: Gaussian) -> float:
     """The inverse temperature to expect of a Gaussian head.
 
     Its logits shrink a hundredfold as its covariance fills in, but once calibrated they set the means about equally
@@ -95,7 +96,7 @@ def _usual_scale(head: Discriminant, gaussian: Gaussian) -> float:
 def slope(task: Task, head: Discriminant) -> float:
     """The task's logits for one of its Gaussian head's."""
     assert task.gaussian is not None
-    blend, usual = rows_of(task).blend, _usual_scale(head, task.gaussian)
+    blend, usual = rows_of(task).blend, usual_temperature(head, task.gaussian)
     if blend and len(task.parameters.heads) == 1:
         return task.parameters.heads[0].scale * blend.share * max(usual, blend.least)
     return rows_of(task).evidence.sharpness * usual
@@ -113,7 +114,7 @@ def refitted(task: Task, kept: Sequence[Head] = ()) -> tuple[Head, ...]:
     """Heads for all rows of the task's Gaussian. The rows of the heads `kept` keep their order, for every image."""
     assert task.gaussian is not None
     state, whole = rows_of(task), Discriminant.of(task.gaussian)
-    usual, blend, means = _usual_scale(whole, task.gaussian), state.blend, _shrunk(whole, task.gaussian, state)
+    usual, blend, means = usual_temperature(whole, task.gaussian), state.blend, _shrunk(whole, task.gaussian, state)
     means = means if state.shifts is None else means + np.asarray(state.shifts)
     own = whole.around(means).head(usual * state.evidence.sharpness)
     if len(kept) > 1:
@@ -154,7 +155,8 @@ def _shrunk(head: Discriminant, gaussian: Gaussian, state: Rows) -> np.ndarray:
     says = np.minimum(counts, FIRM_IMAGES)
     centre = np.average(means, axis=0, weights=says)
     between = CLASS_SPREAD * np.average(head.squared_lengths(means - centre), weights=says)
-    within = TYPICAL_SHARE * means.shape[1] * gaussian.novelty_scale / nominal_distance(gaussian)
+    typical = LENIENT_SHARE if state.evidence.lenient else TYPICAL_SHARE
+    within = typical * means.shape[1] * gaussian.novelty_scale / nominal_distance(gaussian)
     trust = np.minimum((between + within / usual) / (between + within / counts), 1)
     trust[: state.learned] = 1
     return (centre + trust[:, None] * (means - centre)).astype(np.float32)

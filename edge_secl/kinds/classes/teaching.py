@@ -70,7 +70,9 @@ def _with_run(task: Task, lessons: Sequence[Added]) -> Task:
     task = with_rows(task, keys=keys, taught=old.taught + (0,) * (len(keys) - len(old.keys)))
     place, pictures, summed = {key: row for row, key in enumerate(keys)}, [], []
     for added in lessons:
-        own = [Picture(place[added.keys[x]], y) for x, y in zip(added.rows, np.asarray(added.values), strict=True)]
+        moves = [None] * len(added.rows) if added.moves is None else np.asarray(added.moves)
+        kept_ones = zip(added.rows, np.asarray(added.values), moves, strict=True)
+        own = [Picture(place[added.keys[row]], copies, move) for row, copies, move in kept_ones]
         pictures += own
         summed += own[: added.summed]
     rows, heads = np.array([picture.row for picture in pictures]), task.parameters.heads

@@ -1,10 +1,12 @@
 """What `learn` and `eval` say of a task of classes."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from edge_secl.core.text import Table, Text, percent
 from edge_secl.kinds.kind import Entry
+from edge_secl.kinds.tuning import interval
 
 HANDFUL = 20  # images
 WIDEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed instead
@@ -23,18 +25,53 @@ def handful(counts: Mapping[str, Mapping[str, int]]) -> str | None:
     )
 
 
+def figures(scores: Entry) -> dict[str, Any]:
+    """Fields of `learn`'s result, from `Record.validation`."""
+    sizes = [row["images"] for row in scores.get("per_class", {}).values() if row["images"]]
+    evenly = (
+        len(sizes) ** 2 / sum(1 / size for size in sizes) if sizes else 0
+    )  # the images that a balanced mean is worth
+    unknown = scores.get("unknown")
+    rate = unknown["images"] / unknown["of"] if unknown else None
+    return {
+        "measured_on": sum(sizes),
+        "cross_validated": scores.get("cross_validated", False),
+        "accuracy_interval": _interval(scores.get("accuracy"), sum(sizes)),
+        "balanced_interval": _interval(scores.get("balanced_accuracy"), round(evenly)),
+        "unknown_rate": rate,
+        "unknown_interval": _interval(rate, unknown["of"] if unknown else 0),
+    }
+
+
+def _interval(share: float | None, images: int) -> list[float] | None:
+    return None if share is None else list(interval(round(share * images), images))
+
+
+def _within(share: float | None, bounds: Sequence[float] | None) -> str:
+    return percent(share) + (f" ({percent(bounds[0])} to {percent(bounds[1])})" if bounds else "")
+
+
+def validated(scores: Entry) -> str:
+    """For `status`."""
+    shown = _within(scores["accuracy"], figures(scores)["accuracy_interval"])
+    return f"{shown} of {scores['images']}" if scores["images"] else shown
+
+
 def learned(result: Entry, costs: Text) -> Text:
     classes, images = result["classes"], result["images"]
     shown = ", ".join(classes[:12]) + (", ..." if len(classes) > 12 else "")
-    accuracy = (
-        f"{percent(result['validation_accuracy'])} on {images['val']} validation images "
-        f"({percent(result['balanced_accuracy'])} balanced)"
-    )
+    on = "images, by cross-validation" if result["cross_validated"] else "validation images"
+    accuracy = f"{_within(result['validation_accuracy'], result['accuracy_interval'])} on {result['measured_on']} {on}"
+    further = [f"  Balanced  {_within(result['balanced_accuracy'], result['balanced_interval'])}"]
     if result["lopsided"]:
-        accuracy = "not known: all but a handful of the images are of one class"
+        accuracy, further = "not known: all but a handful of the images are of one class", []
+    if result["unknown_rate"] is not None:
+        unknown = _within(result["unknown_rate"], result["unknown_interval"])
+        further.append(f"  Unknown   {unknown} of its own images, which a verdict rejects whatever their label")
     return [
         f"Learned {result['task']} from {sum(images.values())} images: {shown}",
         f"  Accuracy  {accuracy}",
+        *further,
         f"  Filters   {_filters(result)}",
         *costs,
     ]
