@@ -23,6 +23,7 @@ class Fitting:
     trained: np.ndarray | None  # what the filters that a method trained make of the validation pictures
     progress: Progress
     replaced: Task | None = None  # under `--replace`
+    trained_twins: np.ndarray | None = None  # what a block makes of the twins of `features.twinned`
 
 
 @dataclass(frozen=True)

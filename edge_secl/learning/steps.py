@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from edge_secl.device.faults import Crashed, Unusable, is_out_of_memory
 from edge_secl.errors import EdgeSeclError
 from edge_secl.features.frozen import Features
@@ -70,13 +72,15 @@ def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[M
         features = extractor.features(model, plan, trainer)
 
     run.meter.begin("fit")
+    twins = None
     if plan.strategy is Strategy.BLOCK and features.maps:
-        logits = kind.trained_answers(model, model.task(name), features.maps, checked)
+        rows = np.concatenate([checked, features.twins(features.twinned)])
+        logits, twins = np.split(kind.trained_answers(model, model.task(name), features.maps, rows), [len(checked)])
     if run.settings.extend:
         fitted = _extended(model, features, run)
     else:
         task = run.task if logits is None else model.task(name)
-        fitted = kind.fit(task, Fitting(run.listing.samples, data, features, logits, run.progress, run.replaced))
+        fitted = kind.fit(task, Fitting(run.listing.samples, data, features, logits, run.progress, run.replaced, twins))
     return model.with_task(fitted.task).drop_unused_layers(), fitted
 
 

@@ -113,7 +113,7 @@ def main() -> None:
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--baseline", type=Path, required=True)
-    parser.add_argument("--only", action="append", help="Such as `learn`, `baseline answers` or `5 a class`.")
+    parser.add_argument("--only", action="append", help="Such as `learn`, `baseline_answers` or `few_5`.")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     work, here = options.work.resolve(), Path(edge_secl.__file__).parents[1]
@@ -121,17 +121,17 @@ def main() -> None:
     folders = [as_classes(folder.resolve(), work) for folder in options.folders]
 
     def drawn(folder: Path, each: int) -> Row:
-        return Drawing(folder, Store(work / "stores" / folder.name).load(folder.name), work).figures(each)
+        return Drawing(folder, Store(work / "stores" / folders[0].name).load(folders[0].name), work).figures(each)
 
     measures: dict[str, Callable[[Path], Row]] = {
         "learn": lambda folder: learned(folder, work / "stores" / folder.name, here),
-        "baseline learn": lambda folder: learned(folder, work / "baselines" / folder.name, options.baseline.resolve()),
+        "baseline_learn": lambda folder: learned(folder, work / "baselines" / folder.name, options.baseline.resolve()),
         "answers": lambda folder: answered(folder, work / "stores" / folder.name),
-        "baseline answers": lambda folder: answered(folder, work / "baselines" / folder.name),
+        "baseline_answers": lambda folder: answered(folder, work / "baselines" / folder.name),
         "drifted": lambda folder: answered(folder, work / "stores" / folder.name, drifted),
         "strangers": lambda folder: strangers(folder, folders, work),
-        "5 a class": lambda folder: drawn(folder, 5),
-        "10 a class": lambda folder: drawn(folder, 10),
+        "few_5": lambda folder: drawn(folder, 5),
+        "few_10": lambda folder: drawn(folder, 10),
     }
     results = {}
     for name in options.only or measures:

@@ -31,6 +31,7 @@ WRONG_LABELS = 0.005  # the share allowed for, so that one of them cannot flatte
 RIGHT_CHANCES = np.array([1, 0.3, 0.1, 0.03, 0.001])
 SELECTION_COST = 2.0  # the log odds against each chance but the first
 
+FULL_SAY = 20  # images
 MOST_VALIDATED = 100  # the images that `learn`'s novelty scale counts as, at most
 LEAST_VALIDATED = 3  # and in each row at least, so that two strays cannot be its median
 MOST_DOUBT = 0.5  # of a temperature's logarithm, where no image was validated
@@ -79,6 +80,11 @@ def assumed(
 def trusted(sharpness: float, images: int) -> float:
     """One that was fitted to so many images, drawn toward the usual one as far as they leave it in doubt."""
     return float(sharpness ** (FIRMNESS * images / (FIRMNESS * images + MOST_DOUBT**-2)))
+
+
+def says(counts: np.ndarray) -> np.ndarray:
+    """Each row's weight in a lenient novelty scale. Bad parts are few and unlike each other, and must be known too."""
+    return np.minimum(counts, FULL_SAY)
 
 
 def usual_scale(gaussian: Gaussian, lenient: bool) -> float:
@@ -152,9 +158,10 @@ def unit(gaussian: Gaussian) -> float:
 
 
 def _histogram(evidence: Evidence, counts: np.ndarray) -> np.ndarray:
-    """All rows' together, each by its share of the task's images. It sums to 1."""
+    """All rows' together, each by its weight. It sums to 1."""
     histograms = np.asarray(evidence.distances, np.float64)
-    return np.average(histograms / histograms.sum(1, keepdims=True), axis=0, weights=counts)
+    weights = says(counts) if evidence.lenient else counts
+    return np.average(histograms / histograms.sum(1, keepdims=True), axis=0, weights=weights)
 
 
 def _quantile(histogram: np.ndarray, share: float) -> float:

@@ -54,6 +54,14 @@ def with_gaussian(task: Task, job: Fitting) -> Fitted:
         rows = features.checked(data.val)
         alone = scored(NoveltyScorer(fitter.allowing(plain)), features, rows)[0]
         share, block_share = _shares(alone, block_logits, truth(rows), features.pretrained)
+        if share and block_share and job.trained_twins is not None and len(trials.twins):
+            on_twins = trials.twin_logits * share * spread(alone) / spread(trials.logits)
+            blended = (
+                on_twins
+                + block_share * job.trained_twins[np.searchsorted(features.twinned, trials.twins % features.images)]
+            )
+            if clearly_worse(*(x.argmax(1) == truth(trials.twins) for x in (blended, on_twins))):
+                block_share = 0.0  # it trained on plain pictures, and on a fixed camera it may not bear a nudge
         logits = share * alone + (0 if block_logits is None else block_share * block_logits)
         if cross_validated and few and share:
             others = ~np.isin(trials.rows, rows)
@@ -66,7 +74,7 @@ def with_gaussian(task: Task, job: Fitting) -> Fitted:
     parts = [(task.parameters.heads[0], block_share)] if block_share else []
     parts += [(whole.head(), share)] if share else []
     head = replace(calibration.blend(*parts), scale=scale)
-    fitted, novelty, found = _with_novelty_scale(fitted, trials, features.images, (job.replaced or task).threshold)
+    fitted, novelty, found = _with_novelty_scale(fitted, trials, data.labels, (job.replaced or task).threshold)
     # The user's own validation pictures may be of another day, which is the fairer figure however few they are.
     counted = rows < features.images if data.split_here else np.isin(rows, data.val)
     scores = score(task.classes, truth(rows[counted]), logits[counted].argmax(1))
@@ -100,13 +108,15 @@ def _shares(logits: np.ndarray, block: np.ndarray | None, truth: np.ndarray, pre
 
 
 def _with_novelty_scale(
-    fitted: Gaussian, trials: Trials, images: int, threshold: float
+    fitted: Gaussian, trials: Trials, labels: np.ndarray, threshold: float
 ) -> tuple[Gaussian, np.ndarray, dict[str, Any]]:
     """Also the novelty of each plain picture that was tried, and keys of `Record.validation`."""
     unit, least = evidence.unit(fitted), gaussian.distance_of_change(fitted, gaussian.LEAST_CHANGE)
-    median, upper, high = np.maximum(unit * np.quantile(trials.nudged_distances(), calibration.LEVELS), 1e-30)
+    classes = labels[trials.rows % len(labels)]
+    weights = evidence.says(np.asarray(fitted.counts))[classes] / np.bincount(classes)[classes]
+    median, upper, high = np.maximum(unit * trials.nudged_quantiles(weights, calibration.LEVELS), 1e-30)
     scale = max(min(calibration.reach(median, high), calibration.farthest(median, upper)), least)
-    novelty = unit * trials.distances[trials.rows < images] / scale
+    novelty = unit * trials.distances[trials.rows < len(labels)] / scale
     found = {
         "unknown": {"images": int((novelty > threshold).sum()), "of": len(novelty)},
         "nudged_novelty": float(median / scale),

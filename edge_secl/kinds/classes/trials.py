@@ -1,6 +1,6 @@
 """How a new task's Gaussian answers pictures that it has not learned: by cross-validation, where they are few."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -30,6 +30,8 @@ class Trials(NamedTuple):
     rows: np.ndarray  # of the features; the next two have an entry for each
     logits: np.ndarray
     distances: np.ndarray
+    twins: np.ndarray  # rows too; the others have an entry for each
+    twin_logits: np.ndarray
     excesses: np.ndarray  # for each twin, how much farther it lay than its picture
     losses: np.ndarray  # for each twin, 1 if only its picture got the right label, and -1 if only the twin did
 
@@ -38,9 +40,13 @@ class Trials(NamedTuple):
         lost = self.losses.sum()
         return bool(lost > CONFUSED * len(self.losses) and lost > 2 * np.sqrt(np.abs(self.losses).sum()))
 
-    def nudged_distances(self) -> np.ndarray:
-        """Every picture's with every twin's excess, which stands for the twins that most pictures do not have."""
-        return np.add.outer(self.distances, np.maximum(self.excesses, 0) if len(self.excesses) else 0).ravel()
+    def nudged_quantiles(self, weights: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+        """Of every picture's distance with every twin's excess, which stands for the twin that most do not have."""
+        excesses = np.maximum(self.excesses, 0) if len(self.excesses) else np.zeros(1)
+        distances = np.add.outer(self.distances, excesses).ravel()
+        order = np.argsort(distances)
+        below = np.cumsum(np.repeat(weights, len(excesses))[order])
+        return np.interp(np.array(levels) * below[-1], below, distances[order])
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,9 @@ class Fitter:
         own, twins = np.split(np.arange(len(rows), len(logits)), 2)
         right = [logits[places].argmax(1) == self.data.labels[twinned] for places in (own, twins)]
         excesses, losses = distances[twins] - distances[own], right[0].astype(int) - right[1]
-        return Trials(rows, logits[: len(rows)], distances[: len(rows)], excesses, losses)
+        return Trials(
+            rows, logits[: len(rows)], distances[: len(rows)], features.twins(twinned), logits[twins], excesses, losses
+        )
 
     def folds(self) -> list[np.ndarray]:
         """Of the pictures that will be learned. There are none if every class is a single group."""
