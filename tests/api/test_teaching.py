@@ -27,9 +27,10 @@ def entry(store, name):
 
 
 def test_a_correction_holds_and_the_block_and_the_record_stay(store, tasks):
-    photo, before = shots(tasks["gears"], "six-teeth")[0], entry(store, "fasteners")
+    predictor, before = Predictor(store), entry(store, "fasteners")
+    photo = next(x for x in shots(tasks["gears"], "six-teeth") if predictor.predict(x, "fasteners").unknown)
     others = answers(store, tasks["lamps"], "lamps")
-    least = min((p := Predictor(store).predict(photo, "fasteners").probabilities), key=p.get)
+    least = min((p := predictor.predict(photo, "fasteners").probabilities), key=p.get)
     said = cli("teach", photo, "--task", "fasteners", "--label", least, "--store", store)
     assert f"now {least}" in said.stdout and "take it back with `edge-secl undo" in said.stderr
 
@@ -89,9 +90,9 @@ def test_images_come_in_every_form_and_a_bad_one_is_skipped(store, tasks, tmp_pa
     assert snapshot(store) == before
 
 
-def test_an_empty_store_is_taught_one_image_at_a_time(trunk, learn, tasks, tmp_path):
+def test_an_empty_store_is_taught_one_image_at_a_time(pretrained, learn, tasks, tmp_path):
     store, lamps = tmp_path / "store", tasks["lamps"]
-    teacher = Teacher(store, trunk=trunk, size=48)
+    teacher = Teacher(store, trunk=pretrained, size=48)
     with pytest.raises(UnknownTaskError):
         teacher.teach(photos(lamps)[0], "lamps", "amber")
     assert not store.exists()
@@ -102,7 +103,7 @@ def test_an_empty_store_is_taught_one_image_at_a_time(trunk, learn, tasks, tmp_p
             answer = Predictor(store).predict(photo)
             assert (answer.label, answer.unknown) == (label, False)
     same = [(photo, label) for label in ("amber", "green", "red") for photo in shots(lamps, label, "train")[:3]]
-    learn(same, tmp_path / "learned", name="lamps")
+    learn(same, tmp_path / "learned", name="lamps", trunk=pretrained)
     assert edge_secl.evaluate(lamps, store)["accuracy"] >= edge_secl.evaluate(lamps, tmp_path / "learned")["accuracy"]
     assert edge_secl.evaluate(tasks["plates"], store, route=True)["unknown_rate"] > 0.7
     assert entry(store, "lamps")["validation"]["accuracy"] is None and "no images" in render(edge_secl.status(store))
@@ -128,8 +129,9 @@ def test_identical_pictures_are_not_unknown(learn, tasks, tmp_path):
         Teacher(tmp_path).teach([pictures["red"]] * 30, "same", "red")
 
 
-def test_strays_do_not_switch_unknown_off(store, tasks):
-    strangers = photos(tasks["plates"])
+def test_strays_do_not_switch_unknown_off(pretrained, learn, tasks, tmp_path):
+    strangers, store = photos(tasks["plates"]), tmp_path / "store"
+    learn(tasks["lamps"], store, trunk=pretrained, head="gaussian")
     Teacher(store).teach([*shots(tasks["lamps"], "red"), *photos(tasks["gears"])[:2]], "lamps", "red")
     predictor = Predictor(store)
     assert np.mean([predictor.predict(path, "lamps").unknown for path in strangers]) > 0.9

@@ -48,8 +48,8 @@ def test_a_nudge_moves_turns_and_tints():
 
 
 @pytest.mark.parametrize("count", [10, 250])
-def test_a_learned_task_allows_for_drift_and_lessons_keep_that(tmp_path, learn, count):
-    learned = learn(shots(count, seed=0), tmp_path, name="parts", head="gaussian")
+def test_a_learned_task_allows_for_drift_and_lessons_keep_that(tmp_path, learn, pretrained, count):
+    learned = learn(shots(count, seed=0), tmp_path, name="parts", head="gaussian", trunk=pretrained)
     assert learned.cross_validated == (count == 10)
     assert learned.unknown_interval[0] <= learned.unknown_rate <= 0.02 < learned.unknown_interval[1]
     assert_allows_for_drift(tmp_path)
