@@ -1,4 +1,4 @@
-"""For the second day's benchmark: tasks fitted as `learn` fits them, to a few pictures drawn from features that are kept."""
+"""For the second day's benchmark: tasks fitted as `learn` fits them, to a few pictures drawn from kept features."""
 
 from dataclasses import dataclass
 from pathlib import Path
