@@ -2,8 +2,8 @@
 
 python -m tools.benchmarks.drift WORK TASK_DIR... [--as-classes DEFECT_DIR]...
 
-Each task is learned into a store of its own in WORK. Each test picture is answered once, plain and
-drifted, and the answers are then given to the station's monitor in random orders.
+Each task is learned into a store of its own in WORK, unless `second_day` has left one there. Each test picture is
+answered once, plain and with twice that benchmark's drift. The station's monitor gets the answers in random orders.
 """
 
 import argparse
@@ -14,48 +14,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 import edge_secl
 from edge_secl.data.labels.listing import list_task
 from edge_secl.kinds.answers import Prediction, Question
-from edge_secl.settings import Settings
 from edge_secl.station.drift.monitor import DriftMonitor
 from edge_secl.station.drift.parts import Look
+from tools.benchmarks.second_day import as_classes, drifted
 from tools.measure import write_results
 
-GAINS, SHIFT, DEGREES = (0.86, 0.80, 0.74), 0.06, 4
 RUNS, QUIET, BEFORE, WITHIN = 10, 2000, 200, 100  # random orders; and parts, in the three stretches of one
 Seen = tuple[Prediction, Look]
 
 
-def drifted(picture: Image.Image) -> Image.Image:
-    """What comes into view is the picture's mirror image, since black edges would give the drift away."""
-    (width, height), margin = picture.size, max(picture.size) // 5
-    padded = Image.fromarray(np.pad(picture, ((margin, margin), (margin, margin), (0, 0)), "reflect"))
-    moved = padded.rotate(DEGREES, Image.Resampling.BILINEAR, translate=(round(SHIFT * width), 0))
-    pixels = np.asarray(moved.crop((margin, margin, margin + width, margin + height)))
-    return Image.fromarray((pixels * GAINS).round().astype(np.uint8))
-
-
-def as_classes(folder: Path, work: Path) -> Path:
-    """A set of defects as the classes good and bad. Every other bad picture is for training."""
-    target = work / f"{folder.name}-classes"
-    bad = [path for path in sorted(folder.glob("test/*/*")) if path.parent.name != "good"]
-    places = {f"{split}/good": sorted(folder.glob(f"{split}/good/*")) for split in ("train", "test")}
-    for place, paths in (places | {"train/bad": bad[::2], "test/bad": bad[1::2]}).items():
-        (target / place).mkdir(parents=True, exist_ok=True)
-        for path in paths:
-            (target / place / f"{path.parent.name}-{path.name}").write_bytes(path.read_bytes())
-    return target
-
-
-def answered(folder: Path, work: Path, most: int, head: str) -> dict[str, Any]:
+def answered(folder: Path, work: Path, most: int) -> dict[str, Any]:
     """The task's entry, and what is seen of up to `most` good, drifted and bad test pictures."""
-    store, saved = work / f"{folder.name}.store", work / f"{folder.name}.pickle"
+    store, saved = work / "stores" / folder.name, work / f"{folder.name}.pickle"
     if not saved.exists():
         if not store.exists():
-            edge_secl.learn(folder, store, head=head)
+            store.parent.mkdir(exist_ok=True)
+            edge_secl.learn(folder, store)
         predictor = edge_secl.Predictor(store, threads=1)
         tests = [sample for sample in list_task(folder).samples if sample.split == "test"]
         tests = [tests[i] for i in np.random.default_rng(0).permutation(len(tests))]
@@ -68,7 +46,7 @@ def answered(folder: Path, work: Path, most: int, head: str) -> dict[str, Any]:
             return answer, Look.of(crop.pixels)
 
         found = {"good": list(map(seen, good)), "bad": list(map(seen, bad))}
-        found["drifted"] = [seen(drifted(Image.open(str(path)).convert("RGB"))) for path in good]
+        found["drifted"] = [seen(drifted(Path(str(path)), times=2)) for path in good]
         saved.write_bytes(pickle.dumps(found | {"entry": predictor.entries[folder.name]}))
     return pickle.loads(saved.read_bytes())
 
@@ -115,7 +93,6 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", type=Path, metavar="TASK_DIR")
     parser.add_argument("--as-classes", action="append", type=Path, default=[], metavar="DEFECT_DIR")
     parser.add_argument("--pictures", type=int, default=300, help="the most test pictures of a task")
-    parser.add_argument("--head", default=Settings.head, help="as for learn; gaussian is quicker")
     parser.add_argument("--runs", type=int, default=RUNS)
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     args = parser.parse_args()
@@ -123,12 +100,12 @@ def main() -> None:
     logging.getLogger("edge_secl.station.drift").setLevel(logging.ERROR)
     rows = {}
     for folder in [*args.tasks, *(as_classes(folder, args.work) for folder in args.as_classes)]:
-        pools = answered(folder, args.work, args.pictures, args.head)
+        pools = answered(folder, args.work, args.pictures)
         row = {"kind": pools["entry"]["kind"], "good_pictures": len(pools["good"])}
         row |= replayed(pools["entry"], pools, args.runs)
         rows[folder.name] = row | {"as_an_old_task": replayed(pools["entry"] | {"usual": {}}, pools, 1)}
         print(folder.name, rows[folder.name], flush=True)
-    write_results(args.out, {"runs": args.runs, "head": args.head, "tasks": rows})
+    write_results(args.out, {"runs": args.runs, "tasks": rows})
 
 
 if __name__ == "__main__":

@@ -30,15 +30,17 @@ STRANGERS = 12  # test pictures of each other task
 Row = dict[str, float]
 
 
-def drifted(path: Path) -> Image.Image:
+def drifted(path: Path, times: int = 1) -> Image.Image:
     """At the picture's own size, with its mirror image beyond its edges. No code is shared with the nudges."""
     pixels = np.asarray(Image.open(path).convert("RGB"))
     height, width = pixels.shape[:2]
-    margin = max(height, width) // 8
+    margin = times * max(height, width) // 8
     padded = Image.fromarray(np.pad(pixels, ((margin, margin), (margin, margin), (0, 0)), "reflect"))
-    moved = padded.rotate(TURN, Image.Resampling.BILINEAR, translate=(SHIFT * width, SHIFT * height))
+    moved = padded.rotate(
+        times * TURN, Image.Resampling.BILINEAR, translate=(times * SHIFT * width, times * SHIFT * height)
+    )
     seen = np.asarray(moved)[margin:-margin, margin:-margin]
-    return Image.fromarray((seen * GAINS).round().astype(np.uint8))
+    return Image.fromarray((seen * (1 - times * (1 - np.array(GAINS)))).round().astype(np.uint8))
 
 
 def as_classes(folder: Path, work: Path) -> Path:

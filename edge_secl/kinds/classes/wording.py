@@ -28,16 +28,14 @@ def handful(counts: Mapping[str, Mapping[str, int]]) -> str | None:
 def figures(scores: Entry) -> dict[str, Any]:
     """Fields of `learn`'s result, from `Record.validation`."""
     sizes = [row["images"] for row in scores.get("per_class", {}).values() if row["images"]]
-    evenly = (
-        len(sizes) ** 2 / sum(1 / size for size in sizes) if sizes else 0
-    )  # the images that a balanced mean is worth
+    worth = len(sizes) ** 2 / sum(1 / size for size in sizes) if sizes else 0  # a balanced mean, in images
     unknown = scores.get("unknown")
     rate = unknown["images"] / unknown["of"] if unknown else None
     return {
         "measured_on": sum(sizes),
         "cross_validated": scores.get("cross_validated", False),
         "accuracy_interval": _interval(scores.get("accuracy"), sum(sizes)),
-        "balanced_interval": _interval(scores.get("balanced_accuracy"), round(evenly)),
+        "balanced_interval": _interval(scores.get("balanced_accuracy"), round(worth)),
         "unknown_rate": rate,
         "unknown_interval": _interval(rate, unknown["of"] if unknown else 0),
     }
@@ -93,7 +91,9 @@ def scores(result: Entry, common: Text) -> Text:
         (name, row["images"], percent(row["accuracy"]), *(confusion.get(name, {}).get(c, ".") for c in columns))
         for name, row in result["per_class"].items()
     )
-    text: Text = [f"  Accuracy  {percent(result['accuracy'])} ({percent(result['balanced_accuracy'])} balanced)"]
+    accuracy = _within(result["accuracy"], result["accuracy_interval"])
+    balanced = _within(result["balanced_accuracy"], figures(result)["balanced_interval"])
+    text: Text = [f"  Accuracy  {accuracy}", f"  Balanced  {balanced}"]
     text += [*common, "", Table(("Class", "Images", "Accuracy", *(f"as {name}" for name in columns)), rows)]
     mistakes = [(name, guess, n) for name, row in confusion.items() for guess, n in row.items() if guess != name]
     if mistakes and not columns:
