@@ -1,7 +1,8 @@
 """Kill changes to a store, and check each time that the old version or the new one is left, whole.
 
 A kill is cheap here: the trunk is tiny, and each change runs in a fork of this process. Four kills in five are aimed
-at a random one of the change's writes, renames and removals, and the rest fall anywhere in it.
+at a random one of the change's writes, renames and removals, and the rest fall anywhere in it. With `--lessons` the
+changes are those that give, take back, fold and merge lessons, in a store that has some open.
 """
 
 import argparse
@@ -26,7 +27,8 @@ from safetensors.numpy import save_file
 import edge_secl
 from edge_secl.data.images import synthetic
 from edge_secl.inference.predictor import Predictor
-from edge_secl.store import Store
+from edge_secl.kinds import ledger
+from edge_secl.store import Store, retention
 from edge_secl.store.tensors import StoredTensor, tensors_in
 from edge_secl.trunks.resnet import random_resnet18
 from tools.measure import write_results
@@ -38,11 +40,18 @@ Answers = dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
+class State:
+    answers: Answers
+    lessons: list[tuple[Any, ...]]  # what `lessons` lists, but for the time and the id, which differ from run to run
+    names: list[str]  # of the approved versions
+
+
+@dataclass(frozen=True)
 class Case:
     store: Path
     change: Change
-    old: Answers
-    new: Answers
+    old: State
+    new: State
     steps: int  # writes, renames and removals
     seconds: float
 
@@ -79,6 +88,41 @@ def changes(scratch: Path) -> dict[str, tuple[Path, Change]]:
     }
 
 
+def changes_of_lessons(scratch: Path) -> dict[str, tuple[Path, Change]]:
+    """The store has an approved version and three open lessons. Two copies of it have each gone their own way."""
+    lamps, store = synthetic.write_task(scratch / "lamps", "lamps", 5, 6), scratch / "taught"
+    save_file(random_resnet18(np.random.default_rng(0), width=2), trunk := scratch / "trunk.safetensors")
+    for folder in (lamps, synthetic.write_task(scratch / "gears", "gears", 5, 1)):
+        edge_secl.learn(folder, store, trunk=trunk, size=32, head="gaussian", device="cpu")
+    photos = sorted(lamps.glob("test/green/*"))
+
+    def teach(photo: int, label: str = "red") -> Change:
+        return lambda store: edge_secl.Teacher(store).teach(photos[photo], "lamps", label, id=f"{label}-{photo}")
+
+    def teach_past_the_bound(store: Path) -> None:
+        retention.FEWEST_OPEN, retention.MOST_OPEN = 2, 3  # in the fork alone
+        teach(3)(store)
+
+    edge_secl.approve("first", store)
+    for photo in range(3):
+        teach(photo)(store)
+    undoing, approving = (shutil.copytree(store, scratch / name) for name in ("undoing", "approving"))
+    teach(4)(undoing)
+    edge_secl.undo("red-0", undoing)
+    teach(5)(approving)
+    edge_secl.approve("second", approving)
+    return {
+        "teach --id": (store, teach(3)),
+        "teach, under another label": (store, teach(1, "green")),
+        "teach, which folds the oldest in": (store, teach_past_the_bound),
+        "undo": (store, lambda store: edge_secl.undo(["red-0", "red-2"], store)),
+        "approve": (store, lambda store: edge_secl.approve("second", store)),
+        "merge, an open lesson and an undo": (store, lambda store: edge_secl.merge(undoing, "lamps", store)),
+        "merge, folded lessons": (undoing, lambda store: edge_secl.merge(approving, "lamps", store)),
+        "rollback NAME": (store, lambda store: edge_secl.rollback("first", store)),
+    }
+
+
 def run_forked(change: Change, store: Path, at_step: Callable[[int], None]) -> int:
     """Returns the exit code. `at_step` is called with 0 at the start, and before each step with its number."""
     if child := os.fork():
@@ -108,8 +152,8 @@ def rehearsed(store: Path, change: Change, copy: Path) -> Case:
     seconds, steps = time.monotonic() - began, len(os.read(reading, 1 << 16)) - 1
     os.close(reading)
     os.close(writing)
-    case = Case(store, change, answers(store), answers(copy), steps, seconds)
-    assert case.old != case.new, "the answers would not tell the versions apart"
+    case = Case(store, change, state(store), state(copy), steps, seconds)
+    assert case.old != case.new, "nothing would tell the versions apart"
     return case
 
 
@@ -149,10 +193,18 @@ def check(case: Case, store: Path) -> str:
     assert {path.name for path in store.iterdir()} == {"store.json", "lock", "tensors", *names}, "files are left over"
     assert set(store.glob("tensors/*")) == {tensor.path for tensor in kept}, "tensors are left over"
     from_files = {task: found for name in names for task, found in answers(store / name).items()}
-    assert from_files == answers(store) == (case.old if is_old else case.new), "the answers are of neither version"
+    wanted = case.old if is_old else case.new
+    assert from_files == wanted.answers, "the ONNX files answer as neither version"
+    assert state(store) == wanted, "the answers, lessons or names are of neither version"
     if is_old:
         return "old version, killed while writing" if cut_short else "old version"
     return "new version" if left == exported(store) else "new version, ONNX files repaired"
+
+
+def state(store: Path) -> State:
+    tasks = Store(store).contents().tasks
+    lessons = [(task.name, x.label, x.names, x.added is not None) for task in tasks for x in ledger.counted(task)]
+    return State(answers(store), lessons, [version.name for version in Store(store).versions() if version.name])
 
 
 def answers(store: Path) -> Answers:
@@ -172,12 +224,13 @@ def fresh(store: Path, copy: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--lessons", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("results/kills.json"))
     args = parser.parse_args()
     rng = random.Random(0)
     with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(scratch, "killed")
-        cases = {name: rehearsed(*start, copy) for name, start in changes(Path(scratch)).items()}
+        copy, starts = Path(scratch, "killed"), (changes_of_lessons if args.lessons else changes)(Path(scratch))
+        cases = {name: rehearsed(*start, copy) for name, start in starts.items()}
         outcomes: dict[str, Counter[str]] = {name: Counter() for name in cases}
         for i in range(args.kills):
             name = list(cases)[i % len(cases)]

@@ -1,4 +1,4 @@
-"""Figures for teaching: corrections, many lessons, few images, added classes, merging, and what a lesson costs.
+"""Figures for teaching: corrections, many lessons, few images, added classes, merging, undoing, and their cost.
 
 python -m tools.benchmarks.teaching STREAM... --work DIR [--only NAME]... [--validate]
 
@@ -9,6 +9,7 @@ import argparse
 import json
 import resource
 import tempfile
+from functools import reduce
 from pathlib import Path
 from statistics import mean, median
 
@@ -16,13 +17,18 @@ import numpy as np
 
 import edge_secl
 from edge_secl.cli.output import print_table
+from edge_secl.kinds import ledger
+from edge_secl.kinds.calibration import log_softmax
 from edge_secl.model.structure import Task
 from edge_secl.store import Store
+from edge_secl.store.tensors import tensors_in
 from tools.benchmarks import classroom
 from tools.benchmarks.classroom import Classroom
 from tools.measure import EDGE_SECL, measure, task_folders, write_results
 
-LESSONS, STRAYS, FEW, COPIES, ROUNDS = 200, (40, 120), 10, 3, 2
+LESSONS, STRAYS, FEW = 200, (40, 120), 10
+DEVICES, ORDERS = 10, 3
+WRONG, RIGHT = 5, 30
 Row = dict[str, float]
 
 
@@ -93,34 +99,69 @@ def classes(room: Classroom, _: list[Classroom]) -> Row:
 
 
 def merging(room: Classroom, _: list[Classroom]) -> Row:
-    """In each round every copy is taught its share; then the first merges the others, and they merge the first."""
-    one, copies, corrected = room.half, [room.half] * COPIES, []
-    for images in np.array_split(room.later, ROUNDS):
-        for i, share in enumerate(np.array_split(images, COPIES)):
-            taught = room.teach(copies[i], share)
-            corrected += share[room.right(taught, share) & ~room.right(copies[i], share)].tolist()
-            copies[i], one = taught, room.teach(one, share)
-        for other in copies[1:]:
-            copies[0] = classroom.merged(copies[0], other)
-        copies = [classroom.merged(copy, copies[0]) for copy in copies]
-    merged = copies[-1]
-    assert merged.gaussian is not None and one.gaussian is not None
-    assert np.array_equal(merged.gaussian.counts, one.gaussian.counts), "a lesson was lost, or counted twice"
+    """The devices share the pictures out. Each is taught its share as one lesson."""
+    return _fleet(room, [[share] for share in np.array_split(room.later, DEVICES)])
+
+
+def merging_singly(room: Classroom, _: list[Classroom]) -> Row:
+    """The same with a lesson for each picture."""
+    return _fleet(room, [list(share[:, None]) for share in np.array_split(room.later[:LESSONS], DEVICES)])
+
+
+def _fleet(room: Classroom, shares: list[list[np.ndarray]]) -> Row:
+    """Against one store that was given every lesson. Corrections are pictures that a device's lessons put right."""
+    devices = [room.teach_each(room.half, lessons) for lessons in shares]
+    one = room.teach_each(room.half, [lesson for lessons in shares for lesson in lessons])
+    pictures = [np.concatenate(lessons) for lessons in shares]
+    put_right = (x[room.right(task, x) & ~room.right(room.half, x)] for task, x in zip(devices, pictures, strict=True))
+    corrected, rng = np.concatenate(list(put_right)), np.random.default_rng(0)
+    opened = [_merged_twice(devices, rng)]
+    approved = [_merged_twice(list(map(classroom.folded, devices)), rng) for _ in range(ORDERS)]
+    for merged in (*opened, *approved):
+        assert merged.gaussian is not None and one.gaussian is not None
+        assert np.allclose(merged.gaussian.counts, one.gaussian.counts), "a lesson was lost, or counted twice"
+    accuracies = [room.right(task, room.test).mean() for task in approved]
     return {
         "before": room.right(room.half, room.test).mean(),
         "one store": room.right(one, room.test).mean(),
-        "merged": room.right(merged, room.test).mean(),
+        "open": room.right(opened[0], room.test).mean(),
+        "approved, worst": min(accuracies),
+        "approved, best": max(accuracies),
         "corrections": len(corrected),
-        "kept by one store": room.right(one, np.array(corrected)).mean(),
-        "kept when merged": room.right(merged, np.array(corrected)).mean(),
-        "calibration": room.calibration_error(merged, room.test),
-        "unknown": room.unknown(merged, room.test).mean(),
+        "kept: one store": room.right(one, corrected).mean(),
+        "kept: open": room.right(opened[0], corrected).mean(),
+        "kept: approved": min(room.right(task, corrected).mean() for task in approved),
+        "calibration: one store": room.calibration_error(one, room.test),
+        "calibration: approved": max(room.calibration_error(task, room.test) for task in approved),
     }
+
+
+def _merged_twice(devices: list[Task], rng: np.random.Generator) -> Task:
+    """One device merges all the others in a random order, and then again in another. A second device merges that."""
+    order = [*rng.permutation(len(devices)), *rng.permutation(len(devices))]
+    hub = reduce(classroom.merged, (devices[i] for i in order))
+    return classroom.merged(devices[order[1]], hub)
+
+
+def undoing(room: Classroom, _: list[Classroom]) -> Row:
+    """Wrong lessons, then right ones, then the wrong ones are taken back: against a task that had only the right."""
+    wrong, right = room.test[:WRONG], room.test[WRONG : WRONG + RIGHT, None]
+    task, clean = room.whole, room.teach_each(room.whole, right)
+    for image in wrong[:, None]:
+        task = classroom.taught(task, [room.names[room.labels[image[0]] - 1]], image, room.features)
+    serials, task = [lesson.serial for lesson in ledger.of(task).open], room.teach_each(task, right)
+    row, wanted = {}, np.exp(log_softmax(room.logits(clean, room.test)))
+    for when, version in (("before undo", task), ("after", classroom.undone(task, serials))):
+        found = np.exp(log_softmax(room.logits(version, room.test)))
+        row[f"other labels {when}"] = float((found.argmax(1) != wanted.argmax(1)).sum())
+        row[f"other unknown {when}"] = float((room.unknown(version, room.test) != room.unknown(clean, room.test)).sum())
+        row[f"probabilities {when}"] = np.abs(found - wanted).max()
+    return row
 
 
 def cost(room: Classroom, others: list[Classroom]) -> dict[str, object]:
     """On a real store, of the first stream's tasks: `LESSONS` commits, and then the commands' own time and memory."""
-    others = [other for other in others if other.store.path == room.store.path]
+    others = [other for other in others if other.stream == room.stream]
     photos = [room.samples[i] for i in room.test[:LESSONS]]
 
     def answers(store: Path) -> list[dict[str, float]]:
@@ -140,15 +181,24 @@ def cost(room: Classroom, others: list[Classroom]) -> dict[str, object]:
         warm = (_cpu_seconds(resource.RUSAGE_SELF) - started) / len(photos)
         unchanged = answers(store) == before
 
-        runs: dict[str, list[tuple[float, float]]] = {"predict": [], "teach": []}
-        for photo in photos[:5]:
-            for command, more in (("predict", ()), ("teach", ("--label", photo.label))):
+        still_open = ledger.of(Store(store).contents().task(room.name)).open
+        kept = sum(tensor.nbytes for lesson in still_open for tensor in tensors_in(lesson.added))
+        runs: dict[str, list[tuple[float, float]]] = {"predict": [], "undo": [], "teach": []}
+        for photo, lesson in zip(photos[:5], still_open, strict=False):  # the oldest, which every version has
+            asking = [photo.source, "--task", room.name]
+            for command, *words in (
+                ("predict", *asking),
+                ("undo", lesson.id),
+                ("teach", *asking, "--label", photo.label),
+            ):
                 started = _cpu_seconds(resource.RUSAGE_CHILDREN)
-                done = measure([*EDGE_SECL, command, photo.source, "--task", room.name, *more, "--store", store])
+                done = measure([*EDGE_SECL, command, *words, "--store", store])
                 runs[command].append((_cpu_seconds(resource.RUSAGE_CHILDREN) - started, done.peak_mib))
     return {
         "other_tasks_unchanged": unchanged,
         "store_mb_after_lessons": {count: size / 1e6 for count, size in sizes.items()},
+        "open_lessons": len(still_open),
+        "open_lessons_mb": kept / 1e6,
         "teacher_cpu_seconds": warm,
         "cpu_seconds": {command: median(seconds for seconds, _ in found) for command, found in runs.items()},
         "peak_mib": {command: max(mib for _, mib in found) for command, found in runs.items()},
@@ -161,7 +211,7 @@ def _cpu_seconds(who: int) -> float:
 
 
 def main() -> None:
-    experiments = {x.__name__: x for x in (corrections, lessons, few, classes, merging)}
+    experiments = {x.__name__: x for x in (corrections, lessons, few, classes, merging, merging_singly, undoing)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("streams", type=Path, nargs="+")
     parser.add_argument("--work", type=Path, required=True)
@@ -181,7 +231,7 @@ def main() -> None:
             print(json.dumps(results[name]))
         else:
             rows = {room.name: experiments[name](room, [x for x in rooms if x is not room]) for room in rooms}
-            columns, first = list(rows[rooms[0].name]), [x.name for x in rooms if x.store.path == rooms[0].store.path]
+            columns, first = list(rows[rooms[0].name]), [x.name for x in rooms if x.stream == rooms[0].stream]
             rows[f"{args.streams[0].name}, mean"] = {c: mean(float(rows[task][c]) for task in first) for c in columns}
             print_table((name, *columns), ((task, *(f"{v:.3f}" for v in row.values())) for task, row in rows.items()))
             results[name] = rows
