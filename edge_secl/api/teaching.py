@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -105,6 +105,7 @@ class Teacher:
         videos: bool = False,
         id: str | None = None,
         by: str | None = None,
+        names: Sequence[str | None] = (),
         force: bool = False,
         check: str | os.PathLike[str] | None = None,
     ) -> Taught:
@@ -112,7 +113,8 @@ class Teacher:
 
         `region` is where the part is in these pictures. A new task keeps it. `videos` uses those that lie beside
         photos in a folder too. A second lesson with the same `id` changes nothing, and gets the first one's reply.
-        `by` is who teaches. One that would do plain harm raises `HarmError`, unless it is given with `force`.
+        `by` is who teaches. `names` has one for each picture, which `lessons` lists in place of its path.
+        A lesson that would do plain harm raises `HarmError`, unless it is given with `force`.
         """
         name, label, box = checked_name(task), checked_name(label), None if region is None else Box.parse(region)
         request = lessons.Request(None if id is None else _key(id), None if by is None else checked_name(by), force)
@@ -125,6 +127,7 @@ class Teacher:
                 return reply
             model, before = self._start(contents, versions, name, label, new)
             listing = files.enter_context(list_pairs((image, label) for image in _each(images, videos, skipped)))
+            request = replace(request, names=_names(names, len(listing.samples)))
             maps, seen = kind_named(before.kind).lesson_maps(before), box or before.region
             pictures = Pictures(listing, model, before.kind, self._settings, seen, before.variation, maps, (label,))
             pictures = replace(pictures, lesson=True, lenient=True, nudged=before.nudged)
@@ -189,6 +192,13 @@ def _each(images: Any, videos: bool, skipped: dict[str, str]) -> Iterator[Any]:
             yield image
     if not count:
         raise InputError("The lesson has no image. Give one at least.")
+
+
+def _names(given: Sequence[str | None], count: int) -> list[str | None]:
+    names: list[str | None] = [given] if isinstance(given, str) else [name and str(name) for name in given]
+    if names and len(names) != count:
+        raise InputError(f"The lesson has {count} pictures, but `names` has {len(names)}. Give one for each, or none.")
+    return names
 
 
 def _key(given: str) -> str:

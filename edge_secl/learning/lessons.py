@@ -26,6 +26,7 @@ from edge_secl.model.structure import Model, Task
 
 SURE = 0.9  # the confidence of an answer that a lesson is doubtful to contradict
 MOST_NAMED = 100  # of a lesson's pictures
+LONGEST_NAME = 255  # of one that the caller gives; its end is kept
 RANDOM_BITS = 12  # of a serial; the bits above them are microseconds
 FORCE = "Nothing was changed. To go ahead all the same, give --force (force=true)."
 
@@ -36,6 +37,7 @@ class Request:
     by: str | None = None
     force: bool = False
     check: Callable[[Task, Task], str | None] = lambda before, after: None  # what the change costs, if too much
+    names: Sequence[str | None] = ()  # to list the pictures under, in place of their paths
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def give(model: Model, task: Task, run: Run, features: Features, request: Reques
             by=request.by or _user(),
             label=label,
             images=len(images),
-            names=tuple(paths[:MOST_NAMED]),
+            names=tuple(_name(run, request, row) for row in images[:MOST_NAMED]),
             was=tuple(answer.label for answer in was[:MOST_NAMED]) or (None,) * len(paths[:MOST_NAMED]),
             doubt=_doubt(before, labels, judged, unlike),
             counts=counts,
@@ -123,6 +125,11 @@ def new_classes(task: Task, names: Sequence[str]) -> list[str]:
             f"{task.name!r} is a {task.kind} task, so the label is one of {some(task.classes)}, not {some(added)}."
         )
     return added
+
+
+def _name(run: Run, request: Request, row: int) -> str:
+    given = request.names[row] if request.names else None
+    return given[-LONGEST_NAME:] if given else str(run.listing.samples[row].source)
 
 
 def _brief(answer: Prediction) -> Prediction:

@@ -57,7 +57,8 @@ def test_added_classes_leave_the_old_ones_in_their_order(store, tasks, learn, tm
         before = [row for folder in tasks.values() for row in answers(store, folder, "lamps")]
         result = learn(classes_of(tasks[name], tmp_path / name, new), store, name="lamps", extend=True)
         after = [row for folder in tasks.values() for row in answers(store, folder, "lamps")]
-        assert result.classes == [*before[0], new] and result.lesson == {"images": 24, "right": 24}
+        assert result.classes == [*before[0], new]
+        assert result.lesson == {"images": 24, "right": 24, "id": edge_secl.lessons(store)[-1]["id"]}
         for old, now in zip(before, after, strict=True):
             shares = np.array([now[label] for label in old])
             np.testing.assert_allclose(shares / shares.sum(), list(old.values()), atol=1e-3)
@@ -126,10 +127,11 @@ def test_rollback_restores_answers_under_a_new_number_and_goes_on_back(store, ta
 
 
 def test_old_versions_are_bounded_and_share_their_tensors(store):
-    files = set(snapshot(store))
+    files, learned = set(snapshot(store)), edge_secl.status(store)["version"]
     for i in range(KEPT_VERSIONS + 2):
         edge_secl.set_threshold("lamps", 1 + i, store)
-    assert len(edge_secl.status(store)["versions"]) == KEPT_VERSIONS
+    kept = sorted(version["version"] for version in edge_secl.status(store)["versions"])
+    assert kept == [learned, *range(learned + 3, learned + 3 + KEPT_VERSIONS)]
     assert set(snapshot(store)) == files
     with pytest.raises(InputError, match="no version 1 "):
         edge_secl.rollback(1, store)

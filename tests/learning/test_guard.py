@@ -65,7 +65,7 @@ def test_the_default_budget_is_held_like_one_that_is_given(store, tasks, learn, 
 
 def test_a_lesson_has_a_default_budget(store, tasks, use, monkeypatch):
     monkeypatch.setattr(memory, "available", lambda: 2000 * MIB)
-    use(lessons, "give_lesson", 1501)
+    use(lessons, "give", 1501)
     with pytest.raises(BudgetError, match="the budget is 1500"):
         edge_secl.Teacher(store).teach(photos(tasks["lamps"])[0], "lamps", "red")
 
@@ -86,7 +86,7 @@ def test_review_is_held_to_its_budget(store, tasks, use):
 
 def test_a_lesson_is_held_to_the_budget_too(store, tasks, use):
     before = snapshot(store)
-    use(lessons, "give_lesson", 2001)
+    use(lessons, "give", 2001)
     with pytest.raises(BudgetError, match="were in use"):
         edge_secl.Teacher(store, memory_budget="2000MiB").teach(photos(tasks["lamps"])[0], "lamps", "red")
     assert snapshot(store) == before

@@ -19,6 +19,7 @@ import edge_secl
 from edge_secl import Predictor, StoreError
 from edge_secl.core import files
 from edge_secl.store import Store
+from edge_secl.store.manifest import FORMAT
 
 
 def fail_at(monkeypatch, nth, error):
@@ -162,7 +163,7 @@ def test_a_damaged_missing_or_newer_manifest_is_refused_and_nothing_is_swept(sto
     for content, message in (
         (text.replace("amber", "ember"), "store.json is damaged"),
         (text[:100], "store.json is damaged"),
-        (json.dumps(json.loads(text) | {"format": 3}), "Upgrade edge-secl"),
+        (json.dumps(json.loads(text) | {"format": FORMAT + 1}), "Upgrade edge-secl"),
         (None, "no store.json"),
     ):
         manifest.write_text(content) if content else manifest.unlink()

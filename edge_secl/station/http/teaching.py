@@ -93,6 +93,7 @@ def add_teaching(
         lesson: dict[str, Any] = {"images": images, "task": task, "label": label, "new": new, "region": region}
         by = by or fields.get("by") or (request.client.host if request.client else "")
         lesson |= {"id": _unquoted(idempotency_key), "by": by or None, "force": force}
+        lesson["names"] = [upload.path for upload in uploads]
         return await outcome(("teach", lesson), sum(map(len, images)))
 
     @app.get("/teach", tags=TAGS)

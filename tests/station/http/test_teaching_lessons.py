@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import pytest
 from filming import encoded, lamp
 from served import served, served_by_command
 from support import ROOT, snapshot
@@ -78,3 +79,16 @@ def test_a_lesson_that_fails_the_check_is_refused_with_its_cost_until_it_is_forc
         assert "would fall" in said["cost"] and "force" not in said["cost"] and "force=true" in said["error"]
         assert client.post(RED, content=red(1)).is_success
         assert client.post("/teach?task=lamps&label=green&force=true", files=wrong, headers=key).json()["id"] == "batch"
+
+
+def test_a_lesson_lists_the_names_of_the_files_that_it_used(store):
+    pictures = [encoded(lamp("red", seed)) for seed in range(4)]
+    files = [("größe 1.jpg", pictures[0]), ("cut.jpg", pictures[1][:40]), ("x" * 999 + ".jpg", pictures[2])]
+    with served(store, teach={}) as (client, _):
+        taught = client.post("/teach?task=lamps&label=red", files=[("file", file) for file in files]).json()
+        assert taught["skipped"] == ["image 2"]
+        client.post("/teach?task=lamps&label=red", content=pictures[3])
+        names = [lesson["names"] for lesson in client.get("/lessons").json()["lessons"]]
+    assert names == [["größe 1.jpg", "x" * 251 + ".jpg"], ["image 1"]]
+    with pytest.raises(edge_secl.InputError, match="2 pictures, but `names` has 1"):
+        edge_secl.Teacher(store).teach(pictures[:2], "lamps", "red", names=["one.jpg"])

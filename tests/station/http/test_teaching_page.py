@@ -147,6 +147,7 @@ def test_a_lost_reply_counts_once_and_undo_takes_only_this_pages_lessons(page, s
         page.click("#again")
         expect(note).to_contain_text("Taught 1 picture")
         assert keys == [keys[0]] * 2 and counted() == [(keys[0], "red")]
+        assert edge_secl.lessons(store)[0]["names"] == ["lamp.jpg"]
 
         theirs = client.post("/teach?task=lamps&label=red", content=encoded(lamp("red", 2))).json()["id"]
         show(page, encoded(lamp("red", 2)))

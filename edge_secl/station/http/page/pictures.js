@@ -91,15 +91,17 @@ export const sameShape = (a, b) => Math.abs((a.width * b.height) / (a.height * b
 /** One request's body for all `pictures`, and the size that a region's pixels refer to. `seen` is that region. */
 export async function packed(pictures, seen) {
   const [first] = pictures;
-  if (pictures.length === 1) return { body: first.blob, size: first };
+  const alone = pictures.length === 1;
+  if (alone && !first.blob.name) return { body: first.blob, size: first };
   if (seen && !pictures.every((picture) => sameShape(picture, first))) {
     throw new Fault("These pictures have different shapes", "A region needs pictures from one camera, held one way.");
   }
   const oneSize = pictures.every(({ width, height }) => width === first.width && height === first.height);
-  const asTheyAre = (oneSize || !seen) && pictures.every((picture) => picture.blob.size <= SENT_BYTES);
+  const asTheyAre = alone || ((oneSize || !seen) && pictures.every((picture) => picture.blob.size <= SENT_BYTES));
   const body = new FormData();
-  for (const picture of pictures) {
-    body.append("file", asTheyAre ? picture.blob : await shrunk(picture, sentSize(seen ? first : picture, seen), seen));
+  for (const [i, picture] of pictures.entries()) {
+    const sent = asTheyAre ? picture.blob : await shrunk(picture, sentSize(seen ? first : picture, seen), seen);
+    body.append("file", sent, picture.blob.name || `image ${i + 1}`);
   }
   return { body, size: asTheyAre ? first : sentSize(first, seen) };
 }
