@@ -1,8 +1,10 @@
 """The benchmarks of lessons, on synthetic parts."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +12,8 @@ from support import ROOT
 
 import edge_secl
 from edge_secl.data.images import synthetic
-from tools.benchmarks import teaching
+from edge_secl.store import Store
+from tools.benchmarks import taps, teaching, undoing
 from tools.benchmarks.classroom import Classroom
 
 
@@ -27,14 +30,22 @@ def room(trunk, tmp_path_factory):
 
 def test_lessons_given_together_come_to_the_same_as_one_by_one(room):
     images = room.later[:9]
-    together, singly = room.teach_each(room.half, images[:, None]), room.teach_singly(room.half, images)
+    together, singly = room.teach_each(room.task, images[:, None]), room.teach_singly(room.task, images)
     assert np.array_equal(room.logits(together, room.test), room.logits(singly, room.test))
-    assert not np.allclose(room.logits(together, room.test), room.logits(room.half, room.test))
+    assert not np.allclose(room.logits(together, room.test), room.logits(room.task, room.test))
+
+
+def test_a_lesson_from_kept_features_answers_as_a_real_one_does(room, tmp_path):
+    store, image = shutil.copytree(room.store.path, tmp_path / "store"), room.later[:1]
+    edge_secl.Teacher(store).teach(room.samples[image[0]].source, room.name, room.samples[image[0]].label)
+    real, kept = Store(store).contents().task(room.name), room.teach(room.task, image)
+    np.testing.assert_allclose(room.logits(kept, room.test), room.logits(real, room.test), atol=1e-3)
 
 
 def test_the_benchmark_of_undoing_sees_wrong_lessons_and_then_no_trace_of_them(room):
-    row = teaching.undoing(room, [])
-    assert row["probabilities before undo"] > 0.1 and row["probabilities after"] < 1e-4
+    test = [(Path(room.samples[i].source), room.samples[i].label) for i in room.test[:9]]
+    row = undoing.benchmark(taps.Subject(room.name, room.store.path, test), [], room.store.path)
+    assert row["before undo"]["probabilities"] > 0.1 and row["after undo"]["probabilities"] < 1e-4
 
 
 def test_ten_devices_with_open_lessons_merge_into_what_one_store_would_be(room):

@@ -1,6 +1,6 @@
 """For benchmarks of teaching: a task folder's features, extracted once, and lessons given from them with no commit."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -15,6 +15,7 @@ from edge_secl.data.labels.listing import Sample, list_task
 from edge_secl.features.cache import Cache
 from edge_secl.features.frozen import Features
 from edge_secl.features.in_onnxruntime import frozen_in_onnxruntime
+from edge_secl.features.nudges import WithTwins
 from edge_secl.kinds import ledger
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.calibration import log_softmax
@@ -26,8 +27,11 @@ from edge_secl.kinds.kind import kind_named
 from edge_secl.kinds.lesson import Given
 from edge_secl.kinds.metrics import calibration_error
 from edge_secl.model.ledger import Lesson
-from edge_secl.model.structure import POOLED, Model, Task
+from edge_secl.model.structure import POOLED, Task
 from edge_secl.store import Store
+
+TWINS = "twins"
+MOST_LATER = 200  # training pictures that are kept for lessons
 
 
 @dataclass(frozen=True)
@@ -48,19 +52,11 @@ class Arrays:
         return {name: array[rows] for name, array in self.values.items()}
 
 
-def extracted(model: Model, maps: Sequence[str], samples: Sequence[Sample], file: Path) -> dict[str, np.ndarray]:
-    """The pooled features and the `maps`, which are kept in `file` for the next run."""
-    if not file.exists():
-        frozen = frozen_in_onnxruntime(model, maps)
-        rows = list(in_parallel(lambda x: frozen(load_pixels(x.source, model.view.framing)[None]), samples, cores()))
-        arrays: dict[str, Any] = {x: np.concatenate([row[x] for row in rows], dtype=np.float16) for x in rows[0]}
-        np.savez(file, **arrays)
-    return dict(np.load(file))
-
-
 def features_of(values: Mapping[str, np.ndarray]) -> Features:
-    pooled, maps = {POOLED: values[POOLED]}, {name: array for name, array in values.items() if name != POOLED}
-    return Features(len(values[POOLED]), 1, cast(Cache, Arrays(pooled)), cast(Cache, Arrays(maps)))
+    pooled = Arrays({POOLED: np.concatenate([values[POOLED], values[TWINS]])})
+    maps = Arrays({name: array for name, array in values.items() if name not in (POOLED, TWINS)})
+    twinned = np.flatnonzero((values[POOLED] != values[TWINS]).any(1))
+    return Features(len(values[POOLED]), 1, cast(Cache, pooled), cast(Cache, maps), twinned=twinned)
 
 
 _serials = count(1)
@@ -86,12 +82,6 @@ def taught(task: Task, labels: Sequence[str], images: np.ndarray, features: Feat
     return ledger.with_lesson(task, lesson_for(task, given(labels, images, features)))
 
 
-def undone(task: Task, serials: Collection[int]) -> Task:
-    rest = ledger.applied(ledger.without(task, serials))
-    assert rest is not None
-    return rest
-
-
 def folded(task: Task) -> Task:
     """As after `approve`."""
     return ledger.Folding({lesson.serial for lesson in ledger.of(task).open})(task)
@@ -103,52 +93,67 @@ def merged(ours: Task, theirs: Task) -> Task:
     return task
 
 
+def learn_half(folder: Path, store: Path, name: str) -> list[Sample]:
+    """Learns half of each class with the defaults, unless an earlier run has. Returns the other pictures, shuffled."""
+    listed = list_task(folder).samples
+    samples = [listed[i] for i in np.random.default_rng(0).permutation(len(listed))]
+    train = [sample for sample in samples if sample.split == "train"]
+    first = {x for label in {x.label for x in train} for x in [x for x in train if x.label == label][::2]}
+    if not Store(store).exists():
+        edge_secl.learn([(x.source, x.label) for x in listed if x in first], store, name=name)
+    return [sample for sample in samples if sample not in first]
+
+
 class Classroom:
-    """`whole` is the task as learned from all training images, and `half` from all but those that come `later`."""
+    """`task` is learned from half of the training pictures. Others come `later`, as lessons."""
 
     def __init__(self, folder: Path, work: Path) -> None:
         self.name, self.stream = folder.name.partition("-")[2] or folder.name, folder.parent.name
         self.store = Store(work / self.name)
-        self.samples: list[Sample] = list_task(folder).samples
+        others = learn_half(folder, self.store.path, self.name)
+        later, test = ([x for x in others if x.split == split] for split in ("train", "test"))
+        self.samples = [*later[:MOST_LATER], *test]
+        self.later, self.test = np.split(np.arange(len(self.samples)), [len(self.samples) - len(test)])
         self.names = sorted({sample.label for sample in self.samples})
         self.labels = np.array([self.names.index(sample.label) for sample in self.samples])
-        shuffled = np.random.default_rng(0).permutation(len(self.samples))
-        self.train, self.test = (
-            np.array([i for i in shuffled if self.samples[i].split == s]) for s in ("train", "test")
-        )
-        first = np.concatenate([self.train[self.labels[self.train] == c][::2] for c in range(len(self.names))])
-        self.later = self.train[~np.isin(self.train, first)]
-        self.whole, self.half = self.learned(self.name, self.train), self.learned(f"half of {self.name}", first)
+        self.task = self.store.contents().task(self.name)
+        model = self.store.load(self.name)
+        self._framing, maps = model.view.framing, [name for name in self.task.sources if name != POOLED]
+        self._frozen = frozen_in_onnxruntime(model, maps)
+        if not (file := work / f"{self.name}.npz").exists():
+            self.values: dict[str, Any] = self._extracted(self.samples)
+            self.add_twins(self.later)
+            np.savez(file, **self.values)
+        self.values = dict(np.load(file))
+        self.features = features_of(self.values)
 
-        maps = [name for name in (*self.whole.sources, *self.half.sources) if name != POOLED]
-        self.values = extracted(self.store.load(self.name), maps, self.samples, work / f"{self.name}.npz")
+    def _extracted(self, samples: Sequence[Sample], nudged: bool = False) -> dict[str, np.ndarray]:
+        """A picture stands in for its own twin until `add_twins`."""
+
+        def passed(sample: Sample) -> Mapping[str, np.ndarray]:
+            pixels = Arrays({"image": load_pixels(sample.source, self._framing)[None]})
+            return self._frozen(WithTwins(pixels, 1, seamless=False).read(np.array([int(nudged)]))["image"])
+
+        rows = list(in_parallel(passed, samples, cores()))
+        values = {name: np.concatenate([row[name] for row in rows], dtype=np.float16) for name in rows[0]}
+        return values | {TWINS: values[POOLED].copy()}
+
+    def add_twins(self, images: np.ndarray) -> None:
+        """The nudged copies that `teach` makes of its pictures."""
+        self.values[TWINS][images] = self._extracted([self.samples[i] for i in images], nudged=True)[POOLED]
+        self.features = features_of(self.values)
 
     def validate(self) -> None:
-        """Put training images that `half` has not seen in the place of the test images, and `half` in `whole`'s."""
+        """Put training pictures that the task has not seen in the place of the test pictures."""
         self.later, self.test = np.array_split(self.later, 2)
-        self.whole, self.train = self.half, self.train[~np.isin(self.train, self.test)]
-
-    @property
-    def features(self) -> Features:
-        return features_of(self.values)
-
-    def learned(self, name: str, images: np.ndarray, store: Store | None = None) -> Task:
-        """By `learn` with its defaults, unless an earlier run has."""
-        store = store or self.store
-        if not store.exists() or name not in store.contents().order:
-            edge_secl.learn(
-                [(self.samples[i].source, self.samples[i].label) for i in sorted(images)], store.path, name=name
-            )
-        return store.contents().task(name)
 
     def add_strays(self, samples: list[Sample], labels: np.ndarray) -> np.ndarray:
         """Pictures of something else, labelled as classes of this task. Returns their numbers."""
-        model = self.store.load(self.name)
-        frozen = frozen_in_onnxruntime(model, [name for name in self.values if name != POOLED])
-        rows = frozen(np.stack([load_pixels(sample.source, model.view.framing) for sample in samples]))
-        self.values = {name: np.concatenate([self.values[name], rows[name]], dtype=np.float16) for name in rows}
-        self.labels = np.concatenate([self.labels, labels])
-        return np.arange(len(self.labels) - len(labels), len(self.labels))
+        rows = self._extracted(samples)
+        self.values = {name: np.concatenate([self.values[name], rows[name]]) for name in rows}
+        self.samples, self.labels = [*self.samples, *samples], np.concatenate([self.labels, labels])
+        self.add_twins(strays := np.arange(len(self.labels) - len(labels), len(self.labels)))
+        return strays
 
     def teach(self, task: Task, images: np.ndarray) -> Task:
         """One lesson."""

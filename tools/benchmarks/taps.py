@@ -1,124 +1,118 @@
-"""Which lessons a defect task refuses: every held-out part is taught once wrongly and once rightly, to the clean task.
+"""Wrong lessons to defect tasks: how many are refused, and how many more good parts the others would reject.
 
-python -m tools.benchmarks.taps FOLDER... --work DIR
+python -m tools.benchmarks.taps FOLDER... --work DIR [--taps N]
 
-Each FOLDER is in MVTec's layout. DIR keeps the stores and the maps between runs.
+Each FOLDER is in MVTec's layout, and gets its share of the N taps. Half call a good part defective, and half a bad part
+good. They add up in runs of five, and each run is then taken back. DIR keeps the learned tasks between runs.
 """
 
 import argparse
+import json
+import shutil
+import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 import edge_secl
-from edge_secl.cli.output import print_table
-from edge_secl.data.labels.listing import list_task
-from edge_secl.kinds import ledger
-from edge_secl.kinds.answers import Prediction
-from edge_secl.kinds.defect.cached import CachedImages
-from edge_secl.kinds.defect.parameters import DEFECT, GOOD, detector_of
-from edge_secl.kinds.defect.pass_mark import expected_rejected
-from edge_secl.kinds.kind import kind_named
-from edge_secl.learning.cached_answers import answers
-from edge_secl.model.structure import Task
-from edge_secl.store import Store
-from tools.benchmarks import classroom
 from tools.measure import write_results
 
-LEARNED, HELD_OUT = 40, 30  # at most, of the good parts for training: the sets have few of their own to test on
+GOOD, DEFECT = "good", "defect"
+LEARNED, GOOD_TESTED = 40, 30  # good parts. Where a set has fewer to test on, unlearned training parts fill up
+RUN = 5
+Labelled = tuple[Path, str]
 
 
 @dataclass(frozen=True)
-class Tap:
-    """One lesson. The shares are of all the held-out parts but the one that was taught."""
-
-    refused: bool
-    expected: float  # of good parts to be rejected, afterwards
-    rejected: tuple[float, float]  # of good parts, before and after
-    missed: tuple[float, float]  # of bad parts
+class Subject:
+    name: str
+    store: Path
+    test: list[Labelled]  # in a random order, with their right labels
 
 
-class Parts:
-    """A defect task, and the maps of the parts that it was not learned from."""
-
-    def __init__(self, folder: Path, work: Path) -> None:
-        self.name = folder.name.partition("-")[2] or folder.name
-        self.store = Store(work / self.name)
-        listed = list_task(folder).samples
-        shuffled = [listed[i] for i in np.random.default_rng(0).permutation(len(listed))]
-        train = [sample for sample in shuffled if sample.split == "train"]
-        learned, held_out = train[:LEARNED], train[LEARNED : LEARNED + HELD_OUT]
-        if not self.store.exists():
-            edge_secl.learn([(x.source, GOOD) for x in learned], self.store.path, name=self.name, kind="defect")
-        self.samples = [sample for sample in shuffled if sample.split == "test" or sample in held_out]
-        self.good = np.array([sample.label == GOOD for sample in self.samples])
-        self.model, self.task = self.store.load(self.name), self.store.contents().task(self.name)
-        detector = detector_of(self.task)
-        values = classroom.extracted(self.model, detector.sources, self.samples, work / f"{self.name}.npz")
-        self.features, self.images = classroom.features_of(values), np.arange(len(self.samples))
-        self.cached = CachedImages(self.features, detector.scoring)
-        self.distances = self.cached.distances(detector, self.images)
-        self.failing = self.distances > detector.pass_mark
-        self.was = self.answers(self.task)
-
-    def answers(self, task: Task) -> list[Prediction]:
-        return list(answers(self.model, task, self.features, self.images))
-
-    def tap(self, image: int, as_good: bool) -> Tap:
-        task, first = classroom.teachable(self.task), detector_of(self.task)
-        given = classroom.given([GOOD if as_good else DEFECT], np.array([image]), self.features, [self.was[image]])
-        lesson = classroom.lesson_for(task, given)
-        after = ledger.with_lesson(task, lesson)
-        refused = kind_named(task.kind).harm(ledger.approved(task), task, after, given, lesson.added) is not None
-        detector = detector_of(after)
-        failing = self.distances > detector.pass_mark
-        if detector.centres.shape != first.centres.shape and not refused:  # more centres make no passing part fail
-            failing[failing] = self.cached.distances(detector, self.images[failing]) > detector.pass_mark
-        good, bad = self.good & (self.images != image), ~self.good & (self.images != image)
-        rejected = float(self.failing[good].mean()), float(failing[good].mean())
-        missed = 1 - float(self.failing[bad].mean()), 1 - float(failing[bad].mean())
-        return Tap(refused, expected_rejected(detector), rejected, missed)
+def shuffled(pictures: Sequence[Labelled]) -> list[Labelled]:
+    return [pictures[i] for i in np.random.default_rng(0).permutation(len(pictures))]
 
 
-def summary(parts: Parts, chosen: np.ndarray, as_good: bool) -> dict[str, float]:
-    """The rises are the worst among the lessons that were accepted."""
-    taps = [parts.tap(image, as_good) for image in parts.images[chosen]]
-    accepted, expected = [tap for tap in taps if not tap.refused], expected_rejected(detector_of(parts.task))
-    return {
-        "lessons": len(taps),
-        "refused": len(taps) - len(accepted),
-        "expected before": expected,
-        "expected at worst": max((tap.expected for tap in accepted), default=expected),
-        "rejected before": float(parts.failing[parts.good].mean()),
-        "rise in rejected": max((tap.rejected[1] - tap.rejected[0] for tap in accepted), default=0.0),
-        "missed before": 1 - float(parts.failing[~parts.good].mean()),
-        "rise in missed": max((tap.missed[1] - tap.missed[0] for tap in accepted), default=0.0),
-    }
+def labelled(split: Path) -> list[Labelled]:
+    return shuffled([(path, path.parent.name) for path in sorted(split.glob("*/*"))])
 
 
-def benchmark(parts: Parts) -> dict[str, dict[str, float]]:
-    good, failing = parts.good, parts.failing
-    return {
-        "wrong: good as defect": summary(parts, good, as_good=False),
-        "wrong: bad as good": summary(parts, ~good, as_good=True),
-        "right: false alarm as good": summary(parts, good & failing, as_good=True),
-        "right: miss as defect": summary(parts, ~good & ~failing, as_good=False),
-    }
+def name_of(folder: Path) -> str:
+    return folder.name.partition("-")[2] or folder.name
+
+
+def of_defects(folder: Path, work: Path) -> Subject:
+    name, train = name_of(folder), labelled(folder / "train")
+    if not (work / name / "store.json").exists():
+        edge_secl.learn(train[:LEARNED], work / name, name=name, kind="defect")
+    test = [(path, GOOD if label == GOOD else DEFECT) for path, label in labelled(folder / "test")]
+    lacking = max(GOOD_TESTED - sum(label == GOOD for _, label in test), 0)
+    return Subject(name, work / name, shuffled(test + train[LEARNED : LEARNED + lacking]))
+
+
+def expected(store: Path) -> float:
+    return float(edge_secl.status(store)["tasks"][0]["expected_rejected"])
+
+
+def rejected(store: Path, good: Sequence[Path]) -> float:
+    predictor = edge_secl.Predictor(store)
+    return float(np.mean([predictor.predict(path).verdict == "fail" for path in good]))
+
+
+def wrong_taps(subject: Subject, count: int) -> list[Labelled]:
+    good = [(path, DEFECT) for path, label in subject.test if label == GOOD]
+    bad = [(path, GOOD) for path, label in subject.test if label != GOOD]
+    return shuffled([(good, bad)[i % 2][i // 2 % len((good, bad)[i % 2])] for i in range(count)])
+
+
+def benchmark(subject: Subject, count: int) -> dict[str, object]:
+    """A rise is the expected share after a tap, over the lesser of those before the tap and before its run.
+
+    The shares that are really rejected are of good parts that were not learned, at the start and at the worst moment.
+    """
+    taps, refused, rises = wrong_taps(subject, count), {GOOD: 0, DEFECT: 0}, [1.0]
+    with tempfile.TemporaryDirectory() as scratch:
+        store, worst = (shutil.copytree(subject.store, Path(scratch, name)) for name in ("store", "worst"))
+        teacher, first = edge_secl.Teacher(store), expected(store)
+        for start in range(0, count, RUN):
+            for path, label in taps[start : start + RUN]:
+                before = expected(store)
+                try:
+                    teacher.teach(path, subject.name, label)
+                except edge_secl.HarmError:
+                    refused[label] += 1
+                    continue
+                rises.append((after := expected(store)) / min(first, before))
+                if after > expected(worst):
+                    shutil.rmtree(worst)
+                    shutil.copytree(store, worst)
+            if ids := [lesson["id"] for lesson in edge_secl.lessons(store)]:
+                edge_secl.undo(ids, store)
+        good = [path for path, label in subject.test if label == GOOD][:GOOD_TESTED]
+        return {
+            "taps": {f"as {label}": sum(label == given for _, given in taps) for label in refused},
+            "refused": {f"as {label}": number for label, number in refused.items()},
+            "greatest rise": max(rises),
+            "expected to be rejected": {"at first": first, "at worst": expected(worst)},
+            "rejected": {"of": len(good), "at first": rejected(subject.store, good), "at worst": rejected(worst, good)},
+        }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--taps", type=int, default=100)
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     args, results = parser.parse_args(), {}
-    for folder in args.folders:
-        parts = Parts(folder, args.work)
-        rows = results[parts.name] = benchmark(parts)
-        columns = next(iter(rows.values()))
-        print_table((parts.name, *columns), ((x, *(f"{v:.3g}" for v in row.values())) for x, row in rows.items()))
-    write_results(args.out, results)
+    for folder, share in zip(args.folders, np.array_split(range(args.taps), len(args.folders)), strict=True):
+        subject = of_defects(folder, args.work)
+        results[subject.name] = benchmark(subject, len(share))
+        print(subject.name, json.dumps(results[subject.name]), flush=True)
+        write_results(args.out, results)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Figures for teaching: corrections, many lessons, few images, added classes, merging, undoing, and their cost.
+"""Figures for teaching: corrections, many lessons, few images, added classes, merging, and their cost.
 
 python -m tools.benchmarks.teaching STREAM... --work DIR [--only NAME]... [--validate]
 
@@ -18,7 +18,6 @@ import numpy as np
 import edge_secl
 from edge_secl.cli.output import print_table
 from edge_secl.kinds import ledger
-from edge_secl.kinds.calibration import log_softmax
 from edge_secl.model.structure import Task
 from edge_secl.store import Store
 from edge_secl.store.tensors import tensors_in
@@ -28,15 +27,15 @@ from tools.measure import EDGE_SECL, measure, task_folders, write_results
 
 LESSONS, STRAYS, FEW = 200, (40, 120), 10
 DEVICES, ORDERS = 10, 3
-WRONG, RIGHT = 5, 30
 Row = dict[str, float]
 
 
 def corrections(room: Classroom, _: list[Classroom]) -> Row:
     """Go through half of the test images, and teach each one that the task gets wrong when its turn comes."""
-    task, taught, at_once = room.whole, [], []
+    task, taught, at_once = room.task, [], []
     for image in room.test[::2, None]:
         if not room.right(task, image)[0]:
+            room.add_twins(image)
             task = room.teach(task, image)
             taught.append(image[0])
             at_once.append(room.right(task, image)[0])
@@ -45,11 +44,11 @@ def corrections(room: Classroom, _: list[Classroom]) -> Row:
         "lessons": len(taught),
         "right at once": np.mean(at_once or [1]),
         "right at the end": room.right(task, np.array(taught)).mean() if taught else 1.0,
-        "other half before": room.right(room.whole, other).mean(),
+        "other half before": room.right(room.task, other).mean(),
         "other half after": room.right(task, other).mean(),
-        "calibration before": room.calibration_error(room.whole, other),
+        "calibration before": room.calibration_error(room.task, other),
         "calibration after": room.calibration_error(task, other),
-        "unknown before": room.unknown(room.whole, other).mean(),
+        "unknown before": room.unknown(room.task, other).mean(),
         "unknown after": room.unknown(task, other).mean(),
     }
 
@@ -58,10 +57,10 @@ def lessons(room: Classroom, others: list[Classroom]) -> Row:
     """Strangers are the test images of the other tasks, and the strays two of their training images."""
     rng = np.random.default_rng(0)
     sources = [others[i] for i in rng.choice(len(others), len(STRAYS))]
-    strays = room.add_strays([x.samples[x.train[0]] for x in sources], rng.integers(len(room.names), size=len(STRAYS)))
-    task = room.teach_singly(room.half, np.insert(room.later[: LESSONS - len(STRAYS)], STRAYS, strays))
+    strays = room.add_strays([x.samples[x.later[0]] for x in sources], rng.integers(len(room.names), size=len(STRAYS)))
+    task = room.teach_each(room.task, np.insert(room.later[: LESSONS - len(STRAYS)], STRAYS, strays)[:, None])
     row = {}
-    for when, version in (("before", room.half), ("after", task)):
+    for when, version in (("before", room.task), ("after", task)):
         row[f"accuracy {when}"] = room.right(version, room.test).mean()
         row[f"calibration {when}"] = room.calibration_error(version, room.test)
         row[f"unknown {when}"] = room.unknown(version, room.test).mean()
@@ -70,10 +69,11 @@ def lessons(room: Classroom, others: list[Classroom]) -> Row:
 
 
 def few(room: Classroom, others: list[Classroom]) -> Row:
-    by_class = [room.train[room.labels[room.train] == label][:FEW] for label in range(len(room.names))]
+    by_class = [room.later[room.labels[room.later] == label][:FEW] for label in range(len(room.names))]
     images, empty = np.concatenate(by_class), Task("few", "logits_few", "classes")
     with tempfile.TemporaryDirectory() as scratch:
-        learned = room.right(room.learned("few", images, Store(scratch)), room.test).mean()
+        edge_secl.learn([(room.samples[i].source, room.samples[i].label) for i in images], scratch, name="few")
+        learned = room.right(Store(scratch).contents().task("few"), room.test).mean()
     task = room.teach_singly(empty, np.random.default_rng(0).permutation(images))
     return {
         "learn": learned,
@@ -87,11 +87,11 @@ def few(room: Classroom, others: list[Classroom]) -> Row:
 def classes(room: Classroom, _: list[Classroom]) -> Row:
     """A task with no block starts with half of its classes. Each other class is then one lesson of all its images."""
     empty, first = Task("classes", "logits_classes", "classes"), max(2, len(room.names) // 2)
-    task = room.teach(empty, room.train[room.labels[room.train] < first])
+    task = room.teach(empty, room.later[room.labels[room.later] < first])
     for label in range(first, len(room.names)):
-        task = room.teach(task, room.train[room.labels[room.train] == label])
+        task = room.teach(task, room.later[room.labels[room.later] == label])
     return {
-        "at once": room.right(room.teach(empty, room.train), room.test).mean(),
+        "at once": room.right(room.teach(empty, room.later), room.test).mean(),
         "a class at a time": room.right(task, room.test).mean(),
         "calibration": room.calibration_error(task, room.test),
         "unknown": room.unknown(task, room.test).mean(),
@@ -110,10 +110,10 @@ def merging_singly(room: Classroom, _: list[Classroom]) -> Row:
 
 def _fleet(room: Classroom, shares: list[list[np.ndarray]]) -> Row:
     """Against one store that was given every lesson. Corrections are pictures that a device's lessons put right."""
-    devices = [room.teach_each(room.half, lessons) for lessons in shares]
-    one = room.teach_each(room.half, [lesson for lessons in shares for lesson in lessons])
+    devices = [room.teach_each(room.task, lessons) for lessons in shares]
+    one = room.teach_each(room.task, [lesson for lessons in shares for lesson in lessons])
     pictures = [np.concatenate(lessons) for lessons in shares]
-    put_right = (x[room.right(task, x) & ~room.right(room.half, x)] for task, x in zip(devices, pictures, strict=True))
+    put_right = (x[room.right(task, x) & ~room.right(room.task, x)] for task, x in zip(devices, pictures, strict=True))
     corrected, rng = np.concatenate(list(put_right)), np.random.default_rng(0)
     opened = [_merged_twice(devices, rng)]
     approved = [_merged_twice(list(map(classroom.folded, devices)), rng) for _ in range(ORDERS)]
@@ -122,7 +122,7 @@ def _fleet(room: Classroom, shares: list[list[np.ndarray]]) -> Row:
         assert np.allclose(merged.gaussian.counts, one.gaussian.counts), "a lesson was lost, or counted twice"
     accuracies = [room.right(task, room.test).mean() for task in approved]
     return {
-        "before": room.right(room.half, room.test).mean(),
+        "before": room.right(room.task, room.test).mean(),
         "one store": room.right(one, room.test).mean(),
         "open": room.right(opened[0], room.test).mean(),
         "approved, worst": min(accuracies),
@@ -141,22 +141,6 @@ def _merged_twice(devices: list[Task], rng: np.random.Generator) -> Task:
     order = [*rng.permutation(len(devices)), *rng.permutation(len(devices))]
     hub = reduce(classroom.merged, (devices[i] for i in order))
     return classroom.merged(devices[order[1]], hub)
-
-
-def undoing(room: Classroom, _: list[Classroom]) -> Row:
-    """Wrong lessons, then right ones, then the wrong ones are taken back: against a task that had only the right."""
-    wrong, right = room.test[:WRONG], room.test[WRONG : WRONG + RIGHT, None]
-    task, clean = room.whole, room.teach_each(room.whole, right)
-    for image in wrong[:, None]:
-        task = classroom.taught(task, [room.names[room.labels[image[0]] - 1]], image, room.features)
-    serials, task = [lesson.serial for lesson in ledger.of(task).open], room.teach_each(task, right)
-    row, wanted = {}, np.exp(log_softmax(room.logits(clean, room.test)))
-    for when, version in (("before undo", task), ("after", classroom.undone(task, serials))):
-        found = np.exp(log_softmax(room.logits(version, room.test)))
-        row[f"other labels {when}"] = float((found.argmax(1) != wanted.argmax(1)).sum())
-        row[f"other unknown {when}"] = float((room.unknown(version, room.test) != room.unknown(clean, room.test)).sum())
-        row[f"probabilities {when}"] = np.abs(found - wanted).max()
-    return row
 
 
 def cost(room: Classroom, others: list[Classroom]) -> dict[str, object]:
@@ -211,7 +195,7 @@ def _cpu_seconds(who: int) -> float:
 
 
 def main() -> None:
-    experiments = {x.__name__: x for x in (corrections, lessons, few, classes, merging, merging_singly, undoing)}
+    experiments = {x.__name__: x for x in (corrections, lessons, few, classes, merging, merging_singly)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("streams", type=Path, nargs="+")
     parser.add_argument("--work", type=Path, required=True)

@@ -1,8 +1,8 @@
-"""On real stores: wrong lessons, right ones, and `undo` of the wrong, against a copy that had only the right ones.
+"""Wrong lessons, right ones, and `undo` of the wrong, against a copy of the store that had only the right ones.
 
-python -m tools.benchmarks.undoing --classes FOLDER... --defects FOLDER... --work DIR
+python -m tools.benchmarks.undoing [--classes FOLDER...] [--defects FOLDER...] --work DIR [--pictures N]
 
-All the tasks are in one store. DIR keeps the tasks and their features between runs, as for `teaching` and `taps`.
+All the tasks are in one store. DIR keeps the learned tasks between runs, and may be that of `teaching` and `taps`.
 """
 
 import argparse
@@ -10,75 +10,45 @@ import json
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import edge_secl
-from edge_secl.data.labels.listing import Sample, Source
-from edge_secl.features.frozen import Features
-from edge_secl.kinds.answers import Prediction
-from edge_secl.kinds.defect.parameters import DEFECT, GOOD
-from edge_secl.learning.cached_answers import answers
-from edge_secl.store import Store
-from tools.benchmarks.classroom import Classroom
-from tools.benchmarks.taps import Parts
-from tools.benchmarks.teaching import RIGHT, WRONG
+from edge_secl import Prediction
+from tools.benchmarks.classroom import learn_half
+from tools.benchmarks.taps import Labelled, Subject, labelled, name_of, of_defects
 from tools.measure import write_results
 
+WRONG, RIGHT = 5, 30
 WATCHED = 3  # pictures of each other task
 
 
-@dataclass(frozen=True)
-class Subject:
-    name: str
-    store: Store
-    samples: Sequence[Sample]
-    labels: Sequence[str]  # the right one for each sample
-    features: Features
-    test: np.ndarray
-
-    def answers(self, store: Path) -> list[Prediction]:
-        model = Store(store).load(self.name)
-        return list(answers(model, model.task(self.name), self.features, self.test))
+def of_classes(folder: Path, work: Path) -> Subject:
+    learn_half(folder, work / name_of(folder), name_of(folder))
+    return Subject(name_of(folder), work / name_of(folder), labelled(folder / "test"))
 
 
-def of_classes(room: Classroom) -> Subject:
-    return Subject(room.name, room.store, room.samples, [x.label for x in room.samples], room.features, room.test)
+def answers(store: Path, subjects: Sequence[Subject], count: int | None = None) -> list[Prediction]:
+    predictor = edge_secl.Predictor(store)
+    return [replace(predictor.predict(path, x.name), version=0) for x in subjects for path, _ in x.test[:count]]
 
 
-def of_defects(parts: Parts) -> Subject:
-    labels = [GOOD if good else DEFECT for good in parts.good]
-    return Subject(parts.name, parts.store, parts.samples, labels, parts.features, parts.images)
-
-
-def lessons(subject: Subject, start: Path) -> tuple[list[tuple[Source, str]], list[tuple[Source, str]]]:
+def lessons(subject: Subject, start: Path) -> tuple[list[Labelled], list[Labelled]]:
     """The wrong ones contradict right answers. The right ones are first of all the task's mistakes."""
-    classes, labels = Store(start).contents().task(subject.name).classes, subject.labels
-    correct = np.array([x.label == labels[i] for i, x in zip(subject.test, subject.answers(start), strict=True)])
-    wrong, right = np.split(subject.test[correct], [WRONG])
-    right = np.concatenate([subject.test[~correct], right])[:RIGHT]
-    return (
-        [(subject.samples[i].source, classes[classes.index(labels[i]) - 1]) for i in wrong],
-        [(subject.samples[i].source, labels[i]) for i in right],
-    )
+    classes, found = sorted({label for _, label in subject.test}), answers(start, [subject])
+    correct = [x for x, answer in zip(subject.test, found, strict=True) if answer.label == x[1]]
+    wrong = [(path, classes[classes.index(label) - 1]) for path, label in correct[:WRONG]]
+    return wrong, [*(x for x in subject.test if x not in correct), *correct[WRONG:]][:RIGHT]
 
 
 def differences(found: Sequence[Prediction], wanted: Sequence[Prediction]) -> dict[str, float]:
     pairs = list(zip(found, wanted, strict=True))
     return {
         "labels": sum(x.label != y.label for x, y in pairs),
-        "verdicts": sum(x.verdict != y.verdict for x, y in pairs),
+        "verdicts": sum((x.verdict, x.unknown) != (y.verdict, y.unknown) for x, y in pairs),
         "probabilities": max(abs(p - y.probabilities[name]) for x, y in pairs for name, p in x.probabilities.items()),
     }
-
-
-def watched(store: Path, others: Sequence[Subject]) -> list[Any]:
-    predictor = edge_secl.Predictor(store, threads=1)
-    found = [predictor.predict(x.samples[i].source, x.name) for x in others for i in x.test[:WATCHED]]
-    return [(answer.model, answer.probabilities, answer.novelty) for answer in found]
 
 
 def benchmark(subject: Subject, others: Sequence[Subject], start: Path) -> dict[str, Any]:
@@ -90,13 +60,14 @@ def benchmark(subject: Subject, others: Sequence[Subject], start: Path) -> dict[
         for store, given in ((mended, wrong + right), (clean, right)):
             teacher = edge_secl.Teacher(store)
             ids[store] = [teacher.teach(image, subject.name, label, force=True).id for image, label in given]
-        wanted, before = subject.answers(clean), subject.answers(mended)
-        edge_secl.undo(ids[mended][:WRONG], mended)
+        wanted, before = answers(clean, [subject]), answers(mended, [subject])
+        edge_secl.undo(ids[mended][: len(wrong)], mended)
         return {
+            "lessons": {"wrong": len(wrong), "right": len(right)},
             "pictures": len(wanted),
             "before undo": differences(before, wanted),
-            "after undo": differences(subject.answers(mended), wanted),
-            "other tasks unchanged": watched(mended, others) == watched(start, others),
+            "after undo": differences(answers(mended, [subject]), wanted),
+            "other tasks unchanged": answers(mended, others, WATCHED) == answers(start, others, WATCHED),
         }
 
 
@@ -105,18 +76,19 @@ def main() -> None:
     parser.add_argument("--classes", type=Path, nargs="+", default=[])
     parser.add_argument("--defects", type=Path, nargs="+", default=[])
     parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--pictures", type=int, default=60, help="Of each task, among which are those taught.")
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     args, results = parser.parse_args(), {}
-    subjects = [of_defects(Parts(folder, args.work)) for folder in args.defects]
-    subjects += [of_classes(Classroom(folder, args.work)) for folder in args.classes]
+    subjects = [*(of_defects(x, args.work) for x in args.defects), *(of_classes(x, args.work) for x in args.classes)]
+    subjects = [replace(subject, test=subject.test[: args.pictures]) for subject in subjects]
     with tempfile.TemporaryDirectory() as scratch:
         start = Path(scratch, "store")
         for subject in subjects:
-            edge_secl.merge(subject.store.path, subject.name, start)
+            edge_secl.merge(subject.store, subject.name, start)
         for subject in subjects:
             results[subject.name] = benchmark(subject, [x for x in subjects if x is not subject], start)
             print(subject.name, json.dumps(results[subject.name]), flush=True)
-    write_results(args.out, results)
+            write_results(args.out, results)
 
 
 if __name__ == "__main__":
