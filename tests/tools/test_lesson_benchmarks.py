@@ -4,10 +4,12 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from parts import write_mvtec
 from support import ROOT
 
 import edge_secl
@@ -58,3 +60,14 @@ def test_kills_among_the_changes_of_lessons_lose_nothing(tmp_path):
     subprocess.run([sys.executable, "-m", "tools.benchmarks.kills", *options], cwd=ROOT, check=True, timeout=600)
     outcomes = json.loads((tmp_path / "kills.json").read_text())["by_change"]
     assert [sum(counts.values()) for counts in outcomes.values()] == [1] * 8
+
+
+def test_the_benchmarks_of_defect_tasks_refuse_wrong_taps_and_undo_forced_ones(learn, tmp_path):
+    plates = write_mvtec(tmp_path / "plates")
+    learn(taps.labelled(plates / "train"), tmp_path / "work" / "plates", name="plates", kind="defect", size=128)
+    subject = taps.of_defects(plates, tmp_path / "work")
+    row = taps.benchmark(subject, 6)
+    assert row["taps"] == {"as good": 3, "as defect": 3} and sum(row["refused"].values()) > 0
+    assert row["greatest rise"] <= 2
+    row = undoing.benchmark(replace(subject, test=subject.test[:8]), [], subject.store)
+    assert row["before undo"]["verdicts"] > 0 and not any(row["after undo"].values())
