@@ -121,9 +121,9 @@ class Classroom:
         self._framing, maps = model.view.framing, [name for name in self.task.sources if name != POOLED]
         self._frozen = frozen_in_onnxruntime(model, maps)
         if not (file := work / f"{self.name}.npz").exists():
-            self.values: dict[str, Any] = self._extracted(self.samples)
+            self.values = self._extracted(self.samples)
             self.add_twins(self.later)
-            np.savez(file, **self.values)
+            np.savez(file, **cast(dict[str, Any], self.values))
         self.values = dict(np.load(file))
         self.features = features_of(self.values)
 
