@@ -68,11 +68,13 @@ class Drawing:
         assert task.gaussian is not None
         logits, said = row_logits(task.parameters.heads, self._test), KIND.status(task)
         right, (low, high) = np.array(task.classes)[logits.argmax(1)] == self._truth, said["accuracy_interval"]
+        confidence = np.exp(log_softmax(logits).max(1))
         return {
             "accuracy": right.mean(),
             "said": said["accuracy"],
             "interval holds": low <= right.mean() <= high,
-            "calibration error": calibration_error(np.exp(log_softmax(logits).max(1)), right),
+            "calibration error": calibration_error(confidence, right),
+            "of a perfect task": calibration_error(confidence, random.random(len(right)) < confidence),
             "unknown": (NoveltyScorer(task.gaussian).distance(self._test) > task.gaussian.novelty_scale).mean(),
             "allows for nudges": task.nudged,
         }

@@ -1,5 +1,6 @@
 """What `learn` and `eval` say of a task of classes."""
 
+import math
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from edge_secl.kinds.kind import Entry
 from edge_secl.kinds.tuning import interval
 
 HANDFUL = 20  # images
+FOLDED_WORTH = 0.5  # a cross-validated image in fresh ones: it also trains the other folds, so errors go together
 WIDEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed instead
 
 
@@ -28,21 +30,24 @@ def handful(counts: Mapping[str, Mapping[str, int]]) -> str | None:
 def figures(scores: Entry) -> dict[str, Any]:
     """Fields of `learn`'s result, from `Record.validation`."""
     sizes = [row["images"] for row in scores.get("per_class", {}).values() if row["images"]]
-    worth = len(sizes) ** 2 / sum(1 / size for size in sizes) if sizes else 0  # a balanced mean, in images
+    crossed = scores.get("cross_validated", False)
+    worth = FOLDED_WORTH if crossed else 1
+    evenly = len(sizes) ** 2 / sum(1 / size for size in sizes) if sizes else 0  # a balanced mean's worth, in images
     unknown = scores.get("unknown")
     rate = unknown["images"] / unknown["of"] if unknown else None
     return {
         "measured_on": sum(sizes),
-        "cross_validated": scores.get("cross_validated", False),
-        "accuracy_interval": _interval(scores.get("accuracy"), sum(sizes)),
-        "balanced_interval": _interval(scores.get("balanced_accuracy"), round(worth)),
+        "cross_validated": crossed,
+        "accuracy_interval": _interval(scores.get("accuracy"), worth * sum(sizes)),
+        "balanced_interval": _interval(scores.get("balanced_accuracy"), worth * evenly),
         "unknown_rate": rate,
         "unknown_interval": _interval(rate, unknown["of"] if unknown else 0),
     }
 
 
-def _interval(share: float | None, images: int) -> list[float] | None:
-    return None if share is None else list(interval(round(share * images), images))
+def _interval(share: float | None, images: float) -> list[float] | None:
+    count = math.ceil(round(images, 6))
+    return None if share is None else list(interval(round(share * count), count))
 
 
 def _within(share: float | None, bounds: Sequence[float] | None) -> str:
