@@ -1,6 +1,6 @@
 """Figures for tasks of classes on the second day: `unknown` after drift, accuracy, time, and very few pictures.
 
-python -m tools.benchmarks.second_day TASK_DIR... --work DIR --baseline CHECKOUT [--only NAME]...
+python -m tools.benchmarks.second_day TASK_DIR... --work DIR [--baseline CHECKOUT] [--only NAME]...
 
 A folder in MVTec's layout becomes the classes good and bad, with half of its bad pictures to learn from. CHECKOUT is
 the source of the release to compare with. DIR keeps each figure as it is found, so a run that was stopped goes on.
@@ -95,7 +95,7 @@ def strangers(folder: Path, folders: list[Path], work: Path) -> Row:
     answers = [predictor.predict(path, folder.name) for path in chosen]
     return {
         "unknown": mean(bool(x.unknown) for x in answers),
-        "or of another task": mean(bool(x.unknown or getattr(x, "other_task", None)) for x in answers),
+        "or of another task": mean(bool(x.unknown or x.other_task) for x in answers),
     }
 
 
@@ -114,7 +114,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--baseline", type=Path, required=True)
+    parser.add_argument("--baseline", type=Path)
     parser.add_argument("--only", action="append", help="Such as `learn`, `baseline_answers` or `few_5`.")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
@@ -127,14 +127,15 @@ def main() -> None:
 
     measures: dict[str, Callable[[Path], Row]] = {
         "learn": lambda folder: learned(folder, work / "stores" / folder.name, here),
-        "baseline_learn": lambda folder: learned(folder, work / "baselines" / folder.name, options.baseline.resolve()),
         "answers": lambda folder: answered(folder, work / "stores" / folder.name),
-        "baseline_answers": lambda folder: answered(folder, work / "baselines" / folder.name),
         "drifted": lambda folder: answered(folder, work / "stores" / folder.name, drifted),
         "strangers": lambda folder: strangers(folder, folders, work),
         "few_5": lambda folder: drawn(folder, 5),
         "few_10": lambda folder: drawn(folder, 10),
     }
+    if options.baseline:
+        measures["baseline_learn"] = lambda x: learned(x, work / "baselines" / x.name, options.baseline.resolve())
+        measures["baseline_answers"] = lambda x: answered(x, work / "baselines" / x.name)
     results = {}
     for name in options.only or measures:
         rows = results[name] = kept(work / f"{name}.json", folders, measures[name])
