@@ -11,6 +11,7 @@ from typing import Any
 
 from edge_secl.core.names import natural_order
 from edge_secl.core.progress import Progress
+from edge_secl.data.labels.boxes.listing import list_any
 from edge_secl.data.labels.listing import Listing
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.device.jetson import EnergyMeter, Thermostat
@@ -95,7 +96,9 @@ def _listed(task_dir: str | os.PathLike[str], settings: Settings, versions: list
     """As the kind that is asked for reads it, or that of the task which it is to extend or replace."""
     name = name_for(task_dir, settings)
     old = [task.kind for version in versions[-1:] for task in version.contents.tasks if task.name == name]
-    return kind_named(settings.kind or next(iter(old), None)).list_task(task_dir, settings)
+    if (kind := settings.kind or next(iter(old), None)) or settings.good:
+        return kind_named(kind).list_task(task_dir, settings)
+    return list_any(task_dir, settings.labels, videos=settings.videos)
 
 
 def _pictures(listing: Listing, start: Start, settings: Settings) -> Pictures:

@@ -13,7 +13,7 @@ from edge_secl.core.framing import Box, Framing, Size, framed
 from edge_secl.data.images.deep import Encoding, Seen, colour_levels, encoding_of, grey_levels
 from edge_secl.data.images.headers import decoding_bytes, is_deep, open_image, packing, turns_first
 from edge_secl.data.images.jpeg import check_jpeg
-from edge_secl.data.images.sources import Member, Source, Still, open_file
+from edge_secl.data.images.sources import File, Member, Source, Still, open_file
 from edge_secl.errors import ImageError, ImageTooLargeError
 
 ImageLike = os.PathLike[str] | Source | bytes | Image.Image | np.ndarray
@@ -105,11 +105,17 @@ def picture_size(source: Source) -> Size:
     """Upright, from the header alone."""
     if isinstance(source, Still):
         return load_picture(source, framed(1)).size if source.clip.fault else source.clip.size
+    return size_and_orientation(source)[0]
+
+
+def size_and_orientation(source: File) -> tuple[Size, int]:
+    """The upright size, and EXIF's number for the turn that makes the picture upright."""
     with _naming_faults(), open_file(source) as file:
         opened, full = open_image(file, framed(1))
         if opened.format == "TIFF":  # only newer releases of Pillow turn its size before it is loaded
             full = opened.tag_v2[256], opened.tag_v2[257]  # type: ignore[attr-defined]
-        return _upright(full, _orientation(opened))
+        orientation = _orientation(opened)
+        return _upright(full, orientation), orientation
 
 
 @contextmanager

@@ -30,6 +30,7 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
     masks: list[File] = field(default_factory=list)  # annotation; each is in `skipped` too
     has_splits: bool = False  # a folder or a table names a split
+    objects: tuple[str, ...] = ()  # the classes of the boxes to learn, where each sample's `truth` is its boxes
     _costliest: dict[Framing | int, tuple[int, Source]] = field(default_factory=dict, repr=False, compare=False)
 
     def decode_cost(self, framing: Framing | int) -> int:
@@ -55,18 +56,33 @@ def list_task(
 
     With `videos`, those that lie beside photos are used too.
     """
+    return list_tree(*task_tree(task_dir), labels, loose, videos=videos)
+
+
+def task_tree(task_dir: str | os.PathLike[str]) -> tuple[Folder, dict[str, str]]:
+    """The tree, and path → reason for what could not be entered."""
     path = Path(task_dir)
     if not (os.path.isdir(path) or is_zip(path)):  # noqa: PTH112 (it does not raise)
         fault = f"{path} is not a folder or a .zip" if os.path.isfile(path) else f"There is no folder {path}"  # noqa: PTH113
         raise InputError(f"{fault}. Give --task-dir a folder of images, or a zip of one. {LAYOUT_HELP}")
-    root, skipped = read_tree(path)
+    return read_tree(path)
+
+
+def list_tree(
+    root: Folder,
+    skipped: dict[str, str],
+    labels: str | os.PathLike[str] | None = None,
+    loose: str | None = None,
+    *,
+    videos: bool = False,
+) -> Listing:
     mask_doubts = masks.set_masks_aside(root)
     clips.count_as_images(root, videos)
-    found, layout = read_layout(root, None if labels is None else _table_at(Path(labels), root), loose)
+    found, layout = read_layout(root, None if labels is None else table_at(Path(labels), root), loose)
     _drop_unlabelled(found)
     clips.replace_with_frames(found, videos)
     if not found.samples:
-        raise InputError(f"{path} has no image with a class. {LAYOUT_HELP}")
+        raise InputError(f"{root.path} has no image with a class. {LAYOUT_HELP}")
     annotation = [mask for folder in root.walk() for mask in folder.masks]
     if annotation and found.tables:
         labelled = {sample.source for sample in found.samples}
@@ -76,7 +92,7 @@ def list_task(
     return Listing(normal_name(root.name), layout, found.samples, skipped, warnings, annotation, found.has_splits)
 
 
-def _table_at(path: Path, root: Folder) -> File:
+def table_at(path: Path, root: Folder) -> File:
     """The file at `path`, or at that path inside the task's folder or zip."""
     spellings = (path.as_posix(), root.below(path.as_posix()))
     inside = {str(source): source for folder in root.walk() for source in folder.others if str(source) in spellings}
@@ -113,8 +129,12 @@ def _doubts(found: Found) -> Iterator[str]:
     filled = sorted({sample.label for sample in found.samples}, key=natural_order)
     if empty := sorted(set(found.classes.values()).difference(filled), key=natural_order):
         yield f"These classes have no images, and are left out: {some(empty, 20)}."
+    yield from spelling_doubts(filled)
+
+
+def spelling_doubts(names: Iterable[str]) -> Iterator[str]:
     spellings: dict[str, str] = {}
-    for name in filled:
+    for name in names:
         plain = re.sub(r"[\s_]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
         if (first := spellings.setdefault(plain, name)) != name:
             yield f"{first!r} and {name!r} count as two classes. If they are one, spell them alike."

@@ -1,0 +1,1 @@
+"""Boxes around objects, as labelling tools save them. A form is one file, named in `FORMS` in listing.py."""

@@ -1,0 +1,132 @@
+"""The files of a folder of boxes: their text, and which picture a label is for."""
+
+import json
+import re
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from edge_secl.core.names import normal_name
+from edge_secl.data.images.sources import File, file_bytes, open_file
+from edge_secl.data.labels.samples import split_named
+from edge_secl.data.labels.tree import Folder, file_name, stem, suffix
+from edge_secl.errors import InputError
+
+MAX_BYTES = 32 << 20
+_DRAWINGS = re.compile(r"segmentation(class|object).*|.*visuali[sz]ation|masks?", re.IGNORECASE)
+_AROUND_SPLIT = re.compile(r"^obj_|[\W_\d]|data|set|images?|labels?", re.IGNORECASE)
+
+
+class Files:
+    def __init__(self, root: Folder) -> None:
+        self.root = root
+
+    def ending(self, *suffixes: str) -> list[File]:
+        return [file for folder in self.root.walk() for file in folder.others if suffix(file_name(file)) in suffixes]
+
+    @cached_property
+    def pictures(self) -> list[File]:
+        """Without the masks and drawings that tools export under the pictures' names."""
+        return [x for x in self.root.all_images() if not any(map(_DRAWINGS.fullmatch, self.folders(x)))]
+
+    def folders(self, file: File) -> list[str]:
+        """Those between the root and the file."""
+        return str(file).removeprefix(self.root.below("")).split("/")[:-1]
+
+    def split(self, file: File) -> str | None:
+        return next(filter(None, map(split_called, reversed(self.folders(file)))), None)
+
+    def picture_for(self, labels: File, written: str | None = None) -> File | None:
+        """The picture of that name, or of the label file's own, that lies nearest to it."""
+        *above, name = re.split(r"[\\/]", written or file_name(labels).rpartition(".")[0])
+        near = {folder.lower() for folder in (*self.folders(labels), *above)}
+        split = self.split(labels)
+        fits = {}
+        for picture in self._by_stem.get(_key(name), ()):
+            if split is None or self.split(picture) in (None, split):
+                own = {folder.lower() for folder in self.folders(picture)}
+                fits[picture] = len(own & near), file_name(picture).lower() == name.lower(), -len(own)
+        best = [picture for picture, fit in fits.items() if fit == max(fits.values())]
+        if len(best) > 1:
+            raise InputError(f"{labels} could be for {best[0]} or for {best[1]}. Remove or rename one of the two.")
+        return best[0] if best else None
+
+    def beside_pictures(self, ending: str) -> Iterator[File]:
+        """The files that are called like a picture."""
+        return (file for file in self.ending(ending) if _key(file_name(file).rpartition(".")[0]) in self._by_stem)
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[File]]:
+        found = defaultdict(list)
+        for picture in self.pictures:
+            found[_key(file_name(picture))].append(picture)
+        return found
+
+
+def _key(name: str) -> str:
+    return normal_name(stem(name)).casefold()
+
+
+def split_called(name: str) -> str | None:
+    """Of `valid`, `train2017` or `obj_train_data`, but not of `test_tubes`."""
+    return split_named(_AROUND_SPLIT.sub("", name))
+
+
+def read_bytes(file: File, most: int = MAX_BYTES) -> bytes:
+    try:
+        with open_file(file) as opened:
+            return opened.read(most)
+    except (OSError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Cannot read {file}: {error}. Check its permissions, or copy it again.") from error
+
+
+def glance(file: File, most: int = 1 << 16) -> str:
+    """Enough of a file to tell its form, whatever is wrong with it."""
+    data = read_bytes(file, most)
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def read_text(file: File) -> str:
+    if file_bytes(file) > MAX_BYTES:
+        raise InputError(f"{file} is larger than {MAX_BYTES >> 20} MB, which is the limit. Export fewer pictures.")
+    data = read_bytes(file)
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{file}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error
+
+
+def parse_json(file: File, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{file}, line {error.lineno}: this is not JSON ({error.msg}). Export it again.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not JSON that can be read. Export it again.") from error
+
+
+def lines_with(key: str, text: str) -> Iterator[int]:
+    """The line of each use of a key in JSON text; after those, the last one's for ever."""
+    line, read = 1, 0
+    for found in re.finditer(rf'"{key}"\s*:', text):
+        line, read = line + text.count("\n", read, found.start()), found.start()
+        yield line
+    while True:
+        yield line
+
+
+@contextmanager
+def expecting(place: object, what: str) -> Iterator[None]:
+    """Name the place at which a file turns out to have another shape than its form has."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        fault = f"{error} is missing" if isinstance(error, KeyError) else "this cannot be read"
+        raise InputError(f"{place}: {fault}. Expected {what}.") from error

@@ -1,0 +1,1 @@
+"""The kind of task that finds and counts objects."""

@@ -1,0 +1,68 @@
+"""What a task of objects answers: a box for each, and how many there are."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict
+
+import numpy as np
+
+from edge_secl.core.framing import Box
+from edge_secl.kinds.answers import Prediction
+from edge_secl.model.structure import Task
+
+KEYS = ("boxes", "class_ids")  # the outputs beside the scores, which are `task.output`
+
+
+class Found(TypedDict):
+    """An object, in the pixels of the whole, upright picture."""
+
+    label: str
+    class_id: int
+    confidence: float
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectsPrediction(Prediction):
+    objects: list[Found]  # surest first
+    counts: dict[str, int]  # of every class, also those with none
+    unsure: list[Found] | None  # those below the confidence mark; None unless they were asked for
+
+    def without_heatmap(self) -> Prediction:
+        return replace(self, unsure=None)
+
+
+def output_named(task: Task, key: str) -> str:
+    return f"{key}_{task.output.removeprefix('logits_')}"
+
+
+def answer(entry: Mapping[str, Any], values: Mapping[str, np.ndarray], seen: Box, **common: Any) -> Prediction:
+    """The graph gives x, y, width and height in shares of the part that was `seen`. A score of 0 is an empty place."""
+    scores, ids, boxes = values[entry["output"]], values[entry["class_ids"]].astype(int), values[entry["boxes"]]
+    corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]).clip(0, 1)
+    corners = np.rint(corners * np.tile(seen[2:], 2)).astype(int)
+    starts = np.minimum(corners[:, :2], np.subtract(seen[2:], 1))
+    pixels = np.hstack([starts + seen[:2], np.maximum(1, corners[:, 2:] - starts)])
+    sure = scores >= np.array(entry["marks"], np.float32)[ids]
+
+    def listed(chosen: np.ndarray) -> list[Found]:
+        rows = zip(ids[chosen].tolist(), scores[chosen].tolist(), pixels[chosen].tolist(), strict=True)
+        return [
+            Found(label=entry["classes"][i], class_id=i, confidence=score, x=x, y=y, width=width, height=height)
+            for i, score, (x, y, width, height) in rows
+        ]
+
+    counts = np.bincount(ids[sure], minlength=len(entry["classes"])).tolist()
+    return ObjectsPrediction(
+        label=None,
+        class_id=None,
+        confidence=None,
+        probabilities={},
+        **common,
+        objects=listed(sure),
+        counts=dict(zip(entry["classes"], counts, strict=True)),
+        unsure=listed(~sure & (scores > 0)),
+    )
