@@ -100,6 +100,15 @@ def learned(tmp_path_factory, tasks, learn):
     return path
 
 
+@pytest.fixture(scope="session")
+def discerning(tmp_path_factory, tasks, learn, pretrained):
+    """The same on the real trunk, to test `unknown`: the untrained one sees little but light, which may drift."""
+    path = tmp_path_factory.mktemp("discerning") / "store"
+    for name in ("lamps", "fasteners"):
+        learn(tasks[name], path, trunk=pretrained, head="gaussian")
+    return path
+
+
 @pytest.fixture
 def store(learned, tmp_path):
     """A copy of `learned` to change."""

@@ -22,8 +22,8 @@ def classes_of(source, folder, *names):
     return folder
 
 
-def test_with_no_task_the_model_picks_it_and_the_file_agrees(learned, tasks):
-    predictor, session = Predictor(learned), onnxruntime.InferenceSession(learned / "model.onnx")
+def test_with_no_task_the_model_picks_it_and_the_file_agrees(discerning, tasks):
+    predictor, session = Predictor(discerning), onnxruntime.InferenceSession(discerning / "model.onnx")
     for name in ("lamps", "fasteners", "plates"):
         images = pixels(tasks[name])
         found = predict_all(predictor, images)
@@ -33,8 +33,8 @@ def test_with_no_task_the_model_picks_it_and_the_file_agrees(learned, tasks):
         assert unknown.mean() > 0.8 if name == "plates" else unknown.mean() < 0.35
 
 
-def test_with_a_task_unknown_means_unlike_that_task(learned, tasks):
-    assert all(answer.unknown for answer in predict_all(Predictor(learned), pixels(tasks["lamps"]), "fasteners"))
+def test_with_a_task_unknown_means_unlike_that_task(discerning, tasks):
+    assert all(answer.unknown for answer in predict_all(Predictor(discerning), pixels(tasks["lamps"]), "fasteners"))
 
 
 def test_the_threshold_can_be_changed_for_the_file_too(store, tasks):
@@ -44,10 +44,10 @@ def test_the_threshold_can_be_changed_for_the_file_too(store, tasks):
     assert onnxruntime.InferenceSession(store / "model.onnx").run(["unknown"], {"image": images})[0].all()
 
 
-def test_eval_route_shows_where_images_went(learned, tasks):
-    known = json.loads(cli("eval", "--task-dir", tasks["lamps"], "--route", "--json", "--store", learned).stdout)
+def test_eval_route_shows_where_images_went(discerning, tasks):
+    known = json.loads(cli("eval", "--task-dir", tasks["lamps"], "--route", "--json", "--store", discerning).stdout)
     assert known["routing_accuracy"] == known["accuracy"] == 1 and known["routed"] == {"lamps": 24}
-    drifted = edge_secl.evaluate(tasks["plates"], learned, route=True)
+    drifted = edge_secl.evaluate(tasks["plates"], discerning, route=True)
     assert drifted["unknown_rate"] > 0.8 and drifted["accuracy"] == 0 and "never learned" in drifted["warnings"][0]
 
 

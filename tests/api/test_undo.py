@@ -54,7 +54,8 @@ def test_undo_gives_the_task_that_never_had_those_lessons_and_erases_them(store,
     assert len(listed(store)) == 12 and Predictor(store).predict(shots(lamps, "red")[0], "lamps").label == "red"
 
 
-def test_a_lesson_is_doubtful_if_it_contradicts_a_sure_answer_or_its_picture_is_a_stranger(store, tasks):
+def test_a_lesson_is_doubtful_if_it_contradicts_a_sure_answer_or_its_picture_is_a_stranger(discerning, tasks, tmp_path):
+    store = shutil.copytree(discerning, tmp_path / "store")
     predictor, teacher = Predictor(store), Teacher(store)
     answered = {photo: predictor.predict(photo, "fasteners") for photo in photos(tasks["fasteners"])}
     right, sure = sorted((x for x in answered if not answered[x].unknown), key=lambda x: answered[x].confidence)[-2:]

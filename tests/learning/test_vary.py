@@ -1,6 +1,7 @@
 """`--vary`: the copies, and what a task makes of them."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -73,9 +74,10 @@ def test_pictures_of_several_shapes_are_each_turned_in_their_own(tasks, learn, t
     assert turned == {3, width / height} and width != 3 * height
 
 
-def test_the_task_its_confidence_and_its_threshold_allow_for_the_variation(tasks, learn, tmp_path):
+def test_the_task_its_confidence_and_its_threshold_allow_for_the_variation(tasks, learn, pretrained, tmp_path):
+    learn = partial(learn, trunk=pretrained, size=96, head="gaussian")
     store, folder = tmp_path / "store", tasks["fasteners"]
-    plain = learn(folder, store, name="plain", head="gaussian")
+    plain = learn(folder, store, name="plain")
     varied = learn(folder, store, name="varied", vary="Blur, rotate,light")
     assert varied.view["vary"] == ["rotate", "light", "blur"] and varied.images == plain.images
     assert [task["vary"] for task in edge_secl.status(store)["tasks"]] == [[], varied.view["vary"]]

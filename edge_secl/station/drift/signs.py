@@ -14,6 +14,7 @@ MOST = 0.5  # the share of parts that must be odd
 # Changes of light that never count, as logarithms: of the exposure, of one colour, and of one measure alone.
 EXPOSURE, COLOUR, ALONE = 0.1, 0.04, 0.03
 CHANCE = 30  # a chi-square of six degrees exceeds this once in 25,000 times
+ODD_LIGHT = 3.0  # standard deviations, beyond which a part weighs less
 SMALL_STEP = 0.2  # of the usual spread: frames that differ by less may show one part that moves
 NOVELTY_MARGIN = 1.2  # times what nearly all usual parts stay within
 HIGH_SCORE = 0.85  # the usual quantile that half of the passing parts must exceed
@@ -31,12 +32,20 @@ def light(parts: Sequence[Part], usual: Usual) -> Sign:
     if len(parts := [part for part in parts if part.group in means]) < FEWEST:
         return Sign()
     changes = np.stack([part.light - means[part.group] for part in parts])
-    change, covariance = changes.mean(0), np.array(usual["light"]["covariance"])
+    covariance = np.array(usual["light"]["covariance"])
+    change = _robust_mean(changes, _HARMLESS + covariance)
     shares = {group: count / len(parts) for group, count in Counter(part.group for part in parts).items()}
     error = sum(share**2 / usual["light"]["pictures"][group] for group, share in shares.items())
     error += np.square(_runs(changes, np.sqrt(np.trace(covariance))) / len(parts)).sum()  # a run is one observation
-    distance = change @ np.linalg.solve(_HARMLESS + max(1, CHANCE * error) * covariance, change)
+    distance = change @ np.linalg.solve(_HARMLESS + (1 + CHANCE * error) * covariance, change)
     return Sign(float(np.sqrt(distance)), f"the pictures are {_light_in_words(change)}")
+
+
+def _robust_mean(rows: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Huber's, in one step: a few parts of an odd colour must not pass for a change of the light."""
+    apart = rows - np.median(rows, 0)
+    distances = np.sqrt((apart * np.linalg.solve(covariance, apart.T).T).sum(1))
+    return np.average(rows, 0, ODD_LIGHT / np.maximum(distances, ODD_LIGHT))
 
 
 def _runs(rows: np.ndarray, spread: float) -> np.ndarray:

@@ -153,3 +153,10 @@ def test_memory_is_constant():
         assert tracemalloc.get_traced_memory()[0] - before < 60_000  # keeping each part would take three times that
     finally:
         tracemalloc.stop()
+
+
+def test_a_few_parts_of_an_odd_colour_are_no_change_of_the_light():
+    line = Line()
+    for _ in range(10):
+        assert line.run(9) | line.run(1, light=np.array([0, 0, -3, 0, 0, -3])) <= {"steady"}
+    assert line.report.state == "steady"
