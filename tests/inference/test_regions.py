@@ -64,11 +64,12 @@ def test_a_smaller_stream_works_and_other_proportions_are_named(fixed, frames):
             predictor.predict(Image.open(frames[0]).resize((400, 300)), "lamps")
 
 
-def test_a_task_with_a_region_is_never_picked(fixed, frames, tasks, learned, tmp_path):
-    assert "Give --task: lamps" in cli("predict", frames[0], "--store", fixed, code=2).stderr
-    store = shutil.copytree(fixed, tmp_path / "store")
+def test_a_task_with_a_region_is_never_picked(wide, frames, tasks, learn, pretrained, discerning, tmp_path):
+    store = tmp_path / "store"
+    learn(wide, store, region=PLACE, trunk=pretrained, head="gaussian")
+    assert "Give --task: lamps" in cli("predict", frames[0], "--store", store, code=2).stderr
     for name in ("fasteners", "copy"):
-        edge_secl.merge(learned, "fasteners", store, name=name)
+        edge_secl.merge(discerning, "fasteners", store, name=name)
         predictor, lamp = Predictor(store), photos(tasks["lamps"])[0]
         assert predictor.predict(lamp).task == "fasteners"
     session = onnxruntime.InferenceSession(store / "model.onnx")

@@ -116,9 +116,9 @@ def test_past_the_limit_the_idlest_connection_gives_way_and_an_upload_does_not(l
         assert b" 200 " in idle[1].recv(100)
 
 
-def test_a_client_that_offers_http2_is_answered(learned, lamp):
+def test_a_client_that_offers_http2_is_answered(discerning, lamp):
     offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
-    with served(learned) as (client, _):
+    with served(discerning) as (client, _):
         assert [client.post("/predict", content=lamp, headers=offer).status_code for _ in range(2)] == [200, 200]
         unknown = client.post(INFER, content=tensor((1, 48, 48, 3), json.dumps([0] * 6912), "unknown"), headers=offer)
         assert unknown.json()["outputs"][0]["data"] == [True]

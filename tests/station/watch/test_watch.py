@@ -182,12 +182,12 @@ def test_the_csv_holds_no_formula_and_survives_a_cut_row(answer, tmp_path):
     assert path.read_text() == "my,own,table\n"
 
 
-def test_kept_frames_are_the_unknown_ones_and_answer_as_they_did(video, learned, tmp_path):
+def test_kept_frames_are_the_unknown_ones_and_answer_as_they_did(video, discerning, tmp_path):
     settings = {"tasks": ["lamps", "fasteners"], "regions": REGIONS, "keep": tmp_path, "keep_every": 1}
-    answers = [a for a in edge_secl.watch(video, learned, **settings) if a.task == "fasteners"]
+    answers = [a for a in edge_secl.watch(video, discerning, **settings) if a.task == "fasteners"]
     kept = sorted(tmp_path.glob("fasteners/unknown/*"))
     expected = [a for a in answers if a.frame in (0, 10)]
-    predictor = edge_secl.Predictor(learned, threads=1)
+    predictor = edge_secl.Predictor(discerning, threads=1)
     assert [predictor.predict(path, "fasteners").probabilities for path in kept] == [a.probabilities for a in expected]
     assert not list(tmp_path.glob("lamps/unknown/*"))
 
