@@ -15,8 +15,10 @@ from edge_secl.errors import BudgetError, EdgeSeclError, ImageError, InputError
 from edge_secl.inference.predictor import Prediction, Predictor
 from edge_secl.station.answers import Answer, States, Subject, placed
 from edge_secl.station.camera import STARTING
+from edge_secl.station.controls import Controls
 from edge_secl.station.drift.parts import Look
 from edge_secl.station.drift.track import Report
+from edge_secl.station.jobs import jobs_of
 from edge_secl.station.limits import Limits
 from edge_secl.station.outputs import OUTPUTS
 from edge_secl.station.outputs.output import News
@@ -61,7 +63,8 @@ class Loop:
         self._fault: str | None = None  # why frames that do come get no current answer
         self._questions.check(station.model.current)
         station.budget.check()
-        self._outputs = [output for make in OUTPUTS if (output := make(settings, self.source))]
+        self.controls = Controls(jobs_of(settings), settings.timeout, settings.trigger)
+        self._outputs = [output for make in OUTPUTS if (output := make(settings, self.source, self.controls))]
 
     @property
     def problem(self) -> str | None:

@@ -34,6 +34,10 @@ class WatchSettings:
 
     tasks: str | Sequence[str] = ()  # with none, the model picks one for each region
     regions: Mapping[str, str | Sequence[int]] = field(default_factory=dict)  # name → x, y, width, height in pixels
+    find: str | None = None  # "motion", or an objects task
+    save_parts: str | os.PathLike[str] | None = None
+    trigger: bool = False
+    config: str | os.PathLike[str] | None = None
     fps: float | None = None
     on_change: bool = False
     hold: int = 1
@@ -49,6 +53,12 @@ class WatchSettings:
     keep: str | os.PathLike[str] | None = None
     keep_limit: str | int = "500MiB"
     keep_every: float = 2.0
+    history: str | os.PathLike[str] | None = None
+    history_limit: str | int = "100MiB"
+    modbus: str | None = None  # HOST:PORT
+    modbus_allow: str | Sequence[str] = ()  # the clients that may connect
+    reject_delay: float | None = None  # seconds from a found part's frame to its reject signal; None for no signal
+    reject_length: float = 0.1
 
     def __post_init__(self) -> None:
         for flag, value in (("--fps", self.fps), ("--timeout", self.timeout), ("--threads", self.threads)):

@@ -42,7 +42,7 @@ def shown(tmp_path):
             answers.extend(news.reported)
 
     SOURCES.append(slides)
-    OUTPUTS.append(lambda settings, source: Display())
+    OUTPUTS.append(lambda settings, source, controls: Display())
     yield answers
     del SOURCES[-1], OUTPUTS[-1]
 

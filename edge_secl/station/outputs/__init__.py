@@ -2,5 +2,5 @@
 
 from edge_secl.station.outputs import keeper, mqtt, table
 
-# Each takes the settings and the source, and gives an `Output` if they ask for one.
+# Each takes the settings, the source and the controls, and gives an `Output` if the settings ask for one.
 OUTPUTS = [mqtt.output, keeper.output, table.output]

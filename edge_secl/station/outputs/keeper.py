@@ -19,6 +19,7 @@ from edge_secl.data.images.headers import SUFFIXES
 from edge_secl.device.memory import parse_size
 from edge_secl.errors import InputError
 from edge_secl.station.answers import Answer
+from edge_secl.station.controls import Controls
 from edge_secl.station.outputs.output import News, Output
 from edge_secl.station.settings import WatchSettings
 from edge_secl.station.sources.source import Source
@@ -39,7 +40,7 @@ def reason_to_keep(answer: Answer) -> str | None:
     return "doubtful" if answer.confidence is not None and answer.confidence < DOUBTFUL else None
 
 
-def output(settings: WatchSettings, source: Source) -> Output | None:
+def output(settings: WatchSettings, source: Source, _: Controls) -> Output | None:
     if settings.keep is None:
         return None
     if Path(settings.keep).resolve().is_relative_to(Path(source.name).resolve()):

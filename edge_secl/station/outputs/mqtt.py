@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from edge_secl.core.names import checked_name
 from edge_secl.station.answers import Answer
+from edge_secl.station.controls import Controls
 from edge_secl.station.drift.track import Report
 from edge_secl.station.outputs import discovery
 from edge_secl.station.outputs.broker import WINDOW, Broker
@@ -37,7 +38,7 @@ class _Queued(NamedTuple):
     fresh_until: float
 
 
-def output(settings: WatchSettings, source: Source) -> Output | None:
+def output(settings: WatchSettings, source: Source, _: Controls) -> Output | None:
     if settings.mqtt is None:
         return None
     repeats = not source.triggered  # a part's answer must not be counted twice

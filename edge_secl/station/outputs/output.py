@@ -11,6 +11,7 @@ from PIL import Image
 
 from edge_secl.station.answers import Answer
 from edge_secl.station.drift.track import Report
+from edge_secl.station.results import Result
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,8 @@ class News(NamedTuple):
     fresh_for: float | None = None  # seconds until this frame is too old
     pictures: Sequence[tuple[Answer, Callable[[], Image.Image | bytes]]] = ()  # all its answers, and what each saw
     drift: Sequence[Report] = ()  # of each task and region
+    result: Result | None = None  # of a part, trigger or file; or of a frame that had something to report
+    cut: Image.Image | None = None  # a found part, as it was judged
 
 
 class Output(AbstractContextManager["Output"]):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from edge_secl.errors import InputError
 from edge_secl.station.answers import Answer
+from edge_secl.station.controls import Controls
 from edge_secl.station.outputs.output import News, Output
 from edge_secl.station.settings import WatchSettings
 from edge_secl.station.sources.source import Source
@@ -21,7 +22,7 @@ COLUMNS = (
 HEADER = ("\ufeff" + ",".join(COLUMNS) + "\r\n").encode()  # without the mark, Excel does not read UTF-8
 
 
-def output(settings: WatchSettings, source: Source) -> Output | None:
+def output(settings: WatchSettings, source: Source, _: Controls) -> Output | None:
     return None if settings.csv is None else Table(Path(settings.csv), source.live)
 
 

@@ -1,0 +1,123 @@
+"""What a PLC, a broker or the page may ask of a running station, and tell it."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from edge_secl.station.jobs import Job, job_called
+from edge_secl.station.results import Result, Trigger
+
+QUEUE = 16  # triggers that wait for a frame or for the model. Any more fail
+ALARM_SECONDS = 5.0  # that a passing fault stays up, for a slow poll to see
+STOPPED = "The station is not running."
+log = logging.getLogger(__name__)
+
+
+class Counts(NamedTuple):
+    passed: int = 0
+    failed: int = 0  # with those that could not be judged
+    total: int = 0  # with those that have no verdict
+
+
+class Controls:
+    """Any thread may use it, and no call waits for the loop."""
+
+    def __init__(self, jobs: Sequence[Job], timeout: float, triggered: bool = False) -> None:
+        self.jobs, self.job = jobs, jobs[0]  # `job` is in force: it judges each part and trigger that comes from now on
+        self.triggered = triggered  # with --trigger
+        self.counts = Counts()  # since the last reset
+        self.last: Result | None = None
+        self.heartbeat = 0  # rises about ten times a second or with each result, and stops if the loop does
+        self.on_job: list[Callable[[Job], None]] = []  # called on the thread that changes it
+        self.on_reset: list[Callable[[], None]] = []
+        self.arrived: deque[Trigger] = deque()  # for the loop to take
+        self._timeout, self._lock = timeout, threading.RLock()
+        self._open: set[Trigger] = set()
+        self._running = False
+        self._problem: str | None = STOPPED
+        self._beaten = time.monotonic()
+        self._alarm, self._alarm_ends = "", 0.0
+
+    @property
+    def problem(self) -> str | None:
+        """Why nothing can be judged now: no frames, a missing task, a stuck loop."""
+        if self._running and time.monotonic() - self._beaten > self._timeout:
+            return f"The station has been stuck for more than {self._timeout:g} s."
+        return self._problem
+
+    @property
+    def fault(self) -> str | None:
+        """That, or what went wrong in the last few seconds."""
+        return self.problem or (self._alarm if time.monotonic() < self._alarm_ends else None)
+
+    @property
+    def ready(self) -> bool:
+        """A part or a trigger that came now would be judged."""
+        return not self.problem and len(self._open) < QUEUE
+
+    def trigger(self, id: str | None = None) -> Trigger:
+        """Asks for one result, from the first frame after now. One that is turned away has its failure already."""
+        with self._lock:
+            trigger = Trigger(self.job, id)
+            if not self.triggered:
+                self._turn_away(trigger, "The station takes no triggers. Start it with --trigger.")
+            elif not self._running:
+                self._turn_away(trigger, STOPPED)
+            elif len(self._open) >= QUEUE:
+                self._turn_away(trigger, f"{QUEUE} triggers are waiting already. Trigger less often.")
+            else:
+                self._open.add(trigger)
+                self.arrived.append(trigger)
+        return trigger
+
+    def change_job(self, wanted: int | str) -> Job:
+        """By its number, from 1, or its name. `InputError` if there is none such."""
+        with self._lock:
+            if (job := job_called(self.jobs, wanted)) is not self.job:
+                self.job = job
+                for listener in self.on_job:
+                    listener(job)
+                log.info("Now on job %d, %s.", job.number, job.name)
+        return job
+
+    def reset_counts(self) -> None:
+        with self._lock:
+            self.counts = Counts()
+            for listener in self.on_reset:
+                listener()
+
+    def alarm(self, reason: str) -> None:
+        """Raises the fault for a few seconds, and logs it."""
+        if reason != self._alarm or time.monotonic() > self._alarm_ends:
+            log.warning("%s", reason)
+        self._alarm, self._alarm_ends = reason, time.monotonic() + ALARM_SECONDS
+
+    # The rest is for the loop.
+
+    def beat(self, problem: str | None) -> None:
+        self._running, self._problem, self._beaten = True, problem, time.monotonic()
+        self.heartbeat += 1
+
+    def record(self, result: Result) -> None:
+        """Before the outputs are told."""
+        with self._lock:
+            passed, failed, total = self.counts
+            self.counts = Counts(passed + (result.verdict == "pass"), failed + (result.verdict == "fail"), total + 1)
+            self.last = result
+            if result.trigger:
+                self._open.discard(result.trigger)
+        if result.trigger:
+            result.trigger.result.set_result(result)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._running, self._problem = False, STOPPED
+            while self._open:
+                self._turn_away(self._open.pop(), STOPPED)
+
+    def _turn_away(self, trigger: Trigger, reason: str) -> None:
+        self.alarm(f"A trigger was turned away. {reason}")
+        trigger.result.set_result(Result(0, trigger.job, trigger.time, error=reason, trigger=trigger))
