@@ -53,7 +53,7 @@ def answered(folder: Path, work: Path, most: int) -> dict[str, Any]:
 
 def states(monitor: DriftMonitor, pool: Sequence[Seen], parts: int, random: np.random.Generator) -> list[str]:
     """After each of so many parts, drawn with replacement."""
-    found = []
+    found: list[str] = []
     for i in random.integers(len(pool), size=parts):
         monitor.observe(*pool[i])
         found.append(monitor.reports()[0].state)

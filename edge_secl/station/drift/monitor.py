@@ -28,7 +28,7 @@ class DriftMonitor:
         """An answer that an earlier version gave, or that names no task, is passed over."""
         with self._lock:
             entries = self._follow()
-            if answer.task not in entries or answer.model != entries[answer.task]["model"]:
+            if answer.task is None or answer.task not in entries or answer.model != entries[answer.task]["model"]:
                 return
             key = answer.task, region
             if key not in self._tracks:
