@@ -43,7 +43,7 @@ METHODS = {
 }
 
 # The module of each kind of task. It holds `KIND`, and is imported when that is first needed.
-KINDS = {"classes": "edge_secl.kinds.classes.kind", "defect": "edge_secl.kinds.defect.kind"}
+KINDS = {name: f"edge_secl.kinds.{name}.kind" for name in ("classes", "defect", "objects")}
 DEFAULT_KIND = next(iter(KINDS))
 MOST_TILES = 6  # each way
 

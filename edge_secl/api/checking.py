@@ -1,7 +1,7 @@
 """`--check`: a change to a task is first tried on a labelled folder of the user's."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +12,12 @@ import numpy as np
 from edge_secl.api.labelled import chosen_split
 from edge_secl.core.names import some
 from edge_secl.core.progress import silent
+from edge_secl.data.labels.boxes.marks import PICTURE, marks_of
 from edge_secl.data.labels.listing import Listing, Sample
 from edge_secl.device.memory import Meter
 from edge_secl.errors import InputError
 from edge_secl.features.frozen import Features
+from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.good import good_classes
 from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.cached_answers import answers
@@ -61,6 +63,10 @@ class Check:
     def _tally(self, model: Model, task: Task, before: Task, meter: Meter) -> Tally:
         """Which parts are bad is what the task said `before`."""
         samples, images, features = self._read(model, task, meter)
+        if kind_named(task.kind).classes == (PICTURE,):
+            return _tally_of_objects(
+                model, task, [samples[row] for row in images], answers(model, task, features, images)
+            )
         labels, by_verdict = [samples[row].label for row in images], bool(kind_named(task.kind).classes)
         if by_verdict:
             good = good_classes(set(labels), None, needed=False)
@@ -95,5 +101,13 @@ class Check:
             with ExitStack() as pixels:
                 run = pictures.read(pixels, task, plan, self._store, meter, silent)
                 features = self._files.enter_context(Extractor(run, self._trunk)).features(model, plan)
-            self._kept = key, samples, run.dataset.train, features
+            self._kept = key, run.samples(), run.dataset.train, features
         return self._kept[1:]
+
+
+def _tally_of_objects(model: Model, task: Task, samples: Sequence[Sample], answered: Iterable[Prediction]) -> Tally:
+    """Each object counts as a picture does, and each miss or false find takes one off those that are right."""
+    kind, view = kind_named(task.kind), model.view.framing.size
+    if not (objects := sum(mark.label in task.classes for sample in samples for mark in marks_of(sample))):
+        raise InputError(f"The folder of --check has no box of {some(task.classes)}. Give one with that task's boxes.")
+    return Tally(objects, objects - sum(kind.mistakes(*pair, view) for pair in zip(samples, answered, strict=True)), 0)

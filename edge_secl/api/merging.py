@@ -13,6 +13,7 @@ from edge_secl.kinds import ledger
 from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.extraction import KeptPass
 from edge_secl.learning.validation import output_for, require_frozen
+from edge_secl.learning.views import may_hold
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import TRUNK, Model, Task, weights
 from edge_secl.settings import Settings
@@ -88,7 +89,8 @@ def merge(
 
 def _with_copy(contents: Contents, source: Model, task: Task) -> Contents:
     """With `task` and the blocks that it reads, in the place of any task of its name."""
-    model = next((model for model in contents.models if _same_view(model, source)), source.trunk_alone)
+    alike = (model for model in contents.models if _same_view(model, source) and may_hold(model, task.kind))
+    model = next(alike, source.trunk_alone)
     present = {layer.name for layer in model.layers}
     layers = model.layers + tuple(layer for layer in source.needed(task.sources) if layer.name not in present)
     model = dataclasses.replace(model, layers=layers).with_task(task).drop_unused_layers()

@@ -14,6 +14,8 @@ from edge_secl.core.framing import Box, Region, Size
 from edge_secl.core.names import checked_name, nearest, some
 from edge_secl.core.progress import silent
 from edge_secl.data.images.pixels import ImageLike
+from edge_secl.data.labels.boxes.given import GivenBox, parsed, with_boxes
+from edge_secl.data.labels.boxes.marks import PICTURE
 from edge_secl.data.labels.clips import lesson_images
 from edge_secl.data.labels.pairs import IMAGE_TYPES, list_pairs
 from edge_secl.device.memory import Meter, parse_size, trim
@@ -98,9 +100,10 @@ class Teacher:
         self,
         images: ImageLike | Iterable[ImageLike],
         task: str,
-        label: str,
+        label: str | None = None,
         new: bool = False,
         *,
+        boxes: Iterable[GivenBox] | None = None,
         region: BoxLike | None = None,
         videos: bool = False,
         id: str | None = None,
@@ -111,12 +114,18 @@ class Teacher:
     ) -> Taught:
         """`images` is one or many of what `Predictor.predict` takes, videos, or folders. `new` permits a new name.
 
+        A task of objects takes one picture and, in place of a label, `boxes`: *all* its objects, each as
+        "LABEL=X,Y,W,H" or (label, (x, y, width, height)) in the upright picture's pixels. An empty list says none.
         `region` is where the part is in these pictures. A new task keeps it. `videos` uses those that lie beside
         photos in a folder too. A second lesson with the same `id` changes nothing, and gets the first one's reply.
         `by` is who teaches. `names` has one for each picture, which `lessons` lists in place of its path.
         A lesson that would do plain harm raises `HarmError`, unless it is given with `force`.
         """
-        name, label, box = checked_name(task), checked_name(label), None if region is None else Box.parse(region)
+        if (label is None) == (boxes is None):
+            raise InputError("Give a lesson either --label or, for a task of objects, a --box for each object.")
+        drawn = None if boxes is None else parsed(boxes)
+        name, label = checked_name(task), PICTURE if label is None else checked_name(label)
+        box = None if region is None else Box.parse(region)
         request = lessons.Request(None if id is None else _key(id), None if by is None else checked_name(by), force)
         checker = self._check if check is None else Check(check, self._store, self._settings, self._trunk)
         skipped: dict[str, str] = {}
@@ -125,8 +134,10 @@ class Teacher:
             contents = versions[-1].contents if versions else Contents()
             if request.id and (reply := _first_reply(contents, request.id)):
                 return reply
+            _require_fitting(contents, name, drawn is not None)
             model, before = self._start(contents, versions, name, label, new)
             listing = files.enter_context(list_pairs((image, label) for image in _each(images, videos, skipped)))
+            listing = listing if drawn is None else with_boxes(listing, drawn)
             request = replace(request, names=_names(names, len(listing.samples)))
             maps, seen = kind_named(before.kind).lesson_maps(before), box or before.region
             pictures = Pictures(listing, model, before.kind, self._settings, seen, before.variation, maps, (label,))
@@ -141,7 +152,7 @@ class Teacher:
                 request = replace(request, check=checker.cost(meter, model, model))
             outcome = lessons.give(model, before, run, features, request)
             changed, after = outcome.task is not before, outcome.task
-            result = _result(before, outcome, label, skipped | data.skipped, contents.version + changed)
+            result = _result(before, outcome, skipped | data.skipped, contents.version + changed)
             if changed and request.id:
                 kept = asdict(replace(result, images=result.images[:MOST_REPLIED]))
                 after = lessons.with_newest(after, replace(outcome.lesson, reply=kept))
@@ -177,6 +188,16 @@ class Teacher:
             )
         task, none = Task(name, output_for(name, versions), DEFAULT_KIND), (0,) * len(capacity.capacity(model))
         return model, replace(task, record=replace(task.record, trained=none, kept=none, added=none))
+
+
+def _require_fitting(contents: Contents, name: str, boxed: bool) -> None:
+    """Boxes are for a task of objects, and labels for any other."""
+    if name not in contents.order and not boxed:
+        return
+    kind = contents.task(name).kind
+    if boxed != (kind_named(kind).classes == (PICTURE,)):
+        wanted = "--label, and no --box" if boxed else "a --box for each object in the picture, and no --label"
+        raise InputError(f"{name!r} is a task of the kind {kind}, so its lessons take {wanted}.")
 
 
 def _each(images: Any, videos: bool, skipped: dict[str, str]) -> Iterator[Any]:
@@ -218,13 +239,13 @@ def _first_reply(contents: Contents, key: str) -> Taught | None:
     return None
 
 
-def _result(before: Task, outcome: lessons.Outcome, label: str, skipped: dict[str, str], version: int) -> Taught:
+def _result(before: Task, outcome: lessons.Outcome, skipped: dict[str, str], version: int) -> Taught:
     columns = outcome.paths, outcome.now, outcome.right, outcome.novelty, outcome.unlike
     return Taught(
         task=before.name,
-        label=label,
+        label=outcome.lesson.label or "",
         new_task=not before.classes,
-        new_class=label not in before.classes,
+        new_class=not set(outcome.task.classes) <= set(before.classes),
         classes=list(outcome.task.classes),
         images=[TaughtImage(*row) for row in zip(*columns, strict=True)],
         right=sum(outcome.right),

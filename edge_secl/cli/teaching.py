@@ -16,7 +16,12 @@ from edge_secl.core.text import LISTED
 def teach(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images, videos, or folders of them.")],
     task: Annotated[str, Option(metavar="NAME", help="The task.")],
-    label: Annotated[str, Option(metavar="CLASS", help="What all these images show.")],
+    label: Annotated[str | None, Option(metavar="CLASS", help="What all these images show.")] = None,
+    box: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL=X,Y,W,H", help="For a task of objects: one for each of all the objects in the picture."),
+    ] = None,
+    empty: Annotated[bool, Option("--empty", help="For a task of objects: the picture shows none.")] = False,
     new: Annotated[bool, Option("--new", help="Permit a new class or task.")] = False,
     key: Annotated[
         str | None, Option("--id", metavar="KEY", help="The lesson's id. A second lesson with it changes nothing.")
@@ -35,9 +40,13 @@ def teach(
     """Correct an answer, or add a class or a task, from one image or many. `undo` takes the lesson back."""
     with importing():
         from edge_secl.api.teaching import Teacher
+        from edge_secl.data.labels.boxes.given import given_boxes
 
     teacher = Teacher(store, trunk=trunk, size=size, memory_budget=memory_budget, check=check)
-    result = teacher.teach(paths, task, label, new, region=region, videos=videos, id=key, by=by, force=force)
+    boxes = given_boxes(box, empty)
+    result = teacher.teach(
+        paths, task, label, new, boxes=boxes, region=region, videos=videos, id=key, by=by, force=force
+    )
     report(asdict(result), as_json, _print_taught)
 
 

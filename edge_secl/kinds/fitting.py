@@ -10,6 +10,7 @@ from edge_secl.core.progress import Progress
 from edge_secl.data.labels.listing import Sample
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.features.frozen import Features
+from edge_secl.kinds.courses import Trained
 from edge_secl.model.structure import Task
 
 
@@ -24,6 +25,7 @@ class Fitting:
     progress: Progress
     replaced: Task | None = None  # under `--replace`
     trained_twins: np.ndarray | None = None  # what a block makes of the twins of `features.twinned`
+    course: Trained | None = None  # for a kind with a `trainer`. `features` then has only the pictures held out
 
 
 @dataclass(frozen=True)

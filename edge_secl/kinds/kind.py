@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from edge_secl.core.framing import Box, Size
+from edge_secl.core.framing import Box, Region, Size
 from edge_secl.core.names import some
 from edge_secl.core.text import Text
-from edge_secl.data.labels.listing import Listing, list_task
+from edge_secl.data.labels.listing import Listing, Sample, list_task
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
 from edge_secl.features.cache import Rows
 from edge_secl.kinds.answers import BAD_CLASS, PASS_MARK, Prediction
+from edge_secl.kinds.courses import Outline, Preparing
 from edge_secl.kinds.fitting import Fitted, Fitting
 from edge_secl.kinds.lesson import Given, Parted
 from edge_secl.kinds.scores import LabelScores, Scores
@@ -58,6 +59,10 @@ class Kind(ABC):
         """The pictures, with the labels and splits that `fit` expects."""
         return listing
 
+    def as_seen(self, sample: Sample, seen: Box, picture: Size) -> Sample:
+        """With the `truth` of the part of its picture that is looked at."""
+        return sample
+
     def doubts(self, data: Dataset) -> list[str]:
         """Warnings about the pictures of a new task."""
         return []
@@ -68,6 +73,12 @@ class Kind(ABC):
     trains = False  # a method trains filters for it
     large_pictures = False  # then one at a time keeps a core as busy as a batch, in far less memory
     seamless = False  # the corners that turning a picture leaves must be plain
+    plain_nodes = True  # OpenCV runs them. Tasks that differ in this never share a file
+    trainer: str | None = None  # for a block that is not one of classes: a module of `methods`. See `courses.py`
+
+    def wanted_size(self, listing: Listing, part: Size, region: Region | None) -> Size:
+        """What `in_view` is given for a `part` of this size."""
+        return part
 
     def in_view(self, model: Model, part: Size | None, resized: Callable[[Size], Model]) -> Model:
         """A new view as this kind wants it. `part` is the size of what is looked at, unless `--size` was given."""
@@ -97,6 +108,14 @@ class Kind(ABC):
     @abstractmethod
     def fit(self, task: Task, job: Fitting) -> Fitted:
         """Give a new task its parameters."""
+
+    def outline(self, listing: Listing, model: Model, region: Region | None, extended: Task | None) -> Outline | None:
+        """For a kind with a `trainer`: how much there is to train, for a new task or one that is `extended`."""
+        return None
+
+    def course(self, job: Preparing) -> Any:
+        """And what it is trained on."""
+        raise NotImplementedError
 
     def trained_answers(self, model: Model, task: Task, source: Rows, rows: np.ndarray) -> np.ndarray:
         """For a kind that `trains`: what the filters just trained make of these pixels or maps."""
@@ -129,6 +148,18 @@ class Kind(ABC):
     def teachable(self, task: Task) -> Task:
         """With whatever else it must store before its first lesson. A task that `teach` starts has no parameters."""
         return task
+
+    def lesson_label(self, task: Task, samples: Sequence[Sample], extends: bool) -> str | None:
+        """What a lesson is listed as."""
+        return samples[0].label if len({sample.label for sample in samples}) == 1 else None
+
+    def said(self, answer: Prediction) -> str | None:
+        """An answer, in the words of `lesson_label`."""
+        return answer.label
+
+    def mistakes(self, sample: Sample, answer: Prediction, view: Size, only: Sequence[str] = ()) -> int:
+        """In the answer for a picture's pixels in the `view`. A lesson that adds classes is `only` about those."""
+        return int(answer.label != sample.label)
 
     def lesson(self, approved: Task, current: Task, given: Given) -> tuple[Any, dict[str, int]]:
         """What these pictures add, and `Lesson.counts`. It should not depend on other open lessons, which may go."""

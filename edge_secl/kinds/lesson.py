@@ -8,6 +8,7 @@ import numpy as np
 from edge_secl.data.labels.listing import Sample
 from edge_secl.features.frozen import Features
 from edge_secl.kinds.answers import Prediction
+from edge_secl.kinds.courses import Trained
 from edge_secl.model.structure import Task
 
 
@@ -19,6 +20,7 @@ class Given:
     images: np.ndarray  # the row of each in `features`
     features: Features  # with the maps that the kind's `lesson_maps` names
     was: Sequence[Prediction]  # the answer for each beforehand; none for a task that this lesson starts
+    trained: Trained | None = None  # under `--extend`, by a kind's own `trainer`
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ READING = 8 * MIB  # decoders' libraries, and the search for duplicates
 PIXEL_BYTES = 60  # an input pixel on its way into a trunk: copied, varied, widened, normalised and reordered
 HISTORY_COPIES = 30  # a commit parses store.json, and writes it again
 OPEN_COPIES = 6  # a task's open lessons are read, widened and centred as they are applied
+COURSE_BYTES = 70 * MIB  # the targets of a kind's own trainer, and the features of the objects in its windows
 IMAGE_BYTES = 800  # of bookkeeping an image
 CORE_MACS, TRAINING_MACS, GPU_MACS = 40e9, 25e9, 1e12  # multiply-adds a second; a Jetson's core does a third of this
 DECODE_SECONDS, DECODE_BYTES_A_SECOND, TORCH_SECONDS = 3e-4, 4e8, 2.0
@@ -93,7 +94,7 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
     gpu_bytes = {}
     # The graph's bytes, its parsed form, and the weights before and after onnxruntime reorders them.
     building = 30 * MIB + int(4.9 * frozen.weights)
-    maps = trained.inputs if plan.strategy is Strategy.BLOCK else sum(prod(shapes[name]) for name in plan.maps)
+    maps = sum(prod(shapes[name]) for name in plan.maps) or trained.inputs * (plan.strategy is Strategy.BLOCK)
     an_image = 16 * frozen.widest + PIXEL_BYTES * prod(model.view.framing.size) + 8 * maps
     frozen_on_gpu = 2 * frozen.weights + plan.frozen_batch * 12 * frozen.widest
 
@@ -120,6 +121,7 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
             phases["extract"] = base + plan.threads * (plan.frozen_batch * an_image + decoding)
     if trains:
         kept_by_autograd = plan.batch * (13 * trained.activations + 14 * trained.inputs)
+        kept_by_autograd += COURSE_BYTES if work.outline else 0
         in_torch("train", METHODS[model.method].weight_copies * trained.weights + kept_by_autograd)
     if plan.copies:
         phases["fit"] = after + _fitting(plan, work, shapes[POOLED][0], maps)
@@ -171,6 +173,10 @@ def disk(plan: Plan, work: Workload) -> tuple[int, int, int]:
     model, _, trained = _loads(plan, work)
     pooled = _rows(plan, work) * 2 * prod(model.shapes()[POOLED]) if plan.copies else 0
     fixed = pooled + _held(model) + sum(tensor.nbytes for tensor in _weights(model))  # and model.onnx
+    if work.outline:  # the windows' maps are gone before the pictures' are made
+        maps = 2 * sum(prod(model.shapes()[name]) for name in plan.maps)
+        whole = maps * (work.images if work.lesson else min(work.images, MAPS_AT_ONCE))
+        return fixed + max(whole, 2 * trained.inputs * work.outline.windows), prod(model.view.framing.shape), 0
     maps = 2 * trained.inputs if plan.strategy is Strategy.BLOCK else 0
     maps += 2 * sum(prod(model.shapes()[name]) for name in plan.maps)
     return fixed, prod(model.view.framing.shape), maps * _rows(plan, work) // max(work.images, 1)
@@ -183,10 +189,14 @@ def torch_import() -> int:
 def _seconds(plan: Plan, work: Workload, frozen: Load, trained: Load) -> float:
     start, an_image = 1.0, (DECODE_SECONDS + work.decode_bytes / DECODE_BYTES_A_SECOND) / plan.threads
     speed = CORE_MACS * plan.threads if plan.frozen_on is Runtime.CPU else GPU_MACS
-    start += _rows(plan, work) * frozen.macs / speed
+    passes, examples = float(_rows(plan, work)), work.images
+    if work.outline:
+        examples = work.outline.windows
+        passes = examples * work.outline.side**2 / prod(work.model.view.framing.size) + min(passes, MAPS_AT_ONCE)
+    start += passes * frozen.macs / speed
     if plan.strategy is not Strategy.GAUSSIAN:
-        start += TORCH_SECONDS
-        an_image += plan.epochs * 3 * trained.macs / (GPU_MACS if plan.device == "cuda" else TRAINING_MACS * cores())
+        speed = GPU_MACS if plan.device == "cuda" else TRAINING_MACS * cores()
+        start += TORCH_SECONDS + examples * plan.epochs * 3 * trained.macs / speed
     return start + work.images * an_image
 
 
@@ -203,6 +213,9 @@ def _weights(model: Model) -> list[Tensor]:
 def _loads(plan: Plan, work: Workload) -> tuple[Model, Load, Load]:
     """The model as the frozen pass will find it, that pass, and the training."""
     model = work.model
+    if own := work.outline:
+        inputs = sum(prod(model.shapes()[name]) for name in plan.maps) * own.side**2 // prod(model.view.framing.size)
+        return model, Load.frozen(model, plan.maps), Load(own.weights, own.activations, 0, own.macs, inputs)
     if plan.strategy is not Strategy.NETWORK:
         block = family_of(model).block(model, "planned", plan.filters or capacity.block_filters(model), work.classes)
         sources = block.sources if plan.strategy is Strategy.BLOCK else []

@@ -79,7 +79,7 @@ class Extractor(ExitStack):
 
     def _empty(self, model: Model, plan: Plan) -> Features:
         data, sample, maps = self._run.dataset, self._run.dataset.train, list(plan.maps)
-        if plan.strategy is Strategy.BLOCK:
+        if plan.strategy is Strategy.BLOCK and not plan.outline:
             maps = family_of(model).block(model, "planned", plan.filters, len(data.classes)).sources
         if plan.sample:
             each = max(2, (plan.sample - len(data.val)) // len(data.classes))

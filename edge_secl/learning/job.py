@@ -49,3 +49,19 @@ class Job:
     task: TrainingTask
     settings: Settings
     device_budget: int  # bytes for the CUDA context and the allocator together
+
+
+@dataclass(frozen=True)
+class CourseJob:
+    """Training for a kind that has a `trainer` of its own."""
+
+    trainer: str  # a module with learn(job, progress)
+    name: str  # of the block
+    course: Any  # what the kind's `course` gave
+    maps: Rows  # of the course's windows
+    filters: tuple[int, ...]
+    epochs: int
+    batch: int
+    device: str
+    settings: Settings
+    device_budget: int

@@ -17,6 +17,7 @@ from edge_secl.errors import HarmError, InputError
 from edge_secl.features.frozen import Features, batches
 from edge_secl.kinds import ledger
 from edge_secl.kinds.answers import Prediction
+from edge_secl.kinds.courses import Trained
 from edge_secl.kinds.kind import kind_named
 from edge_secl.kinds.lesson import Given
 from edge_secl.learning.cached_answers import answers
@@ -38,6 +39,7 @@ class Request:
     force: bool = False
     check: Callable[[Task, Task], str | None] = lambda before, after: None  # what the change costs, if too much
     names: Sequence[str | None] = ()  # to list the pictures under, in place of their paths
+    trained: Trained | None = None  # on these pictures, by the kind's own trainer
 
 
 @dataclass(frozen=True)
@@ -59,21 +61,22 @@ def give(model: Model, task: Task, run: Run, features: Features, request: Reques
     """Labels that the task lacks become classes. Where the disk is short, only a sample of pictures has its maps."""
     kind = kind_named(task.kind)
     images = np.intersect1d(run.dataset.train, features.maps.rows) if features.maps else run.dataset.train
-    samples = [run.listing.samples[row] for row in images]
+    samples = list(map(run.samples().__getitem__, images))
     labels, paths = [sample.label for sample in samples], [str(sample.source) for sample in samples]
-    label, added_classes = labels[0] if len(set(labels)) == 1 else None, new_classes(task, labels)
+    label, added_classes = kind.lesson_label(task, samples, bool(request.trained)), new_classes(task, labels)
 
     def answered(version: Task) -> list[Prediction]:
         return [_brief(answer) for answer in answers(model, version, features, images)] if version.classes else []
 
-    # A lesson that gave the same pictures another label is taken back first.
-    digest, before = _digest(run, images), kind.teachable(replace(task, ledger=ledger.of(task)))
+    # A lesson that gave the same pictures another label is taken back first; but one picture may add several classes.
+    digest = _digest(run, images, label if request.trained else None)
+    before = kind.teachable(replace(task, ledger=ledger.of(task)))
     same = [lesson for lesson in ledger.of(before).open if lesson.digest == digest]
-    replaced = [lesson for lesson in same if lesson.label != label]
+    replaced = [lesson for lesson in same if lesson.label != label or samples[0].truth is not None]
     if replaced:
         before = ledger.without(before, [lesson.serial for lesson in replaced])
         before = ledger.applied(before) or kind.taught(before, ())  # the latter has no class left
-    given = Given(samples, images, features, answered(before))
+    given = Given(samples, images, features, answered(before), request.trained)
     was = answered(task) if replaced else given.was
     judged: Sequence[Prediction | None] = given.was if given.was and kind.knows_enough(before) else [None] * len(images)
     unlike = [bool(x and x.unknown) and wanted in before.classes for x, wanted in zip(judged, labels, strict=True)]
@@ -91,7 +94,7 @@ def give(model: Model, task: Task, run: Run, features: Features, request: Reques
             label=label,
             images=len(images),
             names=tuple(_name(run, request, row) for row in images[:MOST_NAMED]),
-            was=tuple(answer.label for answer in was[:MOST_NAMED]) or (None,) * len(paths[:MOST_NAMED]),
+            was=tuple(map(kind.said, was[:MOST_NAMED])) or (None,) * len(paths[:MOST_NAMED]),
             doubt=_doubt(before, labels, judged, unlike),
             counts=counts,
             digest=digest,
@@ -105,8 +108,9 @@ def give(model: Model, task: Task, run: Run, features: Features, request: Reques
             after = with_newest(after, lesson := replace(lesson, doubt=f"It was forced. {cost}"))
         notes = [*_notes(task, lesson, added_classes), *kind.remarks(task if was else after, after)]
 
-    now = [answer.label for answer in answered(after)]
-    right = [found == wanted for found, wanted in zip(now, labels, strict=True)]
+    answers_now, new = answered(after), [name for name in after.classes if name not in task.classes]
+    now, view = list(map(kind.said, answers_now)), model.view.framing.size
+    right = [not kind.mistakes(*pair, view, new) for pair in zip(samples, answers_now, strict=True)]
     novelty = [answer.novelty if answer else None for answer in judged]
     return Outcome(after, lesson, [old.id for old in replaced], paths, now, right, novelty, unlike, notes)
 
@@ -117,7 +121,8 @@ def with_newest(task: Task, lesson: Lesson) -> Task:
 
 
 def new_classes(task: Task, names: Sequence[str]) -> list[str]:
-    kind, added = kind_named(task.kind), [name for name in dict.fromkeys(names) if name not in task.classes]
+    kind = kind_named(task.kind)
+    added = [name for name in dict.fromkeys(names) if name not in (kind.classes or task.classes)]
     if kind.added is None:
         raise InputError(f"{task.name!r} is a {task.kind} task, which takes no lessons. Use `learn --replace`.")
     if added and kind.classes:
@@ -137,8 +142,8 @@ def _brief(answer: Prediction) -> Prediction:
     return replace(answer, probabilities={name: share for name, share in answer.probabilities.items() if share > 1e-3})
 
 
-def _digest(run: Run, images: np.ndarray) -> str:
-    digest = hashlib.sha256()
+def _digest(run: Run, images: np.ndarray, subject: str | None) -> str:
+    digest = hashlib.sha256((subject or "").encode())
     for rows in batches(images, 8):
         digest.update(run.pixels.read(rows)["image"].tobytes())
     labels = [run.listing.samples[row].label for row in images]

@@ -13,6 +13,7 @@ from edge_secl.data.labels.listing import Listing
 from edge_secl.data.splits.scan import Dataset, scan
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Cache, Redecoded
+from edge_secl.kinds.courses import Outline
 from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.plan import Plan, Workload
 from edge_secl.learning.planner import make_plans
@@ -38,6 +39,7 @@ class Pictures:
     lesson: bool = False  # the task is there already
     lenient: bool = False  # any number of the pictures may be unreadable
     nudged: bool = False  # the task allows for nudges, so as many pictures as its kind asks for get a twin
+    outline: Outline | None = None  # of the block that its kind is to train on them
 
     @property
     def framing(self) -> Framing:
@@ -54,7 +56,8 @@ class Pictures:
         copies = self.variation.copies if self.variation else 1
         work = Workload(self.model, len(self.used), classes, decode_bytes, str(largest), self.kind, self.maps, copies)
         twins = min(work.images, kind_named(self.kind).twins(work.images, self.lesson)) if self.nudged else 0
-        return make_plans(replace(work, lesson=self.lesson, loaded=loaded, twins=twins), self.settings, folder)
+        work = replace(work, lesson=self.lesson, loaded=loaded, twins=twins, outline=self.outline)
+        return make_plans(work, self.settings, folder)
 
     def scanned(self, plan: Plan, progress: Progress, cache: Cache | None = None) -> Dataset:
         return scan(
@@ -80,6 +83,5 @@ class Pictures:
         dataset = self.scanned(plan, progress, cache)
         pixels = cache or Redecoded([sample.source for sample in self.listing.samples], self.framing)
         proportions = own_proportions(dataset, self.variation, self.region)
-        return Run(
-            task, self.listing, dataset, pixels, self.settings, store, meter, progress, self.variation, proportions
-        )
+        run = Run(task, self.listing, dataset, pixels, self.settings, store, meter, progress, self.variation)
+        return replace(run, proportions=proportions, framing=self.framing)

@@ -109,7 +109,9 @@ def _pictures(listing: Listing, start: Start, settings: Settings) -> Pictures:
         classes = classes or tuple(sorted(trained, key=natural_order))
         maps = kind.lesson_maps(start.model.task(start.name))
     pictures = Pictures(listing, start.model, start.kind, settings, start.region, start.variation, maps, classes)
-    return replace(pictures, lesson=settings.extend, nudged=not settings.extend or start.model.task(start.name).nudged)
+    old = start.model.task(start.name) if settings.extend else None
+    outline = kind.outline(listing, start.model, start.region, old)
+    return replace(pictures, lesson=settings.extend, nudged=not old or old.nudged, outline=outline)
 
 
 def _begun(start: Start, versions: list[Version], dataset: Dataset, settings: Settings) -> Task:

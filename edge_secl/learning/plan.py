@@ -6,6 +6,7 @@ from math import ceil
 from typing import Any
 
 from edge_secl.device.memory import MIB
+from edge_secl.kinds.courses import Outline
 from edge_secl.model.structure import Model
 
 
@@ -44,6 +45,7 @@ class Workload:
     lesson: bool = False  # the task is there already, and takes these images in
     loaded: bool = False  # the frozen pass is in memory already
     twins: int = 0  # images that are also seen nudged
+    outline: Outline | None = None  # of a block that the kind's own trainer is to train
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Plan:
     filters: tuple[int, ...] = ()  # of the block, by stage
     maps: tuple[str, ...] = ()  # as in `Workload`
     twins: int = 0  # likewise
+    outline: Outline | None = None  # likewise
     cache_pixels: bool = True
     sample: int | None = None  # where the disk is short, the images that the block trains on
     notes: tuple[str, ...] = ()

@@ -66,7 +66,9 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     epochs = settings.epochs or (family.epochs if method.frozen else None) or method.epochs
     copies = max(work.copies, family.copies if settings.flip else 1) if method.frozen else 0
     best = Plan(strategy, budget, settings.batch, epochs, cores(), copies, maps=work.maps, notes=notes)
-    best = replace(best, twins=work.twins if method.frozen else 0)
+    best = replace(best, twins=work.twins if method.frozen else 0, outline=work.outline)
+    if work.outline:
+        best = replace(best, batch=min(best.batch, work.outline.batch), filters=capacity.widths(model))
     frozen_batch = FROZEN_BATCH | ({Runtime.CPU: 1} if kind_named(work.kind).large_pictures else {})
     routes = [
         replace(best, frozen_on=runtime, device=device, frozen_batch=frozen_batch[runtime])
@@ -76,14 +78,16 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     def narrowed(route: Plan, divisor: int, share: float = 1.0) -> Plan:
         filters = capacity.block_filters(model, share) if strategy is Strategy.BLOCK else ()
         frozen_batch = max(1, route.frozen_batch // divisor)
-        return replace(route, batch=max(2, route.batch // divisor), filters=filters, frozen_batch=frozen_batch)
+        return replace(
+            route, batch=max(2, route.batch // divisor), filters=route.filters or filters, frozen_batch=frozen_batch
+        )
 
     options = []
     if strategy is not Strategy.GAUSSIAN:
         options += [narrowed(route, divisor) for route in routes for divisor in (1, 2, 4)]
-    if strategy is Strategy.BLOCK:
+    if strategy is Strategy.BLOCK and not work.outline:
         options += [narrowed(route, 4, share=0.5) for route in routes]
-    if strategy is not Strategy.NETWORK:
+    if strategy is not Strategy.NETWORK and not work.outline:
         for route in {route.frozen_on: replace(route, strategy=Strategy.GAUSSIAN) for route in routes}.values():
             if route.frozen_on is Runtime.CPU:
                 options += [replace(route, device="cpu"), replace(route, device="cpu", frozen_batch=1)]
@@ -109,6 +113,13 @@ def _best_strategy(work: Workload, settings: Settings) -> tuple[Strategy, tuple[
                 f"Training a {model.trunk.name} needs torch, which is not installed. Run `pip install torch`."
             )
         return Strategy.NETWORK, ()
+    if work.outline:
+        if not builds.torch_build():
+            raise EdgeSeclError(
+                f"Learning {work.kind} needs torch, which is not installed. Run `pip install torch`, or learn on "
+                "another machine and `edge-secl merge` its store."
+            )
+        return Strategy.BLOCK, ()
     if not kind_named(work.kind).trains or work.lesson or settings.head == "gaussian":
         return Strategy.GAUSSIAN, ()
     if not builds.torch_build():

@@ -53,6 +53,7 @@ class Learned:
     suspects: list[dict[str, Any]] = field(
         default_factory=list
     )  # "path" and "score" of pictures that were left out as odd
+    found: dict[str, Any] | None = None  # of objects held out: "objects", "precision", "recall" and "count_error"
     lesson: dict[str, Any] | None = None  # of `--extend`: its "id" and "images", and how many are now "right"
 
     @classmethod

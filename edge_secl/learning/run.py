@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edge_secl.core.framing import Box, Framing, Size
 from edge_secl.core.progress import Progress
 from edge_secl.core.variation import Variation
-from edge_secl.data.labels.listing import Listing
+from edge_secl.data.labels.listing import Listing, Sample
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.device.memory import Meter
 from edge_secl.features.cache import Cache, Rows
@@ -32,6 +33,19 @@ class Run:
     variation: Variation | None = None
     proportions: np.ndarray | None = None  # as `Copies` takes them
     replaced: Task | None = None  # under `--replace`
+    framing: Framing | None = None  # with the region that the pictures were cut to
+    inherited: tuple[int, ...] = ()  # open files that `pixels` is made from
+
+    def seen(self) -> list[Box]:
+        """The part of each picture that is looked at."""
+        assert self.framing
+        sizes = (Size(*size) for size in self.dataset.sizes.tolist())  # 1 × 1 for a picture that was not read
+        return [self.framing.box(size) if max(size) > 1 else Box(0, 0, *size) for size in sizes]
+
+    def samples(self) -> list[Sample]:
+        """Those of the listing, as they are seen."""
+        kind, each = kind_named(self.task.kind), zip(self.listing.samples, self.seen(), self.dataset.sizes, strict=True)
+        return [kind.as_seen(sample, box, Size(*size.tolist())) for sample, box, size in each]
 
     def copies(self, plan: Plan) -> Copies:
         """With no frozen pass, training mirrors the pixels by itself."""
@@ -42,4 +56,4 @@ class Run:
     def handles(self, features: Features | None) -> list[int]:
         """The open files that a child process must inherit."""
         caches = (self.pixels, features and features.pooled, features and features.maps)
-        return [cache.handle for cache in caches if isinstance(cache, Cache)]
+        return [*self.inherited, *(cache.handle for cache in caches if isinstance(cache, Cache))]

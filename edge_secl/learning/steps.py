@@ -7,9 +7,10 @@ import numpy as np
 from edge_secl.device.faults import Crashed, Unusable, is_out_of_memory
 from edge_secl.errors import EdgeSeclError
 from edge_secl.features.frozen import Features
+from edge_secl.kinds.courses import Trained
 from edge_secl.kinds.fitting import Fitted, Fitting
 from edge_secl.kinds.kind import kind_named
-from edge_secl.learning import lessons
+from edge_secl.learning import courses, lessons
 from edge_secl.learning.extraction import Extractor
 from edge_secl.learning.plan import Plan, Strategy
 from edge_secl.learning.run import Run
@@ -54,6 +55,8 @@ def _may_help(plan: Plan, failed: Plan, phase: str) -> bool:
 
 
 def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[Model, Fitted]:
+    if plan.outline:
+        return _follow_course(plan, model, run)
     name, data, features, logits = run.task.name, run.dataset, None, None
     kind, checked = kind_named(run.task.kind), run.copies(plan).checked(data.val)
     with Trainer(run.meter) as trainer:
@@ -84,7 +87,25 @@ def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[M
     return model.with_task(fitted.task).drop_unused_layers(), fitted
 
 
-def _extended(model: Model, features: Features, run: Run) -> Fitted:
-    taught = lessons.give(model, model.task(run.task.name), run, features, lessons.Request(force=run.settings.force))
+def _follow_course(plan: Plan, model: Model, run: Run) -> tuple[Model, Fitted]:
+    trained = courses.trained(model, plan, run)
+    held = np.array(list(trained.course.held), int) if trained.course.held else run.dataset.train[:1]
+    data = replace(run.dataset, train=run.dataset.train if run.settings.extend else held[:0])
+    whole = replace(run, dataset=replace(data, val=np.setdiff1d(held, data.train)))
+    with Extractor(whole) as extractor:
+        with Trainer(run.meter) as trainer:
+            features = extractor.features(model, replace(plan, strategy=Strategy.GAUSSIAN), trainer)
+        run.meter.begin("fit")
+        if run.settings.extend:
+            fitted = _extended(model, features, run, trained)
+        else:
+            job = Fitting(run.listing.samples, run.dataset, features, None, run.progress, run.replaced, course=trained)
+            fitted = kind_named(run.task.kind).fit(run.task, job)
+    return model.with_task(fitted.task), fitted
+
+
+def _extended(model: Model, features: Features, run: Run, trained: Trained | None = None) -> Fitted:
+    request = lessons.Request(force=run.settings.force, trained=trained)
+    taught = lessons.give(model, model.task(run.task.name), run, features, request)
     summary = {"id": taught.lesson.id, "images": len(taught.paths), "right": sum(taught.right)}
     return Fitted(taught.task, tuple(taught.notes), lesson=summary)

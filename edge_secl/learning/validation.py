@@ -61,7 +61,8 @@ def validate(versions: Sequence[Version], settings: Settings, listing: Listing) 
         model = contents.model_of(name)
         views.require_view(model, settings, f"--extend keeps the view of {name!r},")
     elif kind_named(kind).trunk:
-        model = views.model_for(contents, settings, Size(*region.drawn[2:]) if region else views.usual_size(listing))
+        part = kind_named(kind).wanted_size(listing, views.part_size(listing, region), region)
+        model = views.model_for(contents, settings, part)
     else:
         model = views.model_for(contents, settings)
     notes = []

@@ -30,7 +30,7 @@ def model_for(contents: Contents, settings: Settings, part: Size | None = None, 
     of `usual`, by default the view of the first task whose kind chooses none.
     """
     kind, sharing = kind_named(settings.kind), [task for task in contents.tasks if not kind_named(task.kind).trunk]
-    if (settings.tiles or 1) > 1 and not kind.trunk:
+    if (settings.tiles or 1) > 1 and (kind.trainer or not kind.trunk):
         raise InputError("--tiles is for a task that looks for flaws. Leave it out; --size sets the input of this one.")
     usual = usual or (contents.model_of(sharing[0].name) if sharing else None)
     if contents.models and not contents.tasks:
@@ -59,7 +59,12 @@ def model_for(contents: Contents, settings: Settings, part: Size | None = None, 
         raise refusal
     framing = _with_range(model.view.framing, usual.view.framing if usual else model.view.framing, settings)
     model = replace(model, view=replace(model.view, framing=framing))
-    return next((stored for stored in contents.models if stored.view.is_like(model.view)), model)
+    return next((x for x in contents.models if x.view.is_like(model.view) and may_hold(x, settings.kind)), model)
+
+
+def may_hold(model: Model, kind: str | None) -> bool:
+    """A file that OpenCV can load gets no task that would end that."""
+    return all(kind_named(task.kind).plain_nodes == kind_named(kind).plain_nodes for task in model.tasks)
 
 
 def _holding(trunk: str, models: list[Model], given: bool) -> Model | None:

@@ -4,7 +4,7 @@ Important filters never move and nothing new feeds them, so a task trains only f
 the frozen ones. The first task of a CNN is the same thing with nothing frozen.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from edge_secl.methods.batches import Batches
 from edge_secl.methods.checkpoint import resumable_epochs
 from edge_secl.methods.optimizer import AdamW, one_cycle
 from edge_secl.methods.secl import sparsity
-from edge_secl.methods.secl.network import Network
+from edge_secl.methods.secl.network import Filters, Network
 from edge_secl.model.record import Record
 from edge_secl.model.structure import INPUT, TRUNK, Model
 from edge_secl.settings import Settings
@@ -39,7 +39,7 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
     torch.manual_seed(settings.seed)
     network = Network(plan).to(task.device)
     data = Batches(task, settings.flip)
-    train(network, data, task, settings, lambda rate: sparsify(network, rate * settings.lambda_p), peak)
+    train(network, data, task, settings, lambda rate: sparsify(network.layers, rate * settings.lambda_p), peak)
 
     importance = measure(network, data, task)
     layers, head = network.cut()
@@ -94,16 +94,16 @@ def train(
 
 
 @torch.no_grad()
-def sparsify(network: Network, strength: float) -> None:
+def sparsify(layers: Sequence[Filters], strength: float, held: int = 0) -> None:
     """BatchNorm undoes any scaling of a filter's weights, so the group step acts on its scale and shift instead.
 
     The exclusive penalty grows with a filter's number of weights, and is divided by it to act alike in all layers.
     """
     strength = min(strength, 1e6)  # empties all that can be emptied, where an infinite λp would give NaN
-    for stage, filters in enumerate(network.layers):
-        zeta = sparsity.zeta(stage, len(network.layers))
-        if network.held:  # the whole network is in training, so depth counts from its first layer
-            zeta = sparsity.zeta(filters.layer.stage or 0, len(network.held))
+    for stage, filters in enumerate(layers):
+        zeta = sparsity.zeta(stage, len(layers))
+        if held:  # so many old layers are in training too, so depth counts from the first of those
+            zeta = sparsity.zeta(filters.layer.stage or 0, held)
         norm = filters.norm
         scale, shift = sparsity.group_step(torch.stack([norm.weight, norm.bias], 1), strength * zeta).T
         norm.weight.copy_(scale)

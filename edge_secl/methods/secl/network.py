@@ -44,7 +44,7 @@ def _convolved(
     return sum(others, total)
 
 
-def _living(layer: Layer, weights: Iterable[torch.Tensor], alive: dict[str, torch.Tensor]) -> tuple[Link, ...]:
+def living(layer: Layer, weights: Iterable[torch.Tensor], alive: dict[str, torch.Tensor]) -> tuple[Link, ...]:
     """`layer`'s links with these weights, less those that read a pruned filter."""
     pairs = zip(layer.links, weights, strict=True)
     return tuple(replace(link, weight=_array(w[:, alive.get(link.source, slice(None))])) for link, w in pairs)
@@ -65,7 +65,10 @@ class Filters(nn.Module):
         self.register_buffer("alive", torch.ones(layer.filters, dtype=torch.bool))
 
     def forward(self, values: dict[str, torch.Tensor]) -> torch.Tensor:
-        norm, total = self.norm, _convolved(self.layer, self.weights, values)
+        return self.fired(_convolved(self.layer, self.weights, values))
+
+    def fired(self, total: torch.Tensor) -> torch.Tensor:
+        norm = self.norm
         gain, shift = norm.weight * self.alive, norm.bias * self.alive
         return fired(self.layer, F.batch_norm(total, norm.running_mean, norm.running_var, gain, shift, self.training))
 
@@ -73,7 +76,7 @@ class Filters(nn.Module):
         norm = self.norm
         assert norm.running_mean is not None and norm.running_var is not None
         gain = norm.weight / (norm.running_var + norm.eps).sqrt()
-        links = _living(self.layer, ((w * gain[:, None, None, None])[self.alive] for w in self.weights), alive)
+        links = living(self.layer, ((w * gain[:, None, None, None])[self.alive] for w in self.weights), alive)
         return replace(self.layer, links=links, bias=_array((norm.bias - gain * norm.running_mean)[self.alive]))
 
 
@@ -109,7 +112,7 @@ class Held(nn.Module):
             theta.copy_(sparsity.expansion_step(theta, expansion))
 
     def folded(self, alive: dict[str, torch.Tensor]) -> Layer:
-        return replace(self.layer, links=_living(self.layer, self.weights, alive), bias=_array(self.bias))
+        return replace(self.layer, links=living(self.layer, self.weights, alive), bias=_array(self.bias))
 
 
 class Network(nn.Module):

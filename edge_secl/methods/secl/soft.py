@@ -60,7 +60,7 @@ def widened(model: Model, free: Sequence[int], classes: int, gamma: float) -> Ne
 def sparsify(network: Network, strength: float) -> None:
     """A filter that the group step empties is pruned at once, before the optimizer's momentum revives it."""
     before = [filters.norm.weight.abs() * filters.alive for filters in network.layers]
-    secl.sparsify(network, strength)
+    secl.sparsify(network.layers, strength, len(network.held))
     for filters, scale in zip(network.layers, before, strict=True):
         norm = filters.norm
         spared = scale.topk(min(sparsity.FEWEST_FILTERS, int(filters.alive.sum()))).indices

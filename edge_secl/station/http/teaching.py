@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from edge_secl.api.ledger import lessons
 from edge_secl.core.framing import Box
 from edge_secl.core.names import checked_name
+from edge_secl.data.labels.boxes.given import given_boxes
 from edge_secl.errors import EdgeSeclError, HarmError, InputError, OutdatedError
 from edge_secl.inference.reloader import Reloader
 from edge_secl.inference.sessions import BusyError
@@ -71,6 +72,8 @@ def add_teaching(
         request: Request,
         task: str = "",
         label: str = "",
+        box: Annotated[list[str] | None, Query()] = None,
+        empty: bool = False,
         new: bool = False,
         region: str | None = None,
         by: str = "",
@@ -79,6 +82,7 @@ def add_teaching(
     ) -> dict[str, Any]:
         """Teach `task` that an image, or all of a form's, is a `label`. It answers once the lesson is being served.
 
+        A task of objects takes one image, and a `box`, LABEL=X,Y,W,H, for each of all its objects; or `empty`.
         `new` permits a new class or task. `region` is X,Y,W,H in the images' pixels, and a new task keeps it.
         `by` is who teaches, by default the caller's address. `force` gives a lesson that would do plain harm.
         `Idempotency-Key` is the lesson's id: a second lesson with it changes nothing, and gets the first one's reply.
@@ -87,10 +91,14 @@ def add_teaching(
         uploads = await read_uploads(request, workers)
         images, fields = [upload.image for upload in uploads], uploads[0].fields
         task, label = task or fields.get("task", ""), label or fields.get("label", "")
-        if not task or not label:
-            raise InputError("A lesson needs a task and a label: /teach?task=NAME&label=CLASS.")
-        task, label, region = checked_name(task), checked_name(label), _checked(region)
-        lesson: dict[str, Any] = {"images": images, "task": task, "label": label, "new": new, "region": region}
+        boxes = given_boxes(box, empty)
+        if not task or bool(label) == (boxes is not None):
+            raise InputError(
+                "A lesson needs a task and a label: /teach?task=NAME&label=CLASS. For a task of objects, give "
+                "box=LABEL=X,Y,W,H for each object in place of the label."
+            )
+        lesson: dict[str, Any] = {"images": images, "task": checked_name(task), "new": new, "region": _checked(region)}
+        lesson |= {"label": checked_name(label)} if label else {"boxes": boxes}
         by = by or fields.get("by") or (request.client.host if request.client else "")
         lesson |= {"id": _unquoted(idempotency_key), "by": by or None, "force": force}
         lesson["names"] = [upload.path for upload in uploads]

@@ -1,0 +1,73 @@
+"""`teach --box`: keys that put one picture's mistakes right, and reach as far as that picture shows to be safe."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from edge_secl.kinds.objects.finds import Finding, Found, Maps, matched, overlaps
+from edge_secl.kinds.objects.parameters import CENTRE, CLASSES, MARK, STRIDE, Block, Corrections
+from edge_secl.kinds.objects.windows import CLASS
+
+ROUNDS = 6  # a false find that goes may uncover its neighbour's
+LEAST_REACH, MOST_REACH = 0.9, 0.995
+SURE, CLASS_LOGIT = 4.0, 100.0  # the logits that a corrected cell gets
+NEAR_ENOUGH = 0.6  # the IoU of a box from a neighbouring cell, which may then be corrected along with the centre
+MOST_KEYS = 1024  # of a block. Beyond that, its oldest lessons lapse
+
+Key = tuple[int, float, np.ndarray]  # a cell, its reach, and what it should say
+
+
+def corrections(block: Block, maps: Maps, true: np.ndarray) -> Corrections | None:
+    """None if the block makes no mistake in the picture."""
+    keys, made = list[Key](), None
+    for _ in range(ROUNDS):
+        finding = Finding(replace(block, corrections=(*block.corrections, made)) if made else block, maps)
+        found = finding(maps)
+        if not (more := list(_keys(found, true, finding.view.width // STRIDE, {key[0] for key in keys}))):
+            break
+        keys = [*keys, *more][:MOST_KEYS]
+        cells, reach, says = zip(*keys, strict=True)
+        made = Corrections(found.keys[list(cells)].astype(np.float16), np.float32(reach), np.float32(says))
+    return made
+
+
+def _keys(found: Found, true: np.ndarray, columns: int, used: set[int]) -> Iterator[Key]:
+    """False finds are taken up once no miss is left, since a box that is put right suppresses those around it."""
+    sure = found.scores >= MARK
+    matches, places = matched(found.boxes[sure], true), np.arange(len(found.said))
+    middles = np.column_stack([places % columns, places // columns]) + 0.5
+    boxes = true[:, :CLASS] / STRIDE
+    centres, sizes = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
+
+    def reach(cell: int, spared: np.ndarray) -> float:
+        others = found.keys[spared & (places != cell)] @ found.keys[cell]
+        return float(np.clip(others.max(initial=0), LEAST_REACH, MOST_REACH))
+
+    missed = False
+    for i in np.setdiff1d(np.arange(len(true)), matches):
+        cell = int(np.square(middles - centres[i]).sum(1).argmin())
+        if cell not in used:
+            says = np.zeros(found.said.shape[1])
+            says[:CLASSES] = SURE, *(centres[i] - middles[cell]), *np.log(sizes[i])
+            says[CLASSES + int(true[i, CLASS])] = CLASS_LOGIT
+            shifted = boxes[i] + np.tile(middles - middles[cell], 2)
+            used, missed = used | {cell}, True
+            yield cell, reach(cell, overlaps(shifted, boxes[i : i + 1])[:, 0] < NEAR_ENOUGH), says
+    if missed:
+        return
+    spared = np.isin(places, found.cells[sure][matches >= 0])
+    for centre, size in zip(centres, sizes, strict=True):
+        spared |= (np.abs(middles - centre) <= np.maximum(size / 4, 0.5)).all(1)
+    for cell in sorted(set(found.cells[sure][matches < 0].tolist()) - used):
+        says = found.said[cell].copy()
+        says[CENTRE] = -SURE
+        yield cell, reach(cell, spared), says
+
+
+def newest(lessons: list[Corrections]) -> tuple[Corrections, ...]:
+    """In the order of their lessons, and as many as a block has room for."""
+    lessons = sorted({lesson.serial: lesson for lesson in lessons}.values(), key=lambda lesson: lesson.serial)
+    while sum(lesson.reach.shape[0] for lesson in lessons) > MOST_KEYS:
+        lessons.pop(0)
+    return tuple(lessons)

@@ -1,0 +1,78 @@
+"""One block's finds in cached maps, by the nodes that will serve it, and how they compare with the true boxes."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from edge_secl.core.framing import Size
+from edge_secl.data.labels.boxes.marks import Marked
+from edge_secl.kinds.objects.nodes import add_block
+from edge_secl.kinds.objects.parameters import STRIDE, Block
+from edge_secl.kinds.objects.windows import CLASS, EXACT
+from edge_secl.model.graph import Graph
+from edge_secl.model.session import Session
+
+MATCH = 0.5  # the IoU from which a find is a true box
+Maps = Mapping[str, np.ndarray]  # of one picture, as they are cached: [1, rows, columns, filters], finest first
+
+
+class Found(NamedTuple):
+    """As `nodes.Finds`, for one picture."""
+
+    scores: np.ndarray
+    boxes: np.ndarray  # left, top, right, bottom and class, in the view's pixels
+    cells: np.ndarray
+    said: np.ndarray
+    keys: np.ndarray
+
+
+class Finding:
+    def __init__(self, block: Block, like: Maps) -> None:
+        graph, self.view = Graph(), view_of(like)
+        for name, values in like.items():
+            graph.declare(name, (values.shape[3], *values.shape[1:3]))
+        finds, cells = add_block(graph, block, list(like)), self.view.width * self.view.height // STRIDE**2
+        shapes = [(finds.count,), (finds.count, 4), (finds.count,), (finds.count,), (cells, block.head.filters)]
+        types = [TensorProto.FLOAT] * 2 + [TensorProto.INT64] * 2 + [TensorProto.FLOAT] * 2
+        shapes.append((cells, sum(layer.filters for layer in block.layers if layer.stage == 0)))
+        outputs = list(map(graph.declare, finds[:-1], shapes, types))  # type: ignore[arg-type]
+        self._session = Session(graph.cut(list(like), outputs), arena=False)
+
+    def __call__(self, maps: Maps) -> Found:
+        planes = {name: np.ascontiguousarray(x.transpose(0, 3, 1, 2), np.float32) for name, x in maps.items()}
+        scores, boxes, classes, cells, said, keys = (batch[0] for batch in self._session(planes).values())
+        corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]) * np.tile(self.view, 2)
+        return Found(scores, np.column_stack([corners, classes]), cells, said, keys)
+
+
+def view_of(maps: Maps) -> Size:
+    rows, columns = next(iter(maps.values())).shape[1:3]
+    return Size(STRIDE * columns, STRIDE * rows)
+
+
+def boxes_of(marks: Sequence[Marked], classes: Sequence[str], view: Size) -> np.ndarray:
+    """Those of these classes, as `windows` has boxes. One of no size is ignored."""
+    own = [
+        (x.x, x.y, x.x + x.width, x.y + x.height, classes.index(x.label), EXACT) for x in marks if x.label in classes
+    ]
+    boxes = np.reshape(own, (-1, 6)) * [*view, *view, 1, 1]
+    return boxes[(boxes[:, 2:CLASS] > boxes[:, :2]).all(1)]
+
+
+def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The IoU of each pair."""
+    low, high = np.maximum(first[:, None, :2], second[:, :2]), np.minimum(first[:, None, 2:4], second[:, 2:4])
+    shared, areas = (high - low).clip(0).prod(2), [(x[:, 2:4] - x[:, :2]).prod(1) for x in (first, second)]
+    return shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-9)
+
+
+def matched(found: np.ndarray, true: np.ndarray, least: float = MATCH) -> np.ndarray:
+    """For each find, surest first, the true box that it is, or -1."""
+    free, matches = overlaps(found, true) * (found[:, None, CLASS] == true[:, CLASS]), np.full(len(found), -1)
+    for i in np.flatnonzero((free >= least).any(1)):
+        if free[i].max() >= least:
+            matches[i] = free[i].argmax()
+            free[:, matches[i]] = 0
+    return matches

@@ -1,0 +1,116 @@
+"""The kind of task that finds and counts objects, learned from boxes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from edge_secl.core.framing import Box, Size
+from edge_secl.core.text import Text, percent
+from edge_secl.data.labels.boxes.marks import PICTURE, marks_of, within
+from edge_secl.data.labels.listing import Listing, Sample
+from edge_secl.data.splits.scan import Dataset
+from edge_secl.errors import InputError
+from edge_secl.kinds.answers import Prediction
+from edge_secl.kinds.kind import Entry
+from edge_secl.kinds.objects import answers, fitting, nodes, sizes, teaching
+from edge_secl.kinds.objects.answering import Answering
+from edge_secl.kinds.objects.parameters import MARK, Added, Block, Finder, finder_of
+from edge_secl.model.structure import Layer, Model, Task, weights
+from edge_secl.model.tensors import parameters_digest
+from edge_secl.settings import Settings
+
+
+class Objects(Answering):
+    parameters, added = Finder, Added
+    classes = (PICTURE,)
+    trunk, trainer = "resnet18", "edge_secl.methods.secl.finding"
+    large_pictures, plain_nodes = True, False
+
+    wanted_size = staticmethod(fitting.wanted_size)
+    outline = staticmethod(fitting.outline)
+    course = staticmethod(fitting.prepared)
+    fit = staticmethod(fitting.fit)
+    lesson_label = staticmethod(teaching.label)
+    lesson = staticmethod(teaching.lesson)
+    taught = staticmethod(teaching.taught)
+    mistakes = staticmethod(teaching.mistakes)
+    harm = staticmethod(teaching.harm)
+    remarks = staticmethod(teaching.remarks)
+    merged = staticmethod(teaching.merged)
+    add_outputs = staticmethod(nodes.add_outputs)
+
+    def to_learn(self, listing: Listing, settings: Settings) -> Listing:
+        if settings.flip or settings.vary:
+            raise InputError("A task of objects always learns turned and relit copies. Leave out --flip and --vary.")
+        if settings.head == "gaussian":
+            raise InputError("A task of objects has no Gaussian head. Leave --head out.")
+        return listing
+
+    def as_seen(self, sample: Sample, seen: Box, picture: Size) -> Sample:
+        return replace(sample, truth=within(marks_of(sample), seen, picture))
+
+    def in_view(self, model: Model, part: Size | None, resized: Callable[[Size], Model]) -> Model:
+        if model.trunk.family != "resnet" or not model.trunk.fingerprint:
+            raise InputError(f"A task of objects needs a pretrained ResNet, not {model.trunk.name}. Leave --trunk out.")
+        return resized(part or sizes.on_grid(*model.view.framing.size))
+
+    def maps(self, model: Model) -> tuple[str, ...]:
+        return model.trunk.outputs
+
+    def lesson_maps(self, task: Task) -> tuple[str, ...]:
+        return finder_of(task).sources
+
+    def fitting_bytes(self, model: Model, pictures: int, lesson: bool) -> int:
+        """A few pictures' maps in single precision, and each cell's likeness to each correction."""
+        width, height = model.view.framing.size
+        return (30 << 20) + width * height * (100 + 250 * min(pictures, 4) * lesson)
+
+    def origin(self, task: Task) -> str:
+        return parameters_digest(weights(finder_of(task).blocks[0].layers))
+
+    def said(self, answer: Prediction) -> str:
+        assert isinstance(answer, answers.ObjectsPrediction)
+        return teaching.in_words(answer.counts)
+
+    def marks(self, task: Task) -> Sequence[float]:
+        return [MARK] * len(task.classes)
+
+    def weights(self, task: Task) -> list[Any]:
+        return [
+            [weights(_layers(x)), x.mark, x.slope, [[own.keys, own.reach, own.says] for own in x.corrections]]
+            for x in finder_of(task).blocks
+        ]
+
+    def rules(self, task: Task) -> list[Any]:
+        blocks = finder_of(task).blocks
+        return [finder_of(task).sources, [[vars(x.decoding), list(map(task.classes.index, x.classes))] for x in blocks]]
+
+    def describe(self, task: Task) -> dict[str, Any]:
+        return {key: answers.output_named(task, key) for key in answers.KEYS} | {"marks": self.marks(task)}
+
+    def figures(self, task: Task, data: Dataset | None) -> dict[str, Any]:
+        measured = task.record.validation
+        return {"measured_on": measured["images"], "found": dict(measured)}
+
+    def status(self, task: Task) -> dict[str, Any]:
+        return {"description": "Finds and counts objects", "validated": _in_words(task.record.validation)}
+
+    def tell_learned(self, result: Entry, costs: Text) -> Text:
+        return [
+            f"Learned to find {', '.join(result['classes'])} in {result['task']} from {result['images']['train']} pictures",
+            f"  Held out  {result['measured_on']} pictures: {_in_words(result['found'])}",
+            *costs,
+        ]
+
+
+def _layers(block: Block) -> list[Layer]:
+    return [*block.layers, block.head, *filter(None, [block.looks])]
+
+
+def _in_words(measured: Entry) -> str:
+    if not measured["objects"]:
+        return "not measured"
+    return f"finds {percent(measured['recall'])} of the objects; counts are off by {percent(measured['count_error'])}"
+
+
+KIND = Objects()

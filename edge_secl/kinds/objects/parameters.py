@@ -1,0 +1,71 @@
+"""What a task of objects stores."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from edge_secl.model.structure import Layer, Task
+from edge_secl.model.tensors import Tensor
+
+STRIDE = 8  # pixels of the view between the cells that objects are found in
+MARK = 0.5  # scores are calibrated so that an object counts as found from here on
+# What a block says of a cell: the logit that an object's centre is there; the offset of that centre, in cells; the
+# logarithms of its width and height, in cells; and from `CLASSES` on, a logit for each class.
+CENTRE, OFFSET, SIZE, CLASSES = 0, 1, 3, 5
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How cells become boxes. It is stored, so later releases answer as this one."""
+
+    candidates: int  # the likeliest cells, among whose boxes the doubles are suppressed
+    overlap: float  # the IoU with a likelier box from which one is a double
+    boxes: int  # that a block gives
+    focus: float  # `looks` are averaged under a bell, whose standard deviation is this share of the box's side
+    blend: float  # what the sum of their logits and the block's is multiplied by
+
+
+DECODING = Decoding(candidates=1500, overlap=0.45, boxes=300, focus=0.25, blend=0.3)
+
+
+@dataclass(frozen=True, eq=False)
+class Corrections:
+    """Cells that lessons put right. A cell that is like one of the `keys` moves towards what that one `says`."""
+
+    keys: Tensor  # [n, width], fp16: the block's activations at the cell, at unit length
+    reach: Tensor  # [n]: the cosine from which a key has a say. At 1 it has all of it
+    says: Tensor  # [n, CLASSES + classes]
+    serial: int = 0  # of their lesson
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The filters that find some classes. No block reads or suppresses another, so a new one changes no old score."""
+
+    name: str
+    classes: tuple[str, ...]
+    layers: tuple[Layer, ...]  # a source that is coarser than a layer's first one is enlarged to its grid
+    head: Layer  # with no ReLU
+    looks: Layer | None  # class logits from the trunk's maps, averaged over a box; None for a single class
+    decoding: Decoding = DECODING
+    mark: float = MARK  # the raw score that is calibrated to `MARK`
+    slope: float = 1.0  # of the calibrated logit against the raw one
+    corrections: tuple[Corrections, ...] = ()  # oldest first
+    serial: int = 0  # of the lesson that added it
+
+
+@dataclass(frozen=True, eq=False)
+class Finder:
+    sources: tuple[str, ...]  # the trunk's maps, finest first
+    blocks: tuple[Block, ...]  # oldest first
+
+
+@dataclass(frozen=True, eq=False)
+class Added:
+    """What an open lesson adds: a block for new classes, or corrections to blocks, by their names."""
+
+    block: Block | None
+    corrections: Mapping[str, Corrections] = field(default_factory=dict)
+
+
+def finder_of(task: Task) -> Finder:
+    return task.parameters

@@ -1,0 +1,66 @@
+"""A second opinion on an object's class: a Gaussian head on the trunk's maps, averaged over its box.
+
+It is linear, so it can be applied to the maps first, and only a few logits need averaging.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from edge_secl.kinds.objects.parameters import DECODING, STRIDE
+from edge_secl.kinds.objects.windows import CLASS, CUT, TRUST
+from edge_secl.model.structure import Layer, Link
+
+SHRINKAGE = 0.3  # of the covariance, towards its diagonal
+GAP = 16.0  # the logits by which a class's mean is ahead of the nearest other's, for the median class
+MOST_A_WINDOW = 16  # objects
+
+
+class Looks:
+    def __init__(self, classes: int) -> None:
+        self._classes, self._seen = classes, set[int]()
+        self._widths: dict[str, int] = {}
+        self._features: list[torch.Tensor] = []
+        self._labels: list[np.ndarray] = []
+
+    @torch.no_grad()
+    def observe(self, rows: np.ndarray, maps: Mapping[str, torch.Tensor], boxes: Sequence[np.ndarray]) -> None:
+        """Each window counts once. The maps are [N, C, side, side], finest first."""
+        self._widths, cells = {name: x.shape[1] for name, x in maps.items()}, max(x.shape[2] for x in maps.values())
+        for i, row in enumerate(rows.tolist()):
+            own = boxes[i][boxes[i][:, TRUST] > CUT][:MOST_A_WINDOW]
+            if row in self._seen or self._classes == 1 or not len(own):
+                continue
+            self._seen.add(row)
+            low, high = torch.from_numpy(own[:, :CLASS, None] / STRIDE).split(2, 1)
+            bells = -0.5 * ((torch.arange(cells) + 0.5 - (low + high) / 2) / (DECODING.focus * (high - low))) ** 2
+            pooled = []
+            for value in maps.values():
+                enlarging = F.interpolate(torch.eye(value.shape[2])[None], cells, mode="linear")[0]
+                across, down = (bells.softmax(2) @ enlarging.T).to(value.device).unbind(1)
+                pooled.append((down[:, :, None] * across[:, None]).flatten(1) @ value[i].flatten(1).T)
+            self._features.append(torch.cat(pooled, 1).cpu())
+            self._labels.append(own[:, CLASS].astype(np.int64))
+
+    def fitted(self) -> Layer | None:
+        if not self._features:
+            return None
+        features, labels = torch.cat(self._features), torch.from_numpy(np.concatenate(self._labels))
+        counts = torch.bincount(labels, minlength=self._classes).clamp_min(1)
+        centre = features.mean(0)
+        means = torch.zeros(self._classes, len(centre)).index_add_(0, labels, features.sub_(centre)) / counts[:, None]
+        features -= means[labels]
+        covariance = features.T @ features / len(features)
+        diagonal = covariance.diagonal() + 0.01 * covariance.diagonal().mean() + 1e-12
+        weight = torch.linalg.solve(covariance + torch.diag(SHRINKAGE * diagonal), means.T).T
+        bias = -0.5 * (weight * means).sum(1)
+        own = means @ weight.T + bias
+        gaps = (own.diagonal()[:, None] - own).fill_diagonal_(torch.inf).amin(1)
+        scale = GAP / gaps.median().clamp_min(GAP)
+        parts = (scale * weight).split(list(self._widths.values()), 1)
+        links = tuple(
+            Link(name, x.contiguous().numpy()[:, :, None, None]) for name, x in zip(self._widths, parts, strict=True)
+        )
+        return Layer("looks", links, (scale * (bias - weight @ centre)).numpy(), block="")
