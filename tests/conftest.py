@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import edge_secl
 from edge_secl.data.images import synthetic
+from edge_secl.data.images.trays import write_trays
 from edge_secl.device import builds
 from edge_secl.trunks import catalog
 from edge_secl.trunks.resnet import random_resnet18
@@ -106,6 +107,22 @@ def discerning(tmp_path_factory, tasks, learn, pretrained):
     path = tmp_path_factory.mktemp("discerning") / "store"
     for name in ("lamps", "fasteners"):
         learn(tasks[name], path, trunk=pretrained, head="gaussian")
+    return path
+
+
+@pytest.fixture(scope="session")
+def trays(tmp_path_factory):
+    """Drawn screws and nuts in YOLO's layout: five pictures in train/, and six in test/. Read only."""
+    return write_trays(tmp_path_factory.mktemp("trays") / "trays", 5, 6)
+
+
+@pytest.fixture(scope="session")
+def finding(tmp_path_factory, trays, learn, pretrained):
+    """A store with the task `trays`, which finds those. Read only."""
+    if not HAS_TORCH:
+        pytest.skip("learning objects needs torch")
+    path = tmp_path_factory.mktemp("finding") / "store"
+    learn(trays, path, trunk=pretrained, size="128x96", epochs=5)
     return path
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from edge_secl.core.framing import Box, Size
+from edge_secl.core.names import some
 from edge_secl.core.text import Text, percent
 from edge_secl.data.labels.boxes.marks import PICTURE, marks_of, within
 from edge_secl.data.labels.listing import Listing, Sample
@@ -97,7 +98,7 @@ class Objects(Answering):
 
     def tell_learned(self, result: Entry, costs: Text) -> Text:
         return [
-            f"Learned to find {', '.join(result['classes'])} in {result['task']} from {result['images']['train']} pictures",
+            f"Learned {result['task']} from {result['images']['train']} pictures. It finds {some(result['classes'])}",
             f"  Held out  {result['measured_on']} pictures: {_in_words(result['found'])}",
             *costs,
         ]

@@ -12,7 +12,7 @@ USUAL_SIDE, USUAL_OBJECT = 448, 1 / 8  # objects of that share of the picture's 
 FOLLOWS = 0.45  # the power by which the view grows as they shrink: large ones need less, but must still be told apart
 LEAST_OBJECT = 16  # pixels, that the usual object of each class should have
 LEAST_SIDE, MOST_SIDE = 256, 768  # of a square of the view's area
-MOST_ENLARGED = 1.6
+MOST_ENLARGED, LARGE_ENOUGH = 1.6, 32  # a picture is enlarged only for objects of fewer pixels than that
 WINDOWS = (192, 288)  # the least side and the most
 AROUND = 2.5  # a window's side, in large objects
 
@@ -21,7 +21,8 @@ def view_for(part: Size, shares: Sequence[float]) -> Size:
     """In the proportions of `part`. `shares` has, for each class, its usual object's side over that of the part."""
     side = USUAL_SIDE * (USUAL_OBJECT / np.exp(np.log(shares).mean())) ** FOLLOWS
     side = np.clip(max(side, LEAST_OBJECT / min(shares)), LEAST_SIDE, MOST_SIDE)
-    zoom = min(side / sqrt(prod(part)), MOST_ENLARGED, SIDES[1] / max(part))
+    own = sqrt(prod(part))
+    zoom = min(side / own, np.clip(LARGE_ENOUGH / (own * min(shares)), 1, MOST_ENLARGED), SIDES[1] / max(part))
     return on_grid(zoom * part.width, zoom * part.height)
 
 

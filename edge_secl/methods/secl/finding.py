@@ -1,4 +1,4 @@
-"""SECL for a task of objects: free filters are trained on the cached maps of windows, and the least important pruned."""
+"""SECL for objects: free filters are trained on the cached maps of windows, and the least important are pruned."""
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from edge_secl.methods.secl.pyramid import Pyramid, loss
 LEARNING_RATE, LAST_RATE, WARM_UP, DECAY = 1e-2, 3e-3, 0.1, 0.05
 PRUNE = 0.25
 LAST_SHARE = 0.25  # of the epochs: those in which the pictures that were held out are learned too
+LAMBDA_SHARE = 0.1  # of λp, since an epoch here sums ten times the learning rate of one of classes
 RANKING_BATCHES = 8
 
 
@@ -63,9 +64,6 @@ def learn(job: CourseJob, progress: Progress) -> tuple[Block, Block]:
 
     tested = train(everything[: course.first], first, LEARNING_RATE, prune)
     return tested, train(everything, last, LAST_RATE, 0) if last else tested
-
-
-LAMBDA_SHARE = 0.1  # a step here is one of several times as many, at thrice the rate, as a block of classes takes
 
 
 class _Windows:
