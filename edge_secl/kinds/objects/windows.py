@@ -129,7 +129,9 @@ class Layout:
         moved = _moved(own, piece.matrix[:, :2]) + np.tile(piece.matrix[:, 2], 2)
         inside = moved.clip(np.tile(piece.place[:2], 2), np.tile(piece.place[2:], 2))
         share = _areas(inside) / _areas(moved)
-        trusts = np.where(share >= WHOLE_ENOUGH, np.minimum(own[:, TRUST], trust), CUT)
+        opaque = np.add(piece.place, np.multiply([1, 1, -1, -1], piece.rim / 2))
+        whole = (moved[:, :2] >= opaque[:2]).all(1) & (moved[:, 2:] <= opaque[2:]).all(1)
+        trusts = np.where(whole if piece.rim else share >= WHOLE_ENOUGH, np.minimum(own[:, TRUST], trust), CUT)
         return np.column_stack([inside, own[:, CLASS], trusts])[share > 0.1]
 
     def _paste(self, boxes: np.ndarray, places: list[tuple[int, int, int, int]]) -> tuple[Piece, np.ndarray] | None:

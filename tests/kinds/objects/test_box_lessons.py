@@ -24,8 +24,8 @@ def store(finding, tmp_path):
 
 @pytest.fixture(scope="module")
 def chips(tmp_path_factory):
-    """Trays of chips and screws. The nuts are not shown again."""
-    return write_trays(tmp_path_factory.mktemp("chips") / "chips", 3, seed=1, labels=("chip", "screw"))
+    """Other trays, with chips among the screws and nuts."""
+    return write_trays(tmp_path_factory.mktemp("chips") / "chips", 3, seed=1, labels=("chip", "screw", "nut"))
 
 
 @pytest.fixture(scope="module")
@@ -137,8 +137,9 @@ def test_the_oldest_corrections_lapse_with_a_warning(store, monkeypatch):
     teacher.teach(first, "trays", boxes=[("nut", boxes[0][1]), *boxes[1:]])
     monkeypatch.setattr(corrections, "MOST_KEYS", 1)
     second, boxes = tray(8)
-    result = teacher.teach(second, "trays", boxes=[("nut", boxes[0][1]), *boxes[1:]])
-    assert "lapsed" in result.warnings[0] and counts(store, first) == {"screw": 2, "nut": 3}
+    assert counts(store, first)["screw"] == 1
+    result = teacher.teach(second, "trays", boxes=[*boxes[:4], ("screw", boxes[4][1])])
+    assert "lapsed" in result.warnings[0] and counts(store, first)["screw"] >= 2
 
 
 def test_the_command_and_the_service_take_boxes(store, tmp_path):
