@@ -10,7 +10,7 @@ from edge_secl.kinds.objects.parameters import CENTRE, CLASSES, MARK, STRIDE, Bl
 from edge_secl.kinds.objects.windows import CLASS
 
 ROUNDS = 6  # a false find that goes may uncover its neighbour's
-LEAST_REACH, MOST_REACH = 0.9, 0.995
+LEAST_REACH, MOST_REACH = 0.95, 0.995
 SURE, CLASS_LOGIT = 4.0, 100.0  # the logits that a corrected cell gets
 NEAR_ENOUGH = 0.6  # the IoU of a box from a neighbouring cell, which may then be corrected along with the centre
 MOST_KEYS = 1024  # of a block. Beyond that, its oldest lessons lapse

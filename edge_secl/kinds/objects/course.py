@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_secl.core.framing import Size
 from edge_secl.features.cache import Rows
-from edge_secl.kinds.objects.windows import Layout, Windows
+from edge_secl.kinds.objects.windows import CLASS, Layout, Windows
 
 ALL_PIXELS = 640 * 256**2  # of all the windows together, each of which costs a pass of the trunk
 A_PICTURE = 64  # windows, at most
@@ -50,7 +50,7 @@ def window_count(pictures: int, side: int) -> int:
 
 def held_out(boxes: Mapping[int, np.ndarray], random: "np.random.Generator") -> list[int]:
     """A fifth of the pictures, such that every class keeps at least half of its objects."""
-    classes = {row: own[:, 4].astype(int) for row, own in boxes.items()}
+    classes = {row: own[:, CLASS].astype(int) for row, own in boxes.items()}
     total = np.bincount(np.concatenate(list(classes.values())))
     left, held = total, list[int]()
     for row in random.permutation(list(boxes)).tolist():

@@ -8,13 +8,13 @@ from onnx import TensorProto
 
 from edge_secl.core.framing import Size
 from edge_secl.data.labels.boxes.marks import Marked
+from edge_secl.kinds.objects import metrics
 from edge_secl.kinds.objects.nodes import add_block
 from edge_secl.kinds.objects.parameters import STRIDE, Block
 from edge_secl.kinds.objects.windows import CLASS, EXACT
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import Session
 
-MATCH = 0.5  # the IoU from which a find is a true box
 Maps = Mapping[str, np.ndarray]  # of one picture, as they are cached: [1, rows, columns, filters], finest first
 
 
@@ -61,18 +61,15 @@ def boxes_of(marks: Sequence[Marked], classes: Sequence[str], view: Size) -> np.
     return boxes[(boxes[:, 2:CLASS] > boxes[:, :2]).all(1)]
 
 
+def sized(boxes: np.ndarray) -> np.ndarray:
+    """As x, y, width and height."""
+    return np.hstack([boxes[:, :2], boxes[:, 2:CLASS] - boxes[:, :2]])
+
+
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The IoU of each pair."""
-    low, high = np.maximum(first[:, None, :2], second[:, :2]), np.minimum(first[:, None, 2:4], second[:, 2:4])
-    shared, areas = (high - low).clip(0).prod(2), [(x[:, 2:4] - x[:, :2]).prod(1) for x in (first, second)]
-    return shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-9)
+    return metrics.overlaps(sized(first), sized(second))
 
 
-def matched(found: np.ndarray, true: np.ndarray, least: float = MATCH) -> np.ndarray:
+def matched(found: np.ndarray, true: np.ndarray) -> np.ndarray:
     """For each find, surest first, the true box that it is, or -1."""
-    free, matches = overlaps(found, true) * (found[:, None, CLASS] == true[:, CLASS]), np.full(len(found), -1)
-    for i in np.flatnonzero((free >= least).any(1)):
-        if free[i].max() >= least:
-            matches[i] = free[i].argmax()
-            free[:, matches[i]] = 0
-    return matches
+    return metrics.matched(sized(true), true[:, CLASS], sized(found), found[:, CLASS])[0]

@@ -1,6 +1,6 @@
 """Before and after a block is trained: what it is to learn, and its confidence mark."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from math import prod, sqrt
 from typing import Any
@@ -17,8 +17,10 @@ from edge_secl.kinds.courses import Outline, Preparing, Trained
 from edge_secl.kinds.fitting import Fitted, Fitting
 from edge_secl.kinds.objects import course, marks, sizes
 from edge_secl.kinds.objects.blueprint import blueprint
-from edge_secl.kinds.objects.finds import Finding, boxes_of, matched
-from edge_secl.kinds.objects.parameters import STRIDE, Block, Finder
+from edge_secl.kinds.objects.finds import Finding, Found, boxes_of, matched, sized
+from edge_secl.kinds.objects.metrics import Tally
+from edge_secl.kinds.objects.parameters import MARK, STRIDE, Block, Finder
+from edge_secl.kinds.objects.windows import CLASS
 from edge_secl.model.structure import Model, Task, weights
 from edge_secl.trunks import capacity
 
@@ -72,39 +74,50 @@ def prepared(job: Preparing) -> course.Course:
         {row: boxes_of(marks_of(job.samples[row]), classes, view) for row in rows.tolist()}
         for rows in (job.data.train, job.data.val[:: 1 + len(job.data.val) // (2 * course.MOST_HELD)])
     )
-    boxed = set(np.concatenate([own[:, 4] for own in train.values()]).tolist())
+    boxed = set(np.concatenate([own[:, CLASS] for own in train.values()]).tolist())
     if lost := [name for i, name in enumerate(classes) if i not in boxed]:
         raise InputError(f"No picture with a box of {some(lost)} could be read. Mend those pictures, or add others.")
     val = val if any(map(len, val.values())) else {}
     return course.course(classes, train, val, job.pixels, job.shapes, view, job.outline.side, job.seed)
 
 
-def calibrated(trained: Trained, features: Features) -> tuple[Block, list[marks.Tried]]:
-    """The block with the mark that suited it before it had seen the pictures that were held out."""
-    (tested, final), tried, finding = trained.result, [], None
-    for row, true in trained.course.held.items():
-        assert features.maps
-        maps = features.maps.read(np.array([row]))
-        finding = finding or Finding(tested, maps)
-        found = finding(maps)
+def calibrated(trained: Trained, features: Features) -> tuple[Block, dict[str, Any]]:
+    """The block with the mark that suited it before it had seen the pictures held out, and its figures on those."""
+    tested, final = trained.result
+
+    def finds(block: Block) -> Iterator[tuple[Found, np.ndarray]]:
+        finding = None
+        for row, true in trained.course.held.items():
+            assert features.maps
+            maps = features.maps.read(np.array([row]))
+            finding = finding or Finding(block, maps)
+            yield finding(maps), true
+
+    tried = []
+    for found, true in finds(tested):
         first = np.sort(np.unique(found.cells, return_index=True)[1])  # a box's other classes never pass the mark
         tried.append(marks.Tried(found.scores[first], matched(found.boxes[first], true) >= 0, len(true)))
     mark, slope = marks.chosen(tried)
-    return replace(final, mark=mark, slope=slope), tried
+    tally = Tally(final.classes)
+    for (scores, boxes, *_), true in finds(replace(tested, mark=mark, slope=slope)):
+        scores, boxes = scores[scores > 0], boxes[scores > 0]
+        tally.add(sized(true), true[:, CLASS], sized(boxes), boxes[:, CLASS], scores, scores >= MARK)
+    figures = tally.result() if tried else {"objects": 0}
+    return replace(final, mark=mark, slope=slope), {"images": len(tried), **figures}
 
 
 def fit(task: Task, job: Fitting) -> Fitted:
     assert job.course
-    block, tried = calibrated(job.course, job.features)
+    block, figures = calibrated(job.course, job.features)
     stages = range(len(job.course.filters))
     record = replace(
         task.record,
         head="block",
-        validation=_measured(tried, block.mark),
+        validation=figures,
         trained=tuple(count * sum(x.stage == i for x in block.layers) for i, count in enumerate(job.course.filters)),
         kept=tuple(sum(x.filters for x in block.layers if x.stage == i) for i in stages),
     )
-    finder, objects = Finder(job.features.map_names, (block,)), sum(picture.objects for picture in tried)
+    finder, objects = Finder(job.features.map_names, (block,)), figures["objects"]
     note = (
         f"The confidence mark was set on only {objects} objects that the task had not seen, so it and the figures are "
         "rough. More pictures make them firm."
@@ -112,17 +125,3 @@ def fit(task: Task, job: Fitting) -> Fitted:
     return Fitted(
         replace(task, classes=block.classes, parameters=finder, record=record), (note,) * (objects < FEW_HELD)
     )
-
-
-def _measured(tried: Sequence[marks.Tried], mark: float) -> dict[str, Any]:
-    counts = np.reshape(
-        [(x.objects, (x.scores >= mark).sum(), x.right[x.scores >= mark].sum()) for x in tried], (-1, 3)
-    )
-    objects, found, right = counts.sum(0).astype(int).tolist()
-    return {
-        "images": len(tried),
-        "objects": objects,
-        "precision": right / found if found else None,
-        "recall": right / objects if objects else None,
-        "count_error": float(np.abs(counts[:, 1] - counts[:, 0]).sum() / objects) if objects else None,
-    }

@@ -13,7 +13,7 @@ from edge_secl.kinds.objects.parameters import DECODING, STRIDE
 from edge_secl.kinds.objects.windows import CLASS, CUT, TRUST
 from edge_secl.model.structure import Layer, Link
 
-SHRINKAGE = 0.3  # of the covariance, towards its diagonal
+SHRINKAGE = 0.5  # of the covariance's diagonal, which is added to it
 GAP = 16.0  # the logits by which a class's mean is ahead of the nearest other's, for the median class
 MOST_A_WINDOW = 16  # objects
 
