@@ -102,6 +102,22 @@ def send(
 
 
 @app.command()
+def count(
+    image: Path,
+    port: Url,
+    task: Task = None,
+    format_name: FormatName = None,
+    size: Size = None,
+    baud: Baud = 115200,
+    timeout: Timeout = PATIENCE,
+) -> None:
+    """Have the objects in an image counted."""
+    picture = read_image(image, format_name, size)
+    with _client(port, baud, timeout) as client:
+        _print(asdict(client.count(picture, task)))
+
+
+@app.command()
 def save(
     images: list[Path],
     port: Url,

@@ -8,7 +8,18 @@ from typing import Any, Protocol
 from firmware_bridge import messages
 from firmware_bridge.frames import MAX_PAYLOAD, MAX_WIRE, NUMBERS, Decoder, Frame, Kind, checksum
 from firmware_bridge.images import WireImage
-from firmware_bridge.messages import ANSWERS, REQUESTS, Answer, BridgeError, Code, Learning, Progress, Refusal, Request
+from firmware_bridge.messages import (
+    ANSWERS,
+    REQUESTS,
+    Answer,
+    BridgeError,
+    Code,
+    Counts,
+    Learning,
+    Progress,
+    Refusal,
+    Request,
+)
 
 PATIENCE = 10.0  # seconds for one frame; long enough for a board that resets when its port is opened
 THINKING = 0.25  # seconds that the bridge may take before a frame is sent again
@@ -60,6 +71,12 @@ class Client:
         verdict = next((name for name, byte in messages.VERDICTS.items() if byte == rest[:1]), None)
         judged = confidence / messages.CERTAIN, messages.UNKNOWN[unknown]
         return Answer(task or None, class_id, label, *judged, version, verdict)
+
+    def count(self, image: WireImage, task: str | None = None) -> Counts:
+        found = self._ask(Request.COUNT, image.format, image.width, image.height, task or "", data=image.data)
+        _, classes, verdict, version, rest = found
+        *by_class, _ = messages.Layout("H" * classes).unpack(rest)
+        return Counts(by_class, version, list(messages.VERDICTS)[verdict])
 
     def save(self, image: WireImage, task: str | None, label: str) -> int:
         """Returns how many images of this label wait to be learned."""

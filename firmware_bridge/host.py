@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
 from typing import Any, Protocol
@@ -9,7 +10,7 @@ from typing import Any, Protocol
 from firmware_bridge import messages
 from firmware_bridge.frames import CHUNKS, NUMBERS, Decoder, Frame, Kind, checksum
 from firmware_bridge.images import MAX_BYTES, Format, Picture, WireImage
-from firmware_bridge.messages import ANSWERS, REQUESTS, Answer, Code, Progress, Refusal, Request
+from firmware_bridge.messages import ANSWERS, REQUESTS, Answer, Code, Counts, Progress, Refusal, Request
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Device:
     # Gets the task, and the label of an image to save, from the first chunk: a refusal spares the rest of the upload.
     admit: Callable[[str | None, str | None], object] = lambda task, label: None
     default_task: str | None = None
+    count: Callable[[Picture, str | None], Counts] | None = None
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class Host:
             if not frame.last:
                 return Frame(Kind.ACK, frame.number)
             values, outcome = self._act(head)
-            kind, body = Kind.ANSWER, ANSWERS[head.request].pack(*values) + messages.VERDICTS[outcome.get("verdict")]
+            kind, body = Kind.ANSWER, ANSWERS[head.request].pack(*values) + _tail(outcome)
         except Exception as error:  # the board gets an answer, and the bridge goes on, whatever a callable does
             code = error.code if isinstance(error, Refusal) else Code.FAILED
             if not isinstance(error, Refusal):
@@ -132,7 +134,7 @@ class Host:
         head = _Head(request, len(chunk) - len(rest), task, names[1] if request == Request.SAVE else None)
         if request in (Request.TASK, Request.CLASS):
             return replace(head, index=values[0])
-        if request in (Request.CLASSIFY, Request.SAVE):
+        if request in (Request.CLASSIFY, Request.SAVE, Request.COUNT):
             if values[0] not in list(Format):
                 known = ", ".join(f"{entry.value} {entry.name}" for entry in Format)
                 raise Refusal(Code.BAD_IMAGE, f"There is no image format {values[0]}. Choose from {known}.")
@@ -148,6 +150,8 @@ class Host:
             if learner and head.label is not None:
                 count = learner.save(picture, head.task, head.label)
                 return (count,), {"task": head.task, "label": head.label, "waiting": count}
+            if head.request == Request.COUNT:
+                return self._count(picture, head.task)
             answer = self._device.classify(picture, head.task)
             numbers = round(answer.confidence * messages.CERTAIN), messages.UNKNOWN.index(answer.unknown)
             return (answer.class_id, *numbers, answer.version, answer.task or "", answer.label), asdict(answer)
@@ -165,3 +169,19 @@ class Host:
                 raise Refusal(Code.NO_TASK, f"There is no task {head.task or ''!r}. Choose from: {', '.join(tasks)}.")
             names = tasks[head.task or ""]
         return (len(names), version, names[head.index] if head.index < len(names) else ""), {}
+
+    def _count(self, picture: Picture, task: str | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if self._device.count is None:
+            raise Refusal(Code.NO_TASK, "This device counts no objects. Classify the image instead.")
+        found = self._device.count(picture, task)
+        if len(found.by_class) > messages.MAX_COUNTS:
+            raise Refusal(Code.FAILED, f"An answer holds {messages.MAX_COUNTS} counts. Divide the task's classes.")
+        verdict = list(messages.VERDICTS).index(found.verdict)
+        return (sum(found.by_class), len(found.by_class), verdict, found.version), {"task": task, **asdict(found)}
+
+
+def _tail(outcome: dict[str, Any]) -> bytes:
+    """What follows an answer's fixed fields and texts."""
+    if "by_class" in outcome:
+        return struct.pack(f"<{len(outcome['by_class'])}H", *outcome["by_class"])
+    return messages.VERDICTS[outcome.get("verdict")]

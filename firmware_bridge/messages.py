@@ -8,6 +8,7 @@ from typing import Any
 PROTOCOL = 1
 MAX_NAME = 100  # bytes, so that a task and a label fit in one frame beside the fixed fields
 MAX_MESSAGE = 200
+MAX_COUNTS = 100  # classes whose counts fit in one frame
 CERTAIN = 10_000  # a confidence of 1 on the wire
 
 
@@ -18,6 +19,7 @@ class Request(IntEnum):
     CLASSIFY = 4
     SAVE = 5
     LEARN = 6
+    COUNT = 7
 
 
 class Code(IntEnum):
@@ -63,6 +65,13 @@ class Answer:
     unknown: bool | None
     version: int
     verdict: str | None = None  # "pass" or "fail", from a task with a pass mark
+
+
+@dataclass(frozen=True)
+class Counts:
+    by_class: list[int]  # the objects that were found, by class id
+    version: int
+    verdict: str | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +121,7 @@ REQUESTS = {
     Request.CLASSIFY: Layout("BHH", (MAX_NAME,)),  # format, width, height, task
     Request.SAVE: Layout("BHH", (MAX_NAME, MAX_NAME)),  # format, width, height, task, label
     Request.LEARN: Layout("", (MAX_NAME,)),  # task
+    Request.COUNT: Layout("BHH", (MAX_NAME,)),  # as for CLASSIFY
 }
 ANSWERS = {
     Request.TASK: Layout("HI", (MAX_NAME,)),  # count, version, name
@@ -120,6 +130,7 @@ ANSWERS = {
     Request.CLASSIFY: Layout("HHBI", (MAX_NAME, MAX_NAME)),  # class id, confidence, unknown, version, task, label
     Request.SAVE: Layout("I"),  # images of this label that wait
     Request.LEARN: Layout("I"),  # images that it learns from
+    Request.COUNT: Layout("HHBI"),  # objects, classes, verdict, version; a u16 for each class follows
 }
 UNKNOWN = (False, True, None)  # by its byte on the wire
 VERDICTS = {None: b"", "pass": b"\1", "fail": b"\2"}  # after the label, where older firmware does not look

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edge_secl.api.drawn_files import LONGEST_SIDE
 from edge_secl.api.evaluation import evaluate
-from edge_secl.api.heatmap_files import LONGEST_SIDE
 from edge_secl.api.learning import learn
 from edge_secl.api.teaching import Teacher
 from edge_secl.core.progress import Progress

@@ -59,22 +59,23 @@ def evaluate(
     for sample, found in labelled.tried(samples, answer, scores.skipped, progress):
         scores.add(sample, found)
         routed[found.task] += 1
-        verdicts.add(sample.label, found)
+        verdicts.add(scores.class_of(sample), found)
         met.add(sample.label)
     count = routed.total()
 
+    figures = scores.result()
     warnings += scores.warnings
     learned = {label for classes in predictor.tasks.values() for label in classes} if route else set(known)
     if not kind.classes and (strangers := sorted(met - learned, key=natural_order)):
         warnings.append(f"These classes were never learned, so their images count as wrong: {', '.join(strangers)}.")
     result = {"task": task if task in kinds else None, "kind": kinds.get(task), "split": split, "images": count}
-    result |= {"mistakes": [], **scores.result(), **verdicts.result()}
+    result |= {"mistakes": [], **figures, **verdicts.result()}
     if route:
         result["routed"] = {to: pictures for to, pictures in routed.most_common() if to}
         result["routing_accuracy"] = routed[task] / count if known and result["routed"] else None
     if sheet:
         wrong = scores.mistakes()
-        note = f"{len(wrong)} of {count} images ({split}) got another label than theirs, the surest first."
+        note = f"{len(wrong)} of {count} images ({split}) {scores.sheet_note}"
         cards = [sheets.Card(str(x.sample.source), partial(_picture, x, predictor, box), x.caption) for x in wrong]
         sheets.write_sheet(sheet, Store(store), f"Mistakes in {listing.name}", [note, *warnings], cards)
     caveats = {"skipped": list(scores.skipped), "skip_reasons": scores.skipped, "warnings": warnings}
@@ -84,5 +85,7 @@ def evaluate(
 def _picture(mistake: Mistake, predictor: Predictor, box: Box | None) -> Image.Image:
     """With the answer drawn on it, which is asked for again since maps are too many to keep; else what the task saw."""
     source, view = mistake.sample.source, predictor.views_for(mistake.task)[0]
+    if mistake.drawn:
+        return mistake.drawn(view.framing, sheets.SIDE)
     drawn = predictor.predict(source, mistake.task, region=box, heatmap=True).drawn(source, view.framing, sheets.SIDE)
     return drawn or sheets.thumbnail(source, replace(view.framing, region=box or view.region(mistake.task)))

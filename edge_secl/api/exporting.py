@@ -17,7 +17,13 @@ from edge_secl.store import Store
 
 TRITON_BATCH = 16
 MODEL = "edge_secl"
-DATATYPES: dict[int, str] = {TensorProto.UINT8: "UINT8", TensorProto.FLOAT: "FP32", TensorProto.BOOL: "BOOL"}
+DATATYPES: dict[int, str] = {
+    TensorProto.UINT8: "UINT8",
+    TensorProto.FLOAT: "FP32",
+    TensorProto.BOOL: "BOOL",
+    TensorProto.INT32: "INT32",
+    TensorProto.INT64: "INT64",
+}
 
 
 def export(store: Store, task: str | None, output: Path | None, triton: bool) -> dict[str, Any]:

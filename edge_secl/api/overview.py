@@ -83,6 +83,7 @@ def _task(model: Model, task: Task) -> dict[str, Any]:
         "threshold": task.threshold if task.gaussian else None,
         "model": model_hash(model, task),
         "pass_mark": _pass_mark(model, task),
+        "expected": task.pass_mark and task.pass_mark.ranges,
         "bytes": sum(tensor.nbytes for tensor in set(tensors_in([task, own]))),
         "open_lessons": len(task.ledger.open) if task.ledger else 0,
         "accuracy": None,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from edge_secl.api import flattery, labelled
+from edge_secl.api.expecting import expect_counts
 from edge_secl.core.framing import Box
 from edge_secl.core.names import natural_order, some
 from edge_secl.core.progress import Progress, silent
@@ -23,7 +24,7 @@ from edge_secl.kinds.graph import build_graph
 from edge_secl.kinds.identity import model_hash
 from edge_secl.kinds.kind import kind_named
 from edge_secl.kinds.verdict import score_value
-from edge_secl.learning.validation import require_frozen
+from edge_secl.learning.validation import name_for, require_frozen
 from edge_secl.model.pass_mark import Goal, PassMark, Tuning
 from edge_secl.model.session import CPU
 from edge_secl.model.structure import Model, Task
@@ -35,13 +36,14 @@ TRADED = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3)  # the other shares that are shown
 
 
 def tune(
-    task_dir: str | os.PathLike[str],
+    task_dir: str | os.PathLike[str] | None = None,
     store: str | os.PathLike[str] | None = None,
     *,
     name: str | None = None,
     good: str | Sequence[str] = (),
     miss: float | None = None,
     false_reject: float | None = None,
+    expect: str | Sequence[str] = (),
     labels: str | os.PathLike[str] | None = None,
     videos: bool = False,
     region: BoxLike | None = None,
@@ -51,12 +53,24 @@ def tune(
     """Miss at most a share of bad parts, or reject at most a share of good ones. Returns `tune --json`.
 
     `good` names the classes that should pass; all others are bad. It scores what `evaluate` does, but never `train`.
+    A task that finds objects needs no folder, but the counts to `expect`, such as "screw=4" or "nut=1..3".
     """
+    if expect:
+        if good or region or miss is not None or false_reject is not None:
+            raise InputError(
+                "--expect sets the verdict by itself. Leave out --good, --region, --miss and --false-reject."
+            )
+        name = name_for(task_dir, Settings(name=name)) if task_dir else name
+        return expect_counts(store, name, [expect] if isinstance(expect, str) else expect, dry_run)
+    if task_dir is None:
+        raise InputError("Give --task-dir a labelled folder. For a task that finds objects, give --expect screw=4.")
     goal, share = _goal(miss, false_reject)
     target = Store(store)
     contents = target.contents()
     require_frozen(contents, "tune")
     kinds = {task.name: task.kind for task in contents.tasks}
+    if kind_named(kinds.get(name_for(task_dir, Settings(name=name)))).counts:
+        raise InputError("This task finds objects, so its counts are its verdict. Give those, as in --expect screw=4.")
     named, listing = labelled.listed(task_dir, Settings(name=name, labels=labels, videos=videos), kinds)
     labelled.require_task(named, contents.order, name is not None)
     model, task, skipped = contents.model_of(named), contents.task(named), dict(listing.skipped)

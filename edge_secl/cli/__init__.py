@@ -8,14 +8,14 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from edge_secl.cli import bridge, checking, demo, editing, learning, serving, teaching, using, watching
+from edge_secl.cli import bridge, checking, demo, editing, learning, predicting, serving, teaching, using, watching
 from edge_secl.cli.output import complain
 from edge_secl.device.faults import is_out_of_memory
 from edge_secl.errors import BudgetError, EdgeSeclError
 
 JOBS: dict[str, dict[str, Callable[..., None]]] = {
     "Learn": {"demo": demo.demo, "learn": learning.learn, "teach": teaching.teach},
-    "Answer": {"predict": using.predict, "watch": watching.watch, "serve": serving.serve, "bridge": bridge.bridge},
+    "Answer": {"predict": predicting.predict, "watch": watching.watch, "serve": serving.serve, "bridge": bridge.bridge},
     "Check": {
         "eval": using.evaluate,
         "review": checking.review,

@@ -61,7 +61,7 @@ def review(
 
 
 def tune(
-    task_dir: TaskDirOption,
+    task_dir: Annotated[Path | None, Option(metavar="DIR", help="The labelled images: a folder or a .zip.")] = None,
     name: Annotated[str | None, Option(help="The task to tune. [default: the folder's name]")] = None,
     good: Annotated[
         list[str] | None,
@@ -69,6 +69,10 @@ def tune(
     ] = None,
     miss: Annotated[float | None, Option(metavar="P", help="The share of bad parts that may pass: 0.05.")] = None,
     false_reject: Annotated[float | None, Option(metavar="P", help="Or the share of good parts that may fail.")] = None,
+    expect: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL=N[..M]", help="Or the objects of a class that a picture must have; repeat it for more."),
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the figures; change nothing.")] = False,
     labels: LabelsOption = None,
     videos: VideosOption = False,
@@ -76,11 +80,19 @@ def tune(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Set the point at which a task passes a part, from labelled images that it has not learned."""
-    options = {key: value for key, value in locals().items() if key not in ("as_json", "good")}
+    """Set the point at which a task passes a part, from labelled images that it has not learned, or by counts."""
+    options = {key: value for key, value in locals().items() if key not in ("as_json", "good", "expect")}
     with progress_bars() as progress:
-        result = edge_secl.tune(**options, good=good or (), progress=progress)
-    report(result, as_json, _print_tuning)
+        result = edge_secl.tune(**options, good=good or (), expect=expect or (), progress=progress)
+    report(result, as_json, _print_expected if expect else _print_tuning)
+
+
+def _print_expected(result: dict[str, Any]) -> None:
+    from edge_secl.model.pass_mark import counts_in_words
+
+    rule = f"passes a picture with {counts_in_words(result['expected'])}" if result["expected"] else "has no verdict"
+    done = "Nothing was changed." if result["dry_run"] else f"The store is at version {result['version']}."
+    say(f"{result['task']} {rule}. {done}")
 
 
 def _print_tuning(result: dict[str, Any]) -> None:

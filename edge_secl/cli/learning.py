@@ -118,6 +118,8 @@ def learn(
         _print_dry_run(result)
         if preview:
             say(f"What the model will see is drawn in {preview}.")
+        else:
+            say("To see the pictures and labels as they were read, add --preview preview.png.")
     else:
         print_learned(result)
         where = ["--store", str(store)] if store else []
@@ -173,7 +175,8 @@ def _print_dry_run(result: "DryRun") -> None:
 
     say(f"Task {result.task}, read as: {result.layout}\n")
     splits = ("train", "val", "test")
-    print_table(("Class", *splits), ((name, *(row[s] for s in splits)) for name, row in result.counts.items()))
+    first = "Boxes of" if kind_named(result.kind).counts else "Class"
+    print_table((first, *splits), ((name, *(row[s] for s in splits)) for name, row in result.counts.items()))
     if result.duplicates:
         say(f"\n{len(result.duplicates)} sets of duplicates or near-duplicates:")
         for group in result.duplicates[:10]:

@@ -1,11 +1,10 @@
-"""`predict`, `eval` and `status`."""
+"""`eval` and `status`."""
 
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 import edge_secl
 from edge_secl.cli.checking import SheetOption
@@ -16,15 +15,11 @@ from edge_secl.cli.options import (
     RegionOption,
     StoreOption,
     TaskDirOption,
-    TaskOption,
     VideosOption,
 )
 from edge_secl.cli.output import complain, print_json, print_table, progress_bars, report, say, show
-from edge_secl.cli.startup import importing
 from edge_secl.core.framing import Region
 from edge_secl.core.text import Text, percent
-
-LISTED_MISTAKES = 5
 
 
 def repaired(store: Path | None, model: Path | None = None) -> Path:
@@ -38,47 +33,6 @@ def repaired(store: Path | None, model: Path | None = None) -> Path:
     target = Store(store)
     target.repair()
     return target.path
-
-
-def predict(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")],
-    task: TaskOption = None,
-    region: RegionOption = None,
-    heatmaps: Annotated[
-        Path | None, Option(metavar="DIR", help="Draw each answer that has a heat map on its picture, in this folder.")
-    ] = None,
-    store: StoreOption = None,
-    model: ModelOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Label images. Exits with 2 if any could not be read."""
-    with importing():
-        from edge_secl.data.labels.listing import list_images
-        from edge_secl.inference.predictor import Predictor
-        from edge_secl.kinds.answers import ERROR
-
-    # One core an image, always: the answer for an image must not depend on how many others are asked for.
-    predictor, failed = Predictor(repaired(store, model), threads=1), False
-    drawn = None
-    if heatmaps:
-        from edge_secl.api.heatmap_files import HeatMapFiles
-
-        drawn = HeatMapFiles(heatmaps, paths, predictor, task)
-    for source, answer in predictor.predict_each(list_images(paths), task, region=region, heatmap=bool(drawn)):
-        if isinstance(answer, edge_secl.ImageError):
-            failed = True
-            if as_json:
-                print_json({"path": str(source), "error": str(answer), "reason": ERROR})
-            complain("Error", f"{source}: {answer}")
-            continue
-        file = drawn.write(source, answer) if drawn else None
-        if as_json:
-            extra = {"heatmap_file": str(file)} if file else {}
-            print_json({"path": str(source), **asdict(answer.without_heatmap()), **extra})
-        else:
-            notes = answer.details() + answer.why() + ([f"task {answer.task}"] if answer.task and not task else [])
-            say(f"{source}: {answer.headline()} ({', '.join(notes)})" + (f", drawn in {file}" if file else ""))
-    raise Exit(2 if failed else 0)
 
 
 def evaluate(
@@ -115,8 +69,7 @@ def _print_scores(result: dict[str, Any], sheet: Path | None) -> None:
     show([*tell_verdicts(result), *kind_named(result["kind"]).tell_scores(result, common)])
     if mistakes := result["mistakes"]:
         say()
-        rows = ((x["path"], x["label"], x["suggested"], percent(x["confidence"])) for x in mistakes[:LISTED_MISTAKES])
-        print_table(("Surest mistakes", "Labelled", "Taken for", "Confidence"), rows, left=3)
+        show([kind_named(result["kind"]).tell_mistakes(mistakes)])
     if sheet or mistakes:
         say(f"\nThe pictures are in {sheet}." if sheet else f"\nTo see all {len(mistakes)}, add -o sheet.html.")
 
@@ -136,6 +89,8 @@ def _pass_mark(mark: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _print_status(found: dict[str, Any]) -> None:
+    from edge_secl.model.pass_mark import counts_in_words
+
     def megabytes(size: int | None) -> str:
         return "missing" if size is None else f"{size / 1e6:.1f} MB"
 
@@ -165,6 +120,9 @@ def _print_status(found: dict[str, Any]) -> None:
     if marks := [(task["name"], *_pass_mark(task["pass_mark"])) for task in found["tasks"] if task["pass_mark"]]:
         say()
         print_table(("Pass mark of", "Good", "Bad parts missed", "Good parts rejected", "Since then"), marks, left=5)
+    for task in found["tasks"]:
+        if task["expected"]:
+            say(f"\n{task['name']} passes a picture with {counts_in_words(task['expected'])}.")
     for view in found["views"]:
         say(f"\n{view['file']}, {megabytes(view['onnx_bytes'])}: {view['description']}")
         rows = ((x["level"] + 1, x["important"], x["free"], x["capacity"]) for x in view["layers"])

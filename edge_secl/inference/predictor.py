@@ -1,7 +1,7 @@
 """Answers for images, from one version of a store or from an ONNX file. A view is loaded when it is asked for."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,12 +15,14 @@ from edge_secl.errors import ImageError, InputError
 from edge_secl.inference.runner import Runner, Values
 from edge_secl.kinds.answers import Prediction, Question
 from edge_secl.kinds.graph import build_graph
+from edge_secl.kinds.kind import kind_named
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import CPU
 from edge_secl.model.structure import FIRST_FILE
 from edge_secl.store import Store
 
 Picture = TypeVar("Picture", bound=ImageLike)
+Result = TypeVar("Result")
 BoxLike = str | Sequence[int]  # X,Y,WIDTH,HEIGHT in pixels
 
 
@@ -80,15 +82,8 @@ class Predictor:
     ) -> Iterator[tuple[Picture, Prediction | ImageError]]:
         """Many images in order, side by side; one that cannot be read gets its error instead of an answer."""
         box = None if region is None else Box.parse(region)
-
-        def answer(image: Picture) -> tuple[Picture, Prediction | ImageError]:
-            try:
-                return image, self.predict(image, task, region=box, heatmap=heatmap)
-            except ImageError as error:
-                return image, error
-
         self.views_for(task)
-        return in_parallel(answer, images, max(1, cores() // self._threads))
+        return each_of(images, lambda image: self.predict(image, task, region=box, heatmap=heatmap), self._threads)
 
     def predict_frame(self, image: ImageLike, questions: Sequence[Question], **limits: int) -> list[Prediction]:
         """Several answers for one picture, with one pass of the trunk for each view and region."""
@@ -156,18 +151,36 @@ class Predictor:
             raise InputError("The model has no task. Learn one with `edge-secl learn --task-dir DIR`.")
         views = [view for view in self.views if view.routed]
         if not views:
-            raise InputError(f"Every task looks at a region of its own. Give --task: {', '.join(self.tasks)}.")
+            counting = any(kind_named(entry["kind"]).counts for entry in self.entries.values())
+            why = "finds objects or looks at a region of its own" if counting else "looks at a region of its own"
+            raise InputError(f"Every task {why}. Give --task: {', '.join(self.tasks)}.")
         for view in views:
             view.check_routes()
         return views
 
     def _named(self, task: str | None) -> str | None:
         names = list(self.tasks)
+        if task is None and len(names) == 1 and kind_named(self.entries[names[0]]["kind"]).counts:
+            return names[0]
         return None if task is None else names[task_index(names, task)]
 
     def _looks(self, question: Question) -> list[tuple[Runner, Framing]]:
         task = self._named(question.task)
         return [(v, replace(v.framing, region=question.region or v.region(task))) for v in self.views_for(task)]
+
+
+def each_of(
+    images: Iterable[Picture], work: Callable[[Picture], Result], threads: int = 1
+) -> Iterator[tuple[Picture, Result | ImageError]]:
+    """In order, side by side. `work` takes so many `threads`."""
+
+    def attempt(image: Picture) -> tuple[Picture, Result | ImageError]:
+        try:
+            return image, work(image)
+        except ImageError as error:
+            return image, error
+
+    return in_parallel(attempt, images, max(1, cores() // threads))
 
 
 def _cropped(image: ImageLike, framing: Framing, limits: dict[str, int]) -> Crop:

@@ -36,7 +36,8 @@ class Runner:
         self.framing = Framing(Size(about["width"], about["height"]), about["pixel_min"], about["pixel_max"])
         self.entries = _entries(graph)
         self._known = [name for name, entry in self.entries.items() if entry["novelty"]]  # the router's columns
-        self.routed = [name for name in self._known or self.entries if not self.entries[name]["region"]]  # if unnamed
+        named_only = {name for name, x in self.entries.items() if x["region"] or kind_named(x["kind"]).counts}
+        self.routed = [name for name in self._known or self.entries if name not in named_only]
         self.warm_when_asked = False
         self.sessions = Sessions(graph, threads, providers)
         self._lock = threading.RLock()

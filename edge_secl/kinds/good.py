@@ -50,7 +50,7 @@ def carried_over(task: Task, classes: tuple[str, ...]) -> PassMark | None:
 
 def require_both_sides(task: Task) -> None:
     """Refuse a change that leaves a pass mark with nothing to tell apart."""
-    if task.pass_mark and not 0 < len(task.pass_mark.good) < len(task.classes):
+    if task.pass_mark and not task.pass_mark.expected and not 0 < len(task.pass_mark.good) < len(task.classes):
         raise InputError(
             f"This would leave the pass mark of {task.name!r} with no {'bad' if task.pass_mark.good else 'good'} class "
             f"among {some(task.classes)}, so nothing was changed. First choose other good classes with `edge-secl tune "

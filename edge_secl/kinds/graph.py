@@ -50,6 +50,7 @@ def describe(model: Model) -> dict[str, Any]:
                 "model": model_hash(model, task),
                 "pass": pass_output(task),
                 "good": task.pass_mark and [task.classes[class_id] for class_id in task.pass_mark.good],
+                "expected": task.pass_mark and task.pass_mark.ranges,
                 "pass_mark_due": is_due(model, task),
                 "usual": kind_named(task.kind).usual(task),
                 "taught": task.record.taught,

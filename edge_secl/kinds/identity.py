@@ -22,7 +22,7 @@ def model_hash(model: Model, task: Task) -> str:
         kind_named(task.kind).weights(task),
         gaussian and [gaussian.means, gaussian.variance, gaussian.factor, gaussian.novelty_scale],
         float(task.threshold),
-        mark and [mark.good, float(mark.value)],
+        mark and [mark.good, float(mark.value), *([x.label, x.least, x.most] for x in mark.expected)],
     ]
     if task.learned_in > 2:  # an older task keeps the hash that it was released with: for all such, these are fixed
         parameters += [

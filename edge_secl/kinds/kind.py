@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from edge_secl.core.framing import Box, Region, Size
+from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.core.names import some
-from edge_secl.core.text import Text
+from edge_secl.core.text import Table, Text, percent
 from edge_secl.data.labels.listing import Listing, Sample, list_task
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
@@ -20,9 +20,10 @@ from edge_secl.kinds.answers import BAD_CLASS, PASS_MARK, Prediction
 from edge_secl.kinds.courses import Outline, Preparing
 from edge_secl.kinds.fitting import Fitted, Fitting
 from edge_secl.kinds.lesson import Given, Parted
-from edge_secl.kinds.scores import LabelScores, Scores
+from edge_secl.kinds.scores import LISTED_MISTAKES, LabelScores, Scores
 from edge_secl.model.graph import Graph
 from edge_secl.model.ledger import Approved, Lesson
+from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.structure import POOLED, Model, Task
 from edge_secl.model.tensors import parameters_digest
 from edge_secl.model.usual import Usual
@@ -84,6 +85,10 @@ class Kind(ABC):
         """A new view as this kind wants it. `part` is the size of what is looked at, unless `--size` was given."""
         return model
 
+    def too_fine(self, listing: Listing, data: Dataset, framing: Framing) -> list[str]:
+        """Warnings of what is labelled, but too small to be seen in the view."""
+        return []
+
     def cells(self, model: Model) -> Size | None:
         """How many cells, across and down, it judges one by one. Whatever is much finer than a cell may be missed."""
         return None
@@ -136,6 +141,10 @@ class Kind(ABC):
     def with_pass_mark(self, task: Task, score: float) -> Task:
         """For `tune`: the task that fails the pictures whose score is now above this one."""
         raise NotImplementedError
+
+    def expecting(self, task: Task, counts: Sequence[str]) -> PassMark | None:
+        """For `tune --expect`: the pass mark that asks for these counts."""
+        raise InputError(f"--expect is for a task that finds objects, and {task.name!r} is a {task.kind} task.")
 
     # Its lessons. `ledger.py` says how these are put together
 
@@ -226,7 +235,8 @@ class Kind(ABC):
     # Its answers and metrics
 
     answer_keys: tuple[str, ...] = ()  # the keys of `describe` that name outputs which `answer` reads
-    draws = False  # its answers can be drawn on their pictures
+    draws = ""  # what is drawn of its answers on their pictures, as the word in those files' names
+    counts = False  # its answers have `objects` and `counts`. It is never picked for a picture, but must be named
 
     @abstractmethod
     def answer(self, entry: Entry, values: Mapping[str, np.ndarray], seen: Box, **common: Any) -> Prediction:
@@ -269,6 +279,10 @@ class Kind(ABC):
     def tell_scores(self, result: Entry, common: Text) -> Text:
         """What `eval` prints, around the lines `common`."""
         return common
+
+    def tell_mistakes(self, mistakes: Sequence[Entry]) -> Table:
+        rows = [(x["path"], x["label"], x["suggested"], percent(x["confidence"])) for x in mistakes[:LISTED_MISTAKES]]
+        return Table(("Surest mistakes", "Labelled", "Taken for", "Confidence"), rows, left=3)
 
 
 def kind_named(name: str | None) -> Kind:

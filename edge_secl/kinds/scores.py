@@ -1,26 +1,33 @@
 """What `eval` makes of a task's answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
+from edge_secl.core.framing import Framing
 from edge_secl.core.names import natural_order
 from edge_secl.data.labels.listing import Listing, Sample
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.metrics import calibration_error, score
 from edge_secl.kinds.tuning import interval
 
+LISTED_MISTAKES = 5  # in plain output
+
 
 class Mistake(NamedTuple):
     sample: Sample
     task: str | None  # the one that answered
     caption: dict[str, str]  # on a contact sheet: what, and its value
+    drawn: Callable[[Framing, int], Image.Image] | None = None  # for a longest side, if it shows more than the answer
 
 
 class Scores(ABC):
     """Takes one answer at a time and keeps little of it, so that memory does not grow with the pictures."""
+
+    sheet_note = "got another label than theirs, the surest first."  # after "3 of 40 images"
 
     def __init__(self, listing: Listing) -> None:
         self.skipped = dict(listing.skipped)  # file → why it was not used
@@ -29,6 +36,10 @@ class Scores(ABC):
 
     @abstractmethod
     def add(self, sample: Sample, answer: Prediction) -> None: ...
+
+    def class_of(self, sample: Sample) -> str:
+        """Of the picture that was added last: if that is one of the good classes, the picture should pass."""
+        return sample.label
 
     @abstractmethod
     def result(self) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def learn(
             if settings.preview and not isinstance(images, Listing):
                 preview.check_target(Path(settings.preview), Path(images))
             dataset = pictures.scanned(plans[0], progress)
-            _begun(start, seen, dataset, settings)  # for its refusals
+            _begun(start, seen, dataset, pictures)  # for its refusals
             if settings.preview:
                 preview.write_preview(Path(settings.preview), pictures.listing, dataset, pictures.framing)
             return DryRun.of(start, listing, dataset, plans[0])
@@ -63,7 +63,7 @@ def learn(
         if not locked:
             files.enter_context(store.writing(after=seen))
         run = pictures.read(files, Task(name, "", start.kind), plans[0], store, meter, Thermostat().pausing(progress))
-        dataset, task = run.dataset, _begun(start, seen, run.dataset, settings)
+        dataset, task = run.dataset, _begun(start, seen, run.dataset, pictures)
         for warning in (*start.notes, *dataset.warnings, *plans[0].notes):
             warn(warning)
 
@@ -114,12 +114,14 @@ def _pictures(listing: Listing, start: Start, settings: Settings) -> Pictures:
     return replace(pictures, lesson=settings.extend, nudged=not old or old.nudged, outline=outline)
 
 
-def _begun(start: Start, versions: list[Version], dataset: Dataset, settings: Settings) -> Task:
+def _begun(start: Start, versions: list[Version], dataset: Dataset, pictures: Pictures) -> Task:
     """The task before it has parameters. What its kind doubts of the pictures joins their warnings."""
+    settings, listing = pictures.settings, pictures.listing
+    dataset.warnings.extend(kind_named(start.kind).too_fine(listing, dataset, pictures.framing))
     if not settings.extend:
         dataset.warnings.extend(kind_named(start.kind).doubts(dataset))
     task = Task(start.name, output_for(start.name, versions), start.kind, dataset.classes)
-    return replacing.successor(start.contents.task(start.name), task) if settings.replace else task
+    return replacing.successor(start.contents.task(start.name), task, listing.objects) if settings.replace else task
 
 
 def _usual_light(run: Run) -> dict[str, Any]:

@@ -1,14 +1,18 @@
-"""`--preview`: a few of a task's pictures with the region drawn in, each above the pixels that the model gets."""
+"""`--preview`: a few of a task's pictures with their boxes, or with the region and above the pixels that it sees."""
 
 from dataclasses import replace
+from math import ceil
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from edge_secl.core.files import require_replaceable
 from edge_secl.core.framing import Framing, Size
 from edge_secl.data.images.drawings import write_drawing
+from edge_secl.data.images.outlined import Outlined, colour_of, outlined
 from edge_secl.data.images.pixels import load_picture, load_pixels
+from edge_secl.data.labels.boxes.marks import marks_of
 from edge_secl.data.labels.listing import Listing
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
@@ -26,6 +30,28 @@ def check_target(path: Path, task_dir: Path) -> None:
 
 
 def write_preview(path: Path, listing: Listing, dataset: Dataset, framing: Framing) -> None:
+    sheet = _with_boxes(listing, dataset, framing) if listing.objects else _as_seen(listing, dataset, framing)
+    write_drawing(path, sheet, "--preview")
+
+
+def _with_boxes(listing: Listing, dataset: Dataset, framing: Framing) -> Image.Image:
+    """A spread of the pictures, with their labels as they were read."""
+    rows = dataset.train[:: max(1, len(dataset.train) // SHOWN)][:SHOWN]
+    across, side = min(len(rows), SHOWN // 2), 2 * CELL
+    sheet = Image.new("RGB", (GAP + across * (side + GAP), GAP + ceil(len(rows) / across) * (side + GAP)), PAPER)
+    colours = {name: colour_of(class_id) for class_id, name in enumerate(listing.objects)}
+    for place, row in enumerate(rows):
+        sample, size = listing.samples[row], Size(*dataset.sizes[row].tolist())
+        boxes = [Outlined(framing.box(size), OUTLINE)] if framing.region else []
+        for label, *shares in marks_of(sample):
+            boxes.append(Outlined(np.multiply(shares, [*size, *size]).tolist(), colours.get(label, OUTLINE), label))
+        drawn = outlined(sample.source, framing, side, boxes)
+        left, top = (GAP + index * (side + GAP) for index in divmod(place, across)[::-1])
+        sheet.paste(drawn, (left + (side - drawn.width) // 2, top + (side - drawn.height) // 2))
+    return sheet
+
+
+def _as_seen(listing: Listing, dataset: Dataset, framing: Framing) -> Image.Image:
     by_class = [dataset.train[dataset.labels[dataset.train] == label] for label in range(len(dataset.classes))]
     rows = [members[turn] for turn in range(SHOWN) for members in by_class[:SHOWN] if turn < len(members)][:SHOWN]
     sheet = Image.new("RGB", (GAP + len(rows) * (CELL + GAP), GAP + 2 * (CELL + GAP)), PAPER)
@@ -42,7 +68,7 @@ def write_preview(path: Path, listing: Listing, dataset: Dataset, framing: Frami
         left = GAP + column * (CELL + GAP)
         sheet.paste(above, (left + (CELL - above.width) // 2, GAP + CELL - above.height))
         sheet.paste(below, (left + (CELL - below.width) // 2, CELL + 2 * GAP))
-    write_drawing(path, sheet, "--preview")
+    return sheet
 
 
 def _scaled(size: Size, scale: float) -> tuple[int, int]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from edge_secl.core.framing import Region
 from edge_secl.core.variation import Variation
+from edge_secl.data.labels.boxes.listing import box_counts
 from edge_secl.data.labels.listing import Listing
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.kinds.kind import kind_named
@@ -95,7 +96,7 @@ class DryRun:
     task: str
     layout: str
     classes: list[str]
-    counts: dict[str, dict[str, int]]
+    counts: dict[str, dict[str, int]]  # by class and split: the pictures, or the boxes where there are any
     skipped: list[str]
     skip_reasons: dict[str, str]
     duplicates: list[list[str]]
@@ -108,7 +109,8 @@ class DryRun:
     @classmethod
     def of(cls, start: Start, listing: Listing, images: Dataset, plan: Plan) -> "DryRun":
         skipped, warnings = images.skipped, [*start.notes, *images.warnings, *plan.notes]
-        found = (list(images.classes), images.counts, list(skipped), skipped, images.duplicates)
+        counts = box_counts(listing) if listing.objects else images.counts
+        found = (list(listing.objects or images.classes), counts, list(skipped), skipped, images.duplicates)
         view = _view(start.model, start.region, start.variation)
         cell = views.cell_in_pixels(start.model, start.kind, listing, start.region)
         warnings += views.tiles_offered(start.model, start.kind, listing, start.region)

@@ -6,6 +6,8 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from edge_secl.model.pass_mark import counts_in_words
+
 WIDEST_MATRIX = 20  # classes; with more, the commonest mistakes are listed instead
 LISTED_MISTAKES = 15
 
@@ -22,6 +24,7 @@ def render(status: dict[str, Any]) -> str:
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["percent"] = lambda share: "no images" if share is None else f"{share:.1%}"
+    environment.filters["counts"] = counts_in_words
     return environment.get_template("report.html").render(
         status,
         name=Path(status["store"]).name,
@@ -34,7 +37,7 @@ def render(status: dict[str, Any]) -> str:
 
 
 def _class_accuracies(task: dict[str, Any]) -> dict[str, float | None]:
-    return {name: row["accuracy"] for name, row in task["validation"].get("per_class", {}).items()}
+    return {name: row.get("accuracy") for name, row in task["validation"].get("per_class", {}).items()}
 
 
 def _weakest(accuracies: dict[str, float | None]) -> set[str]:

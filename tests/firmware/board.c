@@ -42,6 +42,14 @@ static void carry_out(void) {
             printf("\t%s\t%u\t%s\t%u\t%u\t%lu", answer.task, answer.class_id, answer.label, answer.confidence,
                    answer.unknown, (unsigned long)answer.version);
         if (answer.verdict != FB_NO_VERDICT) printf("\t%s", answer.verdict == FB_VERDICT_PASS ? "pass" : "fail");
+    } else if (!strcmp(word[0], "count")) {
+        fb_counts counts;
+        uint16_t by_class[3];
+        fb_count_begin(&link, (fb_format)number(2), number(3), number(4), word[5]);
+        stream(word[1]);
+        if (succeeded(fb_count_end(&link, &counts, by_class, 3)))
+            printf("\t%u\t%u\t%u\t%u\t%u\t%u", counts.objects, counts.classes, counts.verdict, by_class[0], by_class[1],
+                   by_class[2]);
     } else if (!strcmp(word[0], "save")) {
         fb_save_begin(&link, (fb_format)number(2), number(3), number(4), word[5], word[6]);
         stream(word[1]);

@@ -32,7 +32,8 @@ class Defect(Kind):
     parameters, added = Detector, Added
     classes, loose_label = CLASSES, GOOD
     trunk = "dinov2"
-    large_pictures = seamless = draws = True
+    large_pictures = seamless = True
+    draws = "heatmap"
     answer_keys = ("score", "map")
     work = "fit centres to the good parts' patches"
 

@@ -5,9 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 import numpy as np
+from PIL import Image
 
-from edge_secl.core.framing import Box
+from edge_secl.core.framing import Box, Framing
+from edge_secl.data.images.outlined import Outlined, colour_of, outlined
+from edge_secl.data.images.pixels import ImageLike
 from edge_secl.kinds.answers import Prediction
+from edge_secl.model.pass_mark import Ranges, counts_in_words
 from edge_secl.model.structure import Task
 
 KEYS = ("boxes", "class_ids")  # the outputs beside the scores, which are `task.output`
@@ -30,9 +34,41 @@ class ObjectsPrediction(Prediction):
     objects: list[Found]  # surest first
     counts: dict[str, int]  # of every class, also those with none
     unsure: list[Found] | None  # those below the confidence mark; None unless they were asked for
+    expected: Ranges | None  # the counts that pass, after `tune --expect`
+    seen: dict[str, int]  # the part of the picture that was looked at: x, y, width and height
 
     def without_heatmap(self) -> Prediction:
         return replace(self, unsure=None)
+
+    def drawn(self, image: ImageLike, framing: Framing, side: int) -> Image.Image:
+        boxes = [
+            Outlined(box_of(x), colour_of(x["class_id"]), f"{x['label']} {x['confidence']:.0%}") for x in self.objects
+        ]
+        return outlined(image, framing, side, boxes)
+
+    def headline(self) -> str:
+        total = f"{len(self.objects)} object{'s' * (len(self.objects) != 1)}"
+        return f"{self.verdict.upper()}, {total}" if self.verdict else total
+
+    def details(self) -> list[str]:
+        return [f"{count} {label}" for label, count in self.counts.items() if count] or ["none found"]
+
+    def why(self) -> list[str]:
+        wrong = unmet(self.counts, self.expected)
+        return [f"expected {counts_in_words(wrong)}"] if wrong else super().why()
+
+
+def unmet(counts: Mapping[str, int], expected: Ranges | None) -> Ranges:
+    """The expectations that these counts do not meet."""
+    return {
+        label: [least, most]
+        for label, (least, most) in (expected or {}).items()
+        if label not in counts or counts[label] < (least or 0) or (most is not None and counts[label] > most)
+    }
+
+
+def box_of(found: Found) -> Box:
+    return Box(found["x"], found["y"], found["width"], found["height"])
 
 
 def output_named(task: Task, key: str) -> str:
@@ -65,4 +101,6 @@ def answer(entry: Mapping[str, Any], values: Mapping[str, np.ndarray], seen: Box
         objects=listed(sure),
         counts=dict(zip(entry["classes"], counts, strict=True)),
         unsure=listed(~sure & (scores > 0)),
+        expected=entry["expected"],
+        seen=seen._asdict(),
     )

@@ -7,7 +7,7 @@ from typing import Any
 from edge_secl.core.framing import Box, Size
 from edge_secl.core.names import some
 from edge_secl.core.text import Text, percent
-from edge_secl.data.labels.boxes.marks import PICTURE, marks_of, within
+from edge_secl.data.labels.boxes.marks import marks_of, within
 from edge_secl.data.labels.listing import Listing, Sample
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
@@ -23,7 +23,6 @@ from edge_secl.settings import Settings
 
 class Objects(Answering):
     parameters, added = Finder, Added
-    classes = (PICTURE,)
     trunk, trainer = "resnet18", "edge_secl.methods.secl.finding"
     large_pictures, plain_nodes = True, False
 

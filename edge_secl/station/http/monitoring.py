@@ -28,12 +28,15 @@ class Monitor(Collector):
         self._labels = Counter("edge_secl_predictions", "Images labelled.", ["task", "label"], registry=own)
         self._unknown = Counter("edge_secl_unknown", "Images that were unknown.", ["task"], registry=own)
         self._verdicts = Counter("edge_secl_verdicts", "Passes and fails.", ["task", "verdict"], registry=own)
+        self._objects = Counter("edge_secl_objects", "Objects found.", ["task", "label"], registry=own)
         ProcessCollector(registry=own)
         own.register(self)
 
     def count(self, answer: Prediction) -> None:
         task = answer.task or ""
         self._labels.labels(task, answer.label or "").inc()
+        for label, count in getattr(answer, "counts", {}).items():
+            self._objects.labels(task, label).inc(count)
         if answer.verdict:
             self._verdicts.labels(task, answer.verdict).inc()
         if answer.unknown is not None:

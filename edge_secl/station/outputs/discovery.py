@@ -67,7 +67,17 @@ def sensors(device: str, answer: Answer) -> dict[str, str]:
     label = f'"{answer.label}"' if answer.label in RESERVED else answer.finding[:LONGEST_STATE]
     state = {"state": "error" if answer.error else "unknown" if answer.unknown else label, "verdict": answer.verdict}
     configurations = {f"{PREFIX}/{kind}/{identity}/config": json.dumps(own | shared) for kind, own in kinds.items()}
-    return configurations | {state_topic: json.dumps(state)}
+    counts = {}
+    for name, count in getattr(answer, "counts", {}).items():
+        counts[key := _identity(name)] = count
+        own = {
+            "name": f"{title} {name}",
+            "unique_id": f"{identity}_{key}",
+            "state_class": "measurement",
+            "value_template": f"{{{{ value_json.get('counts', {{}}).get('{key}') }}}}",
+        }
+        configurations[f"{PREFIX}/sensor/{identity}_{key}/config"] = json.dumps(own | shared)
+    return configurations | {state_topic: json.dumps(state | ({"counts": counts} if counts else {}))}
 
 
 def current(device: str, topics: Iterable[str]) -> dict[str, str]:

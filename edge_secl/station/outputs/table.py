@@ -17,7 +17,7 @@ from edge_secl.station.sources.source import Source
 COLUMNS = (
     *("path", "frame", "time", "clock", "task", "region"),
     *("label", "confidence", "unknown", "verdict", "score", "novelty", "model", "version", "skipped", "error"),
-    *("reason", "other_task"),
+    *("reason", "other_task", "objects", "counts"),
 )
 HEADER = ("\ufeff" + ",".join(COLUMNS) + "\r\n").encode()  # without the mark, Excel does not read UTF-8
 
@@ -68,6 +68,9 @@ class Table(Output):
         values = answer.as_json()
         if self._live:
             values["clock"] = datetime.fromtimestamp(answer.time).isoformat(" ", "seconds")
+        if "counts" in values:
+            counts = "; ".join(f"{label}={count}" for label, count in values["counts"].items())
+            values |= {"objects": len(values["objects"]), "counts": counts}
         return [_cell(values.get(column)) for column in COLUMNS]
 
 

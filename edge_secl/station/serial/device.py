@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from edge_secl.core.names import normal_name, task_index
-from edge_secl.errors import InputError
-from edge_secl.kinds.answers import Question
+from edge_secl.kinds.answers import Prediction, Question
+from edge_secl.kinds.kind import kind_named
 from edge_secl.station.drift.parts import Look
 from edge_secl.station.serial.captures import MAX_PIXELS, Captures, folder_name, refusing
 from edge_secl.station.serial.learner import CaptureLearner
@@ -15,7 +15,7 @@ from edge_secl.station.settings import Teaching
 from edge_secl.station.station import Station
 from firmware_bridge.host import Device
 from firmware_bridge.images import Picture
-from firmware_bridge.messages import Answer, Code
+from firmware_bridge.messages import Answer, Code, Counts, Refusal
 
 
 @contextmanager
@@ -42,6 +42,9 @@ def open_device(
             else:
                 folder_name(task, "task")
                 folder_name(label, "label")
+                entry = model.loaded.entries.get(normal_name(task or "")) if model.loaded else None
+                if entry and kind_named(entry["kind"]).counts:
+                    raise Refusal(Code.NO_TASK, f"A label cannot teach a task that finds objects, as {task!r} does.")
 
         def describe() -> tuple[int, dict[str, list[str]]]:
             predictor = model.loaded
@@ -49,16 +52,30 @@ def open_device(
 
         if not learner:
             require(task)
-        yield Device(partial(_classify, station), describe, learner, admit, task and normal_name(task))
+        default = task and normal_name(task)
+        yield Device(partial(_classify, station), describe, learner, admit, default, partial(_count, station))
 
 
-def _classify(station: Station, picture: Picture, task: str | None) -> Answer:
+def _answer(station: Station, picture: Picture, task: str | None) -> Prediction:
     with refusing(Code.NO_TASK):
         limits = {"max_pixels": MAX_PIXELS, "memory": station.budget.spare}
         ((found, crop),) = station.model.current.examine(picture, [Question(task)], **limits)
-        station.drift.observe(found, Look.of(crop.pixels))
-        if found.label is None or found.class_id is None or found.confidence is None:
-            raise InputError(f"{found.task!r} gives a picture no single label, which is all that a board can read.")
+    station.drift.observe(found, Look.of(crop.pixels))
+    return found
+
+
+def _classify(station: Station, picture: Picture, task: str | None) -> Answer:
+    found = _answer(station, picture, task)
+    if found.label is None or found.class_id is None or found.confidence is None:
+        remedy = " Ask for its counts with fb_count_begin, from FirmwareBridge 1.1 on." * hasattr(found, "counts")
+        raise Refusal(Code.NO_TASK, f"The task gives a picture no single label.{remedy} It is {found.task!r}.")
     return Answer(
         found.task, found.class_id, found.label, found.confidence, found.unknown, found.version, found.verdict
     )
+
+
+def _count(station: Station, picture: Picture, task: str | None) -> Counts:
+    found = _answer(station, picture, task)
+    if (counts := getattr(found, "counts", None)) is None:
+        raise Refusal(Code.NO_TASK, f"{found.task!r} counts no objects. Name a task that does, or classify.")
+    return Counts(list(counts.values()), found.version, found.verdict)

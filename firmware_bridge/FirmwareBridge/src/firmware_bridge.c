@@ -3,7 +3,7 @@
 #include <string.h>
 
 enum { HELLO = 0x01, CHUNK = 0x10, FIRST = 1, LAST = 2, WELCOME = 0x81, ACK, ANSWER, REFUSAL, RESET };
-enum { NONE, TASK, CLASS, STATUS, CLASSIFY, SAVE, LEARN };
+enum { NONE, TASK, CLASS, STATUS, CLASSIFY, SAVE, LEARN, COUNT };
 
 /* A frame is built and read where it lies: zero, COBS code, kind, number, payload, CRC, zero. */
 enum { AT_CODE = 1, AT_KIND = 2, AT_NUMBER = 3, AT_PAYLOAD = 6, OVERHEAD = 11, PAYLOAD_MAX = FB_WIRE_MAX - OVERHEAD };
@@ -227,6 +227,10 @@ fb_result fb_classify_begin(fb_link *link, fb_format format, uint16_t width, uin
     return begin_image(link, CLASSIFY, format, width, height, task);
 }
 
+fb_result fb_count_begin(fb_link *link, fb_format format, uint16_t width, uint16_t height, const char *task) {
+    return begin_image(link, COUNT, format, width, height, task);
+}
+
 fb_result fb_save_begin(fb_link *link, fb_format format, uint16_t width, uint16_t height, const char *task,
                         const char *label) {
     begin_image(link, SAVE, format, width, height, task);
@@ -235,7 +239,7 @@ fb_result fb_save_begin(fb_link *link, fb_format format, uint16_t width, uint16_
 
 fb_result fb_write(fb_link *link, const void *bytes, size_t count) {
     const uint8_t *next = (const uint8_t *)bytes;
-    if (link->request != CLASSIFY && link->request != SAVE) return FB_MISUSE;
+    if (link->request != CLASSIFY && link->request != SAVE && link->request != COUNT) return FB_MISUSE;
     while (count && !link->result) {
         if (link->out_size == PAYLOAD_MAX) { /* only now is it known that this chunk is not the last */
             link->result = send_chunk(link, 0);
@@ -260,6 +264,20 @@ fb_result fb_classify_end(fb_link *link, fb_answer *answer) {
     end = copy_name(link, copy_name(link, AT_BODY + 9, answer->task), answer->label);
     if (!end) return FB_BAD_REPLY;
     if (end < AT_PAYLOAD + (unsigned)link->payload_size) answer->verdict = link->in[end];
+    return FB_OK;
+}
+
+fb_result fb_count_end(fb_link *link, fb_counts *counts, uint16_t *by_class, uint16_t room) {
+    const uint8_t *body = link->in + AT_BODY;
+    fb_result result = finish(link, COUNT, 9);
+    counts->verdict = FB_NO_VERDICT; /* so that a failed request never leaves the last part's pass */
+    if (result) return result;
+    counts->classes = (uint16_t)get(body + 2, 2);
+    if (counts->classes > (link->payload_size - 13u) / 2) return FB_BAD_REPLY;
+    counts->objects = (uint16_t)get(body, 2);
+    counts->verdict = body[4];
+    counts->version = get(body + 5, 4);
+    for (uint16_t i = 0; i < room; i++) by_class[i] = (uint16_t)(i < counts->classes ? get(body + 9 + 2 * i, 2) : 0);
     return FB_OK;
 }
 

@@ -68,6 +68,13 @@ typedef struct {
 } fb_answer;
 
 typedef struct {
+    uint32_t version;
+    uint16_t objects; /* of all classes */
+    uint16_t classes; /* that the task has */
+    uint8_t verdict;  /* as in fb_answer */
+} fb_counts;
+
+typedef struct {
     uint32_t version; /* list again if it changes between two entries */
     uint16_t count;
     char name[FB_NAME_MAX + 1]; /* empty past the end */
@@ -104,10 +111,13 @@ fb_result fb_hello(fb_link *link);
 /* An image is a begin, any number of fb_write with pieces of any size, rows from the top, and the matching end.
  * The first failure is kept and returned by all that follows, so it is enough to check the end. */
 fb_result fb_classify_begin(fb_link *link, fb_format format, uint16_t width, uint16_t height, const char *task);
+fb_result fb_count_begin(fb_link *link, fb_format format, uint16_t width, uint16_t height, const char *task);
 fb_result fb_save_begin(fb_link *link, fb_format format, uint16_t width, uint16_t height, const char *task,
                         const char *label);
 fb_result fb_write(fb_link *link, const void *bytes, size_t count);
 fb_result fb_classify_end(fb_link *link, fb_answer *answer);
+/* `by_class` has `room` places, and gets the count of each class id, or 0. With a room of 0 it may be NULL. */
+fb_result fb_count_end(fb_link *link, fb_counts *counts, uint16_t *by_class, uint16_t room);
 fb_result fb_save_end(fb_link *link, uint32_t *waiting); /* images of this label that wait; may be NULL */
 
 fb_result fb_task(fb_link *link, uint16_t index, fb_entry *entry);

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from edge_secl.data.labels.boxes.marks import PICTURE, marks_of
 from edge_secl.data.labels.boxes.outlines import Reading
 from edge_secl.data.labels.columns import LABEL_FILES
 from edge_secl.data.labels.listing import Listing, list_tree, spelling_doubts, table_at, task_tree
-from edge_secl.data.labels.samples import Sample
+from edge_secl.data.labels.samples import SPLITS, Sample
 from edge_secl.data.labels.split_names import split_in_name
 from edge_secl.data.labels.tree import file_name, stem, suffix
 from edge_secl.errors import InputError
@@ -45,6 +46,12 @@ def list_any(task_dir: Location, labels: Location | None = None, *, videos: bool
     listing = list_tree(root, skipped, labels, videos=videos)
     unused = [f"The boxes in {name}'s form are not used. To find objects, pass --kind objects." for name in forms]
     return replace(listing, warnings=[*listing.warnings, *unused[:1]])
+
+
+def box_counts(listing: Listing) -> dict[str, dict[str, int]]:
+    """By class and split."""
+    counts = Counter((mark.label, sample.split) for sample in listing.samples for mark in marks_of(sample))
+    return {name: {split: counts[name, split] for split in SPLITS} for name in listing.objects}
 
 
 def _forms(files: Files, labels: Location | None) -> dict[str, list[File]]:

@@ -25,10 +25,20 @@ function summary() {
   if (state.choice?.missing || !state.model.tasks.length) return ["waiting", "No task", "Choose one above."];
   if (state.drawing) return ["waiting", "Drawing a region", "Drag across the picture, then tap Done."];
   if (!answer) return ["waiting", state.picture || state.camera ? "Looking…" : "No picture yet", ""];
-  const [tone, headline, reason] = judgement(answer);
+  const [tone, headline, reason] = answer.counts ? tally(answer) : judgement(answer);
   const picked = !state.choice.name && answer.task && `Task: ${answer.task}.`;
   const stray = answer.other_task && `It seems to belong to the task ${quoted(answer.other_task)}.`;
   return [tone, headline, [reason, picked, stray].filter(Boolean).join(" ")];
+}
+
+function tally({ objects, counts, expected, verdict }) {
+  const some = Object.entries(counts).filter(([, count]) => count);
+  const found = some.length ? `Found: ${some.map(([label, count]) => `${count} ${quoted(label)}`).join(", ")}.` : "Nothing found.";
+  if (!verdict) return ["label", counted(objects.length, "object"), found];
+  if (verdict === "pass") return ["pass", "Pass", found];
+  const range = ([least, most]) => (most === null ? `at least ${least}` : least === most ? most : `${least} to ${most}`);
+  const wanted = Object.entries(expected).map(([label, bounds]) => `${range(bounds)} ${quoted(label)}`);
+  return ["fail", "Fail", `${found} Expected: ${wanted.join(", ")}.`];
 }
 
 function judgement({ label, confidence, unknown, verdict, boxes, probabilities, reason: why }) {

@@ -45,8 +45,9 @@ onChange(() => {
   const { answer } = state;
   // One head that answers for several tasks names none of them.
   const task = currentTask() ?? (answer && !canTeach() && { classes: Object.keys(answer.probabilities) });
-  show({ teaching: task && (canTeach() || task.kind !== "defect") });
-  if (!task) return;
+  const tiled = task && task.kind !== "objects"; // a tap cannot say where the objects are
+  show({ teaching: tiled && (canTeach() || task.kind !== "defect") });
+  if (!tiled) return;
   const telling = answer && !answer.unknown && task.kind !== "defect" && task.classes.length > 1;
   const shares = new Map(telling ? Object.entries(answer.probabilities) : []);
   let names = classesOf(task);

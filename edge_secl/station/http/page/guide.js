@@ -20,6 +20,7 @@ function nextStep() {
     return "Add a class for each thing to tell apart: two at least.";
   }
   if (!some) return GET_A_PICTURE;
+  if (task?.kind === "objects") return "This task finds objects. To correct it, use `edge-secl teach --box`.";
   if (state.recording) return "Turn and move the thing slowly. Then tap its class.";
   if (state.tray.length) return "Tap a class, to teach it all that you collected.";
   if (task?.kind !== "classes") return "When it is wrong, tap the right answer.";

@@ -1,10 +1,11 @@
-// The picture on show, with a defect task's heat map and boxes over it.
+// The picture on show, with the answer's heat map and boxes over it.
 
 import { frameAge, isFrozen } from "./cameras.js";
 import { $, element, fill, place, show, write } from "./dom.js";
 import { onChange, state } from "./state.js";
 
 const LABEL_ROOM = 0.1; // of the picture's height; a box above this has its score inside
+const MOST_CAPTIONS = 20; // more would hide the picture
 let drawn = null;
 
 function fractions({ x, y, width, height }) {
@@ -18,9 +19,11 @@ function drawFindings(answer) {
     $("heat").src = answer.heatmap.image;
     place($("heat"), fractions(answer.heatmap));
   }
-  const boxes = (answer?.boxes ?? []).map((box) => {
+  const boxes = (answer?.boxes ?? answer?.objects ?? []).map((box, _, all) => {
     const className = fractions(box).y < LABEL_ROOM ? "high" : "";
-    const outline = element("div", { className }, element("span", {}, box.score.toFixed(2)));
+    const caption = all.length > MOST_CAPTIONS ? [] : [element("span", {}, box.label ?? box.score.toFixed(2))];
+    const outline = element("div", { className }, ...caption);
+    outline.classList.toggle("object", "label" in box);
     place(outline, fractions(box));
     return outline;
   });
