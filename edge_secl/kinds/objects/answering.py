@@ -55,10 +55,11 @@ class Answering(Kind):
                 small[mark.label] += mark.width * mark.height * math.prod(framing.size) < SMALLEST**2
         if not (names := [name for name in every if small[name] > TOO_MANY_SMALL * every[name]]):
             return []
+        share = sum(small[name] for name in names) / sum(every[name] for name in names)
         return [
-            f"{sum(map(small.__getitem__, names))} of the {sum(map(every.__getitem__, names))} objects of {some(names)} are too "
-            f"small to find reliably: under {SMALLEST} pixels across, at the input size of {framing.size}. Move the "
-            "camera closer, or give a --region or a larger --size."
+            f"{share:.0%} of the objects of {some(names)} are too small to find reliably: under {SMALLEST} pixels "
+            f"across, at the input size of {framing.size}. Move the camera closer, or give a --region or a "
+            "larger --size."
         ]
 
     def add_score(self, graph: Graph, task: Task) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 from edge_secl.core.names import normal_name
 from edge_secl.data.images.sources import File, file_bytes, open_file
 from edge_secl.data.labels.samples import split_named
+from edge_secl.data.labels.split_names import split_in_name
 from edge_secl.data.labels.tree import Folder, file_name, stem, suffix
 from edge_secl.errors import InputError
 
@@ -44,12 +45,13 @@ class Files:
         """The picture of that name, or of the label file's own, that lies nearest to it."""
         *above, name = re.split(r"[\\/]", written or file_name(labels).rpartition(".")[0])
         near = {folder.lower() for folder in (*self.folders(labels), *above)}
-        split = self.split(labels)
+        split, hint = self.split(labels), split_in_name(file_name(labels)) if written else None
         fits = {}
         for picture in self._by_stem.get(_key(name), ()):
             if split is None or self.split(picture) in (None, split):
                 own = {folder.lower() for folder in self.folders(picture)}
-                fits[picture] = len(own & near), file_name(picture).lower() == name.lower(), -len(own)
+                hinted = hint is not None and self.split(picture) == hint
+                fits[picture] = len(own & near), hinted, file_name(picture).lower() == name.lower(), -len(own)
         best = [picture for picture, fit in fits.items() if fit == max(fits.values())]
         if len(best) > 1:
             raise InputError(f"{labels} could be for {best[0]} or for {best[1]}. Remove or rename one of the two.")
