@@ -34,6 +34,7 @@ class Controls:
         self.on_job: list[Callable[[Job], None]] = []  # called on the thread that changes it
         self.on_reset: list[Callable[[], None]] = []
         self.arrived: deque[Trigger] = deque()  # for the loop to take
+        self.wrong_job: str | None = None  # a fault: the PLC wants a job that is not there. Choosing any job ends it
         self._timeout, self._lock = timeout, threading.RLock()
         self._open: set[Trigger] = set()
         self._running = False
@@ -50,13 +51,18 @@ class Controls:
 
     @property
     def fault(self) -> str | None:
-        """That, or what went wrong in the last few seconds."""
-        return self.problem or (self._alarm if time.monotonic() < self._alarm_ends else None)
+        """That, or a wrong job, or what went wrong in the last few seconds."""
+        return self.problem or self.wrong_job or (self._alarm if time.monotonic() < self._alarm_ends else None)
 
     @property
     def ready(self) -> bool:
         """A part or a trigger that came now would be judged."""
         return not self.problem and len(self._open) < QUEUE
+
+    @property
+    def waiting(self) -> int:
+        """Triggers that have no result yet. One leaves this count only once `last` is its result."""
+        return len(self._open)
 
     def trigger(self, id: str | None = None) -> Trigger:
         """Asks for one result, from the first frame after now. One that is turned away has its failure already."""
@@ -81,6 +87,7 @@ class Controls:
                 for listener in self.on_job:
                     listener(job)
                 log.info("Now on job %d, %s.", job.number, job.name)
+            self.wrong_job = None
         return job
 
     def reset_counts(self) -> None:

@@ -1,0 +1,25 @@
+"""The reject signal, which is on while a failed part is at the gate."""
+
+import time
+
+from edge_secl.station.results import Result
+
+LONGEST_SECONDS = 60  # of the delay or the signal. More is likely to be meant as milliseconds
+
+
+class Gate:
+    def __init__(self, delay: float, length: float) -> None:
+        self.delay, self._length = delay, length
+        self._starts: list[float] = []  # of the signals that are not over, on the monotonic clock
+
+    @property
+    def on(self) -> bool:
+        now = time.monotonic()
+        return any(start <= now < start + self._length for start in self._starts)
+
+    def expect(self, result: Result) -> bool:
+        """False if the part has reached the gate already. It then gets no signal, which could hit the next part."""
+        now, wait = time.monotonic(), result.time + self.delay - time.time()
+        if wait >= 0 and result.verdict == "fail":
+            self._starts = [start for start in self._starts if now < start + self._length] + [now + wait]
+        return wait >= 0
