@@ -10,8 +10,8 @@ def plate(seed, stain=None, size=SIZE, colour=(190, 190, 200)):
     """`stain` is the left, top, right and bottom of a flaw."""
     random = np.random.default_rng(seed)
     picture, shift = Image.new("RGB", size, (40, 70, 50)), random.integers(-2, 3)
-    pen = ImageDraw.Draw(picture)
-    pen.rectangle((12 + shift, 12, size[0] - 12 + shift, size[1] - 12), colour)
+    pen, (top, bottom) = ImageDraw.Draw(picture), random.integers(10, 15, 2)
+    pen.rectangle((12 + shift, top, size[0] - 12 + shift, size[1] - bottom), colour)
     if stain:
         pen.rectangle(stain, (230, 20, 20))
     noisy = np.asarray(picture) + random.normal(0, 4, (size[1], size[0], 3)) + random.normal(0, 3)

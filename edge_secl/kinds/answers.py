@@ -12,12 +12,15 @@ from edge_secl.core.text import percent
 from edge_secl.data.images.pixels import ImageLike
 from edge_secl.kinds.calibration import log_softmax
 
-UNKNOWN, BAD_CLASS, PASS_MARK, FLAW, ERROR = "unknown", "bad_class", "pass_mark", "flaw", "error"
+UNKNOWN, BAD_CLASS, PASS_MARK, ERROR = "unknown", "bad_class", "pass_mark", "error"
 REASONS = {  # why a part fails: the code that programs get, and the words that people do
     UNKNOWN: "unlike the task",
     BAD_CLASS: "of a bad class",
     PASS_MARK: "short of the pass mark",
-    FLAW: "with a flaw",
+    "surface_flaw": "with a flaw on its surface",
+    "layout_flaw": "with something missing, misplaced or misshapen",
+    "colour_flaw": "with a wrong colour",
+    "amount_flaw": "with too much or too little of something",
     ERROR: "not judged",
 }
 

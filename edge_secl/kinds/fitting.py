@@ -9,9 +9,10 @@ import numpy as np
 from edge_secl.core.progress import Progress
 from edge_secl.data.labels.listing import Sample
 from edge_secl.data.splits.scan import Dataset
+from edge_secl.features.cache import Rows
 from edge_secl.features.frozen import Features
 from edge_secl.kinds.courses import Trained
-from edge_secl.model.structure import Task
+from edge_secl.model.structure import Task, Trunk
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Fitting:
 
     samples: Sequence[Sample]
     data: Dataset
+    pixels: Rows
+    trunk: Trunk
     features: Features
     trained: np.ndarray | None  # what the filters that a method trained make of the validation pictures
     progress: Progress

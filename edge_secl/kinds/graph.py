@@ -65,5 +65,6 @@ def _cuts(model: Model) -> list[str]:
     """Where the shared part ends. For a frozen trunk it is the same whatever the tasks, and so are its roundings."""
     if not model.trunk.pooled:
         return sorted({source for task in model.tasks for source in task.sources})
-    on_image = any(link.source == INPUT for layer in model.layers if layer.block != TRUNK for link in layer.links)
-    return [*([INPUT] if on_image else []), *model.trunk.outputs, POOLED]
+    read = [link.source for layer in model.layers if layer.block != TRUNK for link in layer.links]
+    read += [source for task in model.tasks for source in task.sources]
+    return [*([INPUT] if INPUT in read else []), *model.trunk.outputs, POOLED]

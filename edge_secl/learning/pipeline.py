@@ -88,7 +88,8 @@ def learn(
             "More images make them firm."
         )
     learned = Learned.of(contents, run, plan, round(time.monotonic() - started, 2), energy.joules, warnings)
-    suspects = [{"path": str(listing.samples[i].source), "score": score} for i, score in fitted.suspects.items()]
+    found = fitted.suspects.items()
+    suspects = [{"path": str(listing.samples[i].source), "number": i + 1, "score": score} for i, score in found]
     return replace(learned, suspects=suspects, lesson=fitted.lesson)
 
 

@@ -83,7 +83,9 @@ def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[M
         fitted = _extended(model, features, run)
     else:
         task = run.task if logits is None else model.task(name)
-        fitted = kind.fit(task, Fitting(run.listing.samples, data, features, logits, run.progress, run.replaced, twins))
+        samples = run.listing.samples
+        job = Fitting(samples, data, run.pixels, model.trunk, features, logits, run.progress, run.replaced, twins)
+        fitted = kind.fit(task, job)
     return model.with_task(fitted.task).drop_unused_layers(), fitted
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from support import ROOT, cli, pixels
+from support import ROOT, cli, photos, pixels
 
 import edge_secl
 
@@ -14,10 +14,12 @@ OPENCV = ROOT / ".venv-opencv" / "bin" / "python"  # it needs numpy 1, so it has
 
 # Operators, with their attributes, that OpenCV 4.8 has been seen to compute rightly. Loading is no proof: it ignores
 # Gemm's alpha and beta, and gets a reduction wrong with keepdims=0, or over more than two dimensions.
-PLAIN = "Add Div Equal Flatten GlobalAveragePool GlobalMaxPool Greater Identity Mul Relu Reshape Slice Sqrt Squeeze Sub"
+PLAIN = (
+    "Add Div Equal Flatten GlobalAveragePool GlobalMaxPool Greater Identity Log Mul Relu Reshape Slice Sqrt Squeeze Sub"
+)
 KNOWN_GOOD = {
     **dict.fromkeys(PLAIN.split(), ()),
-    **dict.fromkeys(("ArgMax", "Concat", "LogSoftmax"), ("axis",)),
+    **dict.fromkeys(("ArgMax", "Concat", "LogSoftmax", "Softmax"), ("axis",)),
     **dict.fromkeys(("ReduceLogSumExp", "ReduceMax", "ReduceSumSquare"), ("axes",)),
     **dict.fromkeys(("AveragePool", "Conv", "MaxPool"), ("kernel_shape", "pads", "strides")),
     "Cast": ("to",),
@@ -49,6 +51,7 @@ def graphs(tmp_path_factory, tasks, learn):
     learn(tasks["lamps"], cnn, name="cnn", trunk="cnn-small", size=32, epochs=2)
     files = {"all": resnet / "model.onnx"}
     learn(tasks["plates"] / "test", resnet, name="defect", good="good")
+    edge_secl.Teacher(resnet).teach(photos(tasks["plates"])[-1], "defect", "defect", force=True)
     for store, task in [(resnet, x) for x in ("block", "gaussian", "extended", "defect")] + [(cnn, "cnn")]:
         files[task] = root / f"{task}.onnx"
         cli("export", "--store", store, "--task", task, "-o", files[task])

@@ -9,7 +9,7 @@ from support import ROOT, photos
 
 import edge_secl
 from edge_secl.kinds import gaussian
-from edge_secl.kinds.defect import fitting, parameters
+from edge_secl.kinds.defect import evidence, fitting, parameters
 from edge_secl.kinds.identity import model_hash
 from edge_secl.store import Store
 
@@ -34,9 +34,10 @@ def test_other_constants_move_no_stored_answer(plates, learned, tasks, tmp_path,
     def answers():
         return [edge_secl.Predictor(store).predict(picture, task, heatmap=True) for store, picture, task in asked]
 
-    before, other = answers(), replace(parameters.SCORING, discount=0.1, blur=(1, 1, 1), typical_odds=3, most_boxes=0)
+    before, other = answers(), replace(parameters.SCORING, blur=(1, 1, 1), typical_odds=3, most_boxes=0)
     for module in (parameters, fitting):
         monkeypatch.setattr(module, "SCORING", other)
+    monkeypatch.setattr(evidence, "DISCOUNT", dict.fromkeys(evidence.DISCOUNT, 0.1))
     for name in ("SHRINKAGE", "VARIANCE_FLOOR", "LEAST_ENERGY", "DEEP_SHARE"):
         monkeypatch.setattr(gaussian, name, 0.3)
     assert answers() == before
@@ -51,6 +52,10 @@ def test_each_stored_rule_is_in_the_hash(plates):
 
     tasks = [task.with_parameters(scoring=scoring) for scoring in variants(task.parameters.scoring)]
     tasks += [replace(task, gaussian=replace(task.gaussian, metric=x)) for x in variants(task.gaussian.metric)]
+    first, *others = task.parameters.evidence
+    tasks += [
+        task.with_parameters(evidence=(replace(first, **{x: 0.3}), *others)) for x in ("discount", "gain", "offset")
+    ]
     hashes = [model_hash(model, each) for each in (task, *tasks)]
     hashes.append(model_hash(model.with_trunk(mean=(0.5, 0.5, 0.5)), task))
     assert len(set(hashes)) == len(hashes)

@@ -1,10 +1,9 @@
 """Figures for defect tasks, on a stream of sets in MVTec's layout.
 
-python -m tools.benchmarks.defects STREAM --work DIR [--beside STORE STREAM] [--peer PYTHON SET...]
+python -m tools.benchmarks.defects STREAM --work DIR [--peer PYTHON]
 
-Every step keeps its result in DIR, so a run that was stopped goes on; the store ends in DIR/store. `--beside` starts
-from a copy of a store that has learned another stream. PYTHON is that of a venv with anomalib. Settings were chosen
-on the even-numbered test images of each folder, so each figure is also given for the two halves.
+Every step keeps its result in DIR, so a run that was stopped goes on. PYTHON is that of a venv with anomalib. Settings
+were chosen on the even-numbered test images of each folder, so the main figures are also given for the two halves.
 """
 
 import argparse
@@ -13,27 +12,32 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from PIL import Image
 
 import edge_secl
-from edge_secl.core.framing import Box
+from edge_secl.core.framing import Box, Framing
 from edge_secl.data.images.pixels import load_pixels, picture_size
-from edge_secl.data.labels.listing import Sample, list_task
+from edge_secl.data.labels.listing import list_task
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.defect.answers import DefectPrediction
 from edge_secl.kinds.defect.scores import PartScores
+from edge_secl.store import Store
+from tools.benchmarks.second_day import drifted
+from tools.benchmarks.trunk_cache import cached_pass, caching
 from tools.measure import EDGE_SECL, task_folders, write_results
 
-FEW, PEER_IMAGES = 10, 100
+FEW, FEW_DRAWS, MANY, PEER_IMAGES = 13, 2, 100, 50
 PEER_MEMORY = 12 << 30  # bytes of data that the peer may map
-MEANS = ("auroc", "pixel_auroc", "caught", "rejected", "located")
+FIGURES = ("auroc", "pixel_auroc", "caught", "rejected", "located")
 Result = dict[str, Any]
 
 
@@ -49,189 +53,179 @@ def costs(command: Sequence[object]) -> tuple[Result, Result]:
     return json.loads(output.splitlines()[-1]), spent
 
 
+def spread(paths: Sequence[Path], count: int) -> list[Path]:
+    return [paths[i] for i in np.linspace(0, len(paths) - 1, min(count, len(paths))).astype(int)]
+
+
+@cache
+def seen(path: Path, framing: Framing, drift: bool) -> np.ndarray:
+    return load_pixels(drifted(path) if drift else path, framing)
+
+
 class Bench:
-    def __init__(self, work: Path) -> None:
-        self.work, self.store = work, work / "store"
+    """For one set."""
+
+    def __init__(self, folder: Path, work: Path) -> None:
+        self.folder, self.work, self.listing = folder, work, list_task(folder)
+        self.good = sorted((folder / "train" / "good").iterdir())
+        self.samples = {Path(str(x.source)): x for x in self.listing.samples if x.split == "test"}
+        self.bad = [path for path, sample in self.samples.items() if sample.label != "good"]
 
     def once(self, name: str, step: Callable[..., Result], *arguments: Any) -> Result:
-        path = self.work / f"{name}.json"
+        path = self.work / f"{self.folder.name}-{name}.json"
         if not path.exists():
             path.write_text(json.dumps(step(*arguments)))
-            print(name, path.read_text()[:600], flush=True)
+            print(path.stem, path.read_text()[:600], flush=True)
         return json.loads(path.read_text())
 
-    def learn(self, images: Path, store: Path, name: str) -> Result:
-        words = [
-            "--task-dir",
-            images,
-            "--store",
-            store,
-            "--name",
-            name,
-            "--kind",
-            "defect",
-            "--memory-budget",
-            "600MiB",
-        ]
-        learned, spent = costs([*EDGE_SECL, "learn", *words, "--json"])
-        stored = next(task["bytes"] for task in edge_secl.status(store)["tasks"] if task["name"] == name)
+    def store(self, name: str, empty: bool = False) -> Path:
+        if empty:
+            shutil.rmtree(self.store(name), ignore_errors=True)
+        return self.work / "stores" / f"{self.folder.name}-{name}"
+
+    def answers(self, store: Path, paths: Sequence[Path], drift: bool = False) -> Iterator[DefectPrediction]:
+        model, (view,) = Store(store).load(), Predictor(store, threads=1).views_for("part")
+        trunk = cached_pass(self.work / "trunk", model, model.tasks[0].parameters.sources)
+        for path in paths:
+            values = trunk(seen(path, view.framing, drift)[None])
+            shared = {k: (x.transpose(0, 3, 1, 2) if x.ndim == 4 else x).astype("f4", "C") for k, x in values.items()}
+            (answer,) = view.answers(shared, [Box(0, 0, *picture_size(path))], "part")
+            assert isinstance(answer, DefectPrediction)
+            yield answer
+
+    def figures(self, store: Path, paths: Sequence[Path] = (), drift: bool = False, located: bool = False) -> Result:
+        """Masks are compared only for `located`, which takes long."""
+        paths = paths or list(self.samples)
+        scores = PartScores(self.listing if located else replace(self.listing, masks=[]), ["good"])
+        reasons: dict[str, int] = {}
+        for path, answer in zip(paths, self.answers(store, paths, drift), strict=True):
+            scores.add(self.samples[path], answer)
+            if answer.reason and path in self.bad:
+                reasons[answer.reason] = reasons.get(answer.reason, 0) + 1
+        return {key: value for key, value in scores.result().items() if key in FIGURES} | {"reasons": reasons}
+
+    def half(self, odd: bool) -> list[Path]:
+        folders = sorted({path.parent for path in self.samples})
+        return [path for folder in folders for path in sorted(folder.iterdir())[odd::2]]
+
+    def learn(self, name: str, images: Path, *options: str) -> Result:
+        """By the command line, with nothing cached."""
+        words = ["--task-dir", images, "--store", self.store(name, empty=True), "--name", "part", "--kind", "defect"]
+        learned, spent = costs([*EDGE_SECL, "learn", *words, *options, "--memory-budget", "600MiB", "--json"])
+        predictor, pictures = Predictor(self.store(name), threads=1), spread(list(self.samples), 8)
+        predictor.predict(pictures[0])
+        started = time.process_time()
+        for picture in pictures:
+            predictor.predict(picture)
         return spent | {
+            "answer_cpu_ms": 1000 * (time.process_time() - started) / len(pictures),
             "images": learned["images"]["train"],
             "planned_mib": learned["plan"]["peak_mib"],
             "expected_rejected": learned["rejected"],
             "suspects": len(learned["suspects"]),
-            "stored_mb": stored / 1e6,
+            "stored_mb": edge_secl.status(self.store(name))["tasks"][0]["bytes"] / 1e6,
         }
 
-    def subset(self, folder: Path, count: int, spread: bool = False) -> Path:
-        """A folder of the set's first good images, or of some from all through it."""
-        subset, samples = (
-            self.work / f"{'spread' if spread else 'first'}-{count}" / folder.name,
-            samples_of(folder, "train"),
-        )
-        if not subset.exists():
-            subset.mkdir(parents=True)
-            for sample in samples[:: len(samples) // count if spread else 1][:count]:
-                shutil.copy(str(sample.source), subset)
-        return subset
+    def judged(self, name: str) -> Result:
+        store = self.store(name)
+        return {
+            "all": self.figures(store, located=True),
+            "chosen_on": self.figures(store, self.half(False)),
+            "held_out": self.figures(store, self.half(True)),
+            "drifted": self.figures(store, drift=True),
+        }
 
-    def answers(self, store: Path, folder: Path) -> list[DefectPrediction]:
-        """For the test images. Each passes through the trunk once, for all the tasks that are learned from its set."""
-        predictor, found = Predictor(store, threads=1), []
-        (view,) = predictor.views_for(folder.name)
-        for sample in samples_of(folder, "test"):
-            path = self.work / "trunk" / f"{Path(str(sample.source)).relative_to(folder.parent)}.npz"
-            if not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                np.savez(path, **view.trunk({"image": load_pixels(sample.source, view.framing)[None]}))  # type: ignore[arg-type]
-            whole = Box(0, 0, *picture_size(sample.source))
-            found += view.answers(dict(np.load(path)), [whole], folder.name)
-        return [answer for answer in found if isinstance(answer, DefectPrediction)]
+    def spoiled(self, good: list[Path], share: int, seed: int, strangers: list[Path]) -> Result:
+        """One in `share` of the pictures is swapped for a bad test picture, which neither task is then tested on."""
+        places = range(share // 2, len(good), share)
+        bad = [self.bad[i] for i in np.random.default_rng(seed).permutation(len(self.bad))[: len(places)]]
+        mixed, tested = list(good), [path for path in self.samples if path not in bad]
+        for place, path in zip(places, bad, strict=True):
+            mixed[place] = path
+        found: Result = {}
+        for name, paths in (("clean", good), ("spoiled", mixed)):
+            store = self.store(name, empty=True)
+            learned = edge_secl.learn([(path, "good") for path in paths], store, name="part", kind="defect")
+            listed = {Path(suspect["path"]) for suspect in learned.suspects}
+            found[name] = self.figures(store, tested) | {"good_listed": len(listed.difference(bad))}
+        found["spoiled"] |= {"bad": len(bad), "bad_listed": len(listed.intersection(bad))}
+        found["spoiled"]["strangers_failed"] = self.strangers(store, strangers)["failed"]
+        return found
 
-    def figures(self, store: Path, folder: Path) -> Result:
-        listing, pairs = list_task(folder), zip(samples_of(folder, "test"), self.answers(store, folder), strict=True)
-        parts = {name: PartScores(listing, ["good"]) for name in ("all", "chosen_on", "held_out")}
-        seen: dict[str, int] = {}
-        for sample, answer in pairs:
-            seen[sample.label] = seen.get(sample.label, -1) + 1
-            for name in ("all", "held_out" if seen[sample.label] % 2 else "chosen_on"):
-                parts[name].add(sample, answer)
-        return {name: part.result() for name, part in parts.items()}
+    def strangers(self, store: Path, others: list[Path]) -> Result:
+        Image.new("RGB", (640, 480)).save(black := self.work / "black.png")
+        return {"failed": mean(answer.verdict == "fail" for answer in self.answers(store, [black, *others]))}
 
-    def from_subset(self, folder: Path, count: int, spread: bool = False) -> Result:
-        images = self.subset(folder, count, spread)
-        which = images.parent.name
-        store = self.work / f"store-{which}"
-        learned = self.once(f"{folder.name}-learn-{which}", self.learn, images, store, folder.name)
-        return learned | self.once(f"{folder.name}-figures-{which}", self.figures, store, folder)
+    def taught(self) -> Result:
+        """The mistakes of one half of the test images are taught one by one, and the other half is judged."""
+        store, paths = shutil.copytree(self.store("default"), self.store("taught", empty=True)), self.half(False)
+        verdicts = {path: "fail" if path in self.bad else "pass" for path in paths}
+        wrong = [
+            x for x, answer in zip(paths, self.answers(store, paths), strict=True) if answer.verdict != verdicts[x]
+        ]
+        teacher, given, marks = edge_secl.Teacher(store), [], [Store(store).load().tasks[0].parameters.pass_mark]
+        for path in wrong:
+            with suppress(edge_secl.HarmError):
+                teacher.teach(path, "part", "defect" if path in self.bad else "good")
+                given.append(path)
+        marks.append(Store(store).load().tasks[0].parameters.pass_mark)
+        right = sum(x.verdict == verdicts[path] for path, x in zip(given, self.answers(store, given), strict=True))
+        counts = {"mistakes": len(wrong), "accepted": len(given), "now_right": right, "mark": marks[1] / marks[0]}
+        return counts | {"held_out": self.figures(store, self.half(True))}
 
-    def graph(self, folder: Path) -> Result:
-        """What scoring adds to the trunk's time, and the score in bare onnxruntime against the product's."""
-        predictor = Predictor(self.store, threads=1)
-        (view,), entry = predictor.views_for(folder.name), predictor.entries[folder.name]
-        bare = onnxruntime.InferenceSession(self.store / view.file, providers=["CPUExecutionProvider"])
-        pairs = list(zip(samples_of(folder, "test"), self.answers(self.store, folder), strict=True))
-        trunk, scoring, gaps, session = 0.0, 0.0, [], view.trunk
-        for sample, answer in pairs[:: len(pairs) // 3]:
-            pixels = {"image": load_pixels(sample.source, view.framing)[None]}
-            start, shared, middle = time.process_time(), session(pixels), time.process_time()
-            view.answers(shared, [Box(0, 0, *view.framing.size)], folder.name)
-            trunk, scoring = trunk + middle - start, scoring + time.process_time() - middle
-            gaps.append(abs(bare.run([entry["score"]], pixels)[0].item() - answer.score))
-        return {"scoring_share": scoring / trunk, "largest_gap_in_bare_onnxruntime": max(gaps)}
+    def peer_images(self) -> Path:
+        (folder := self.work / f"good-{PEER_IMAGES}" / self.folder.name).mkdir(parents=True, exist_ok=True)
+        for path in spread(self.good, PEER_IMAGES):
+            shutil.copy(path, folder)
+        return folder
 
-    def taught(self, folder: Path) -> Result:
-        pairs = zip(samples_of(folder, "test"), self.answers(self.store, folder), strict=True)
-        alarms = [str(sample.source) for sample, answer in pairs if sample.label == "good" and answer.verdict == "fail"]
-        copy = self.work / "taught"
-        shutil.rmtree(copy, ignore_errors=True)
-        shutil.copytree(self.store, copy)
-        if alarms:
-            edge_secl.Teacher(copy).teach(alarms, folder.name, "good")
-        after = self.figures(copy, folder)["all"]
-        return {"false_alarms": len(alarms), "rejected": after["rejected"], "caught": after["caught"]}
-
-    def routing(self, folder: Path, every: int) -> Result:
-        """With no task named."""
-        sources = [sample.source for sample in samples_of(folder, "test")[::every]]
-        predictor = Predictor(self.store, threads=1)
-        picked = [predictor.predict(source).task for source in sources]
-        return {"images": len(picked), "routed_right": sum(task in folder.name for task in picked if task)}
-
-    def strangers(self, folder: Path, others: list[Path]) -> Result:
-        """A black frame, and the first test image of each other set, shown to one task."""
-        images = [Image.new("RGB", (640, 480)), *(samples_of(x, "test")[0].source for x in others if x != folder)]
-        predictor = Predictor(self.store, threads=1)
-        found = [predictor.predict(image, folder.name) for image in images]
-        return {"images": len(found), "unknown_and_failed": sum(bool(x.unknown) and x.verdict == "fail" for x in found)}
-
-    def peer(self, python: Path, folder: Path) -> Result:
-        script = Path(__file__).with_name("patchcore.py")
+    def patchcore(self, python: Path) -> Result:
         # Left to glibc's defaults, its coreset search fragments the heap past any cap.
         capped = ["env", "MALLOC_MMAP_THRESHOLD_=1048576", "prlimit", f"--data={PEER_MEMORY}"]
-        found, spent = costs([*capped, python, script, self.subset(folder, PEER_IMAGES), folder])
-        return found | {"whole_run": spent}
+        return costs([*capped, python, Path(__file__).with_name("patchcore.py"), self.peer_images(), self.folder])[0]
 
 
-def samples_of(folder: Path, split: str) -> list[Sample]:
-    return [sample for sample in list_task(folder).samples if sample.split == split]
+def means(rows: Sequence[Any]) -> Any:
+    """Of results of one shape, over those that have each figure."""
+    rows = [row for row in rows if row is not None]
+    if rows and isinstance(rows[0], dict):
+        return {key: means([row.get(key) for row in rows]) for key in rows[0] if key != "reasons"}
+    return mean(rows) if rows and not isinstance(rows[0], str) else None
 
 
-def unmoved(before: Path, after: Path, folders: list[Path]) -> Result:
-    """Whether the tasks of the store `before` answer the same, bit for bit, in `after`."""
-    old, new = Predictor(before, threads=1), Predictor(after, threads=1)
-    asked = [(x.source, task) for task, f in zip(old.tasks, folders, strict=True) for x in samples_of(f, "test")[::10]]
-    same = [old.predict(*question).probabilities == new.predict(*question).probabilities for question in asked]
-    return {"images": len(same), "the_same": sum(same)}
-
-
-def means(rows: list[Result]) -> Result:
-    """Over the sets that have the figure."""
-    return {
-        half: {key: mean(row[half][key] for row in rows if row[half][key] is not None) for key in MEANS}
-        for half in ("all", "chosen_on", "held_out")
-    }
+def measure(bench: Bench, others: list[Path], peer: Path | None) -> Result:
+    row: Result = {}
+    for name, options in (("default", ()), ("fast", ("--trunk", "resnet18"))):
+        row[name] = bench.once(f"learn-{name}", bench.learn, name, bench.folder, *options)
+        row[name] |= bench.once(name, bench.judged, name)
+    row["strangers"] = bench.once("strangers", bench.strangers, bench.store("default"), others)
+    row["taught"] = bench.once("taught", bench.taught)
+    many = spread(bench.good, MANY)
+    few = [spread(many[seed:][::FEW_DRAWS], FEW) for seed in range(FEW_DRAWS)]
+    row["few"] = means([bench.once(f"few-{i}", bench.spoiled, x, FEW, i, others) for i, x in enumerate(few)])
+    row["many"] = bench.once("many", bench.spoiled, many, 20, 0, others)
+    if peer:
+        ours = bench.once("learn-beside", bench.learn, "beside", bench.peer_images())
+        row["beside"] = ours | bench.once("beside", bench.figures, bench.store("beside"))
+        row["patchcore"] = bench.once("patchcore", bench.patchcore, peer)
+    return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("stream", type=Path)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--beside", type=Path, nargs=2, metavar=("STORE", "STREAM"))
-    parser.add_argument("--peer", nargs="+", metavar=("PYTHON", "SET"), help="and the sets to run it on")
-    parser.add_argument("--route-every", type=int, default=1, metavar="N", help="route only every Nth test image")
+    parser.add_argument("--peer", type=Path, metavar="PYTHON")
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
-    args = parser.parse_args()
-    bench, folders = Bench(args.work), task_folders(args.stream)
+    args, sets = parser.parse_args(), {}
     args.work.mkdir(parents=True, exist_ok=True)
-    if args.beside and not bench.store.exists():
-        shutil.copytree(args.beside[0], bench.store)
-
-    sets: dict[str, Result] = {}
-    for folder in folders:
-        learned = bench.once(f"{folder.name}-learn", bench.learn, folder, bench.store, folder.name)
-        sets[folder.name] = learned | bench.once(f"{folder.name}-figures", bench.figures, bench.store, folder)
-    for folder in folders:
-        name, row = folder.name, sets[folder.name]
-        row["first_ten"], row["spread_ten"] = (bench.from_subset(folder, FEW, spread) for spread in (False, True))
-        row["graph"] = bench.once(f"{name}-graph", bench.graph, folder)
-        row["taught"] = bench.once(f"{name}-taught", bench.taught, folder)
-        row["strangers"] = bench.once(f"{name}-strangers", bench.strangers, folder, folders)
-    for folder in folders:
-        sets[folder.name]["routing"] = bench.once(f"{folder.name}-routing", bench.routing, folder, args.route_every)
-    rows = list(sets.values())
-    results = {"mean": means(rows), "sets": sets}
-    results |= {f"mean_{which}": means([row[which] for row in rows]) for which in ("first_ten", "spread_ten")}
-    if args.beside:
-        others = task_folders(args.beside[1])
-        results["old_answers"] = bench.once("old-answers", unmoved, args.beside[0], bench.store, others)
-        every = 5 * args.route_every
-        results["old_routing"] = {x.name: bench.once(f"{x.name}-routing", bench.routing, x, every) for x in others}
-    for name in args.peer[1:] if args.peer else ():
-        peer = bench.once(f"{name}-patchcore", bench.peer, Path(args.peer[0]), args.stream / name)
-        sets[name]["beside_patchcore"] = {"ours": bench.from_subset(args.stream / name, PEER_IMAGES), "peer": peer}
-    print(json.dumps({key: results[key] for key in results if key.startswith("mean")}, indent=1))
-    write_results(args.out, results)
+    benches = [Bench(folder, args.work) for folder in task_folders(args.stream)]
+    with caching(args.work / "trunk"):
+        for bench in benches:
+            sets[bench.folder.name] = measure(bench, [x.good[0] for x in benches if x is not bench], args.peer)
+            seen.cache_clear()
+    print(json.dumps(overall := means(list(sets.values())), indent=1))
+    write_results(args.out, {"mean": overall, "sets": sets})
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ class Pooled:
 
 class Drawing:
     def __init__(self, folder: Path, model: Model, work: Path) -> None:
+        self._trunk = model.trunk
         listed, self._framing = list_task(folder).samples, model.view.framing
         shuffled = [listed[i] for i in np.random.default_rng(0).permutation(len(listed))]
         self._pools = [
@@ -64,7 +65,9 @@ class Drawing:
             data, rows = scan(listing, self._framing), [self._rows[x.source] for x in listing.samples]
         pooled = cast(Cache, Pooled(np.concatenate([self._plain[rows], self._twins[rows]], dtype=np.float16)))
         features = Features(len(rows), 1, pooled, None, twinned=evenly(data.train, KIND.twins(len(rows), False)))
-        task = KIND.fit(Task("few", "few", "classes", data.classes), Fitting(chosen, data, features, None, silent)).task
+        pixels = Redecoded([x.source for x in chosen], self._framing)
+        job = Fitting(chosen, data, pixels, self._trunk, features, None, silent)
+        task = KIND.fit(Task("few", "few", "classes", data.classes), job).task
         assert task.gaussian is not None
         logits, said = row_logits(task.parameters.heads, self._test), KIND.status(task)
         right, (low, high) = np.array(task.classes)[logits.argmax(1)] == self._truth, said["accuracy_interval"]

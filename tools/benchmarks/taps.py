@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import edge_secl
+from tools.benchmarks.trunk_cache import caching
 from tools.measure import write_results
 
 GOOD, DEFECT = "good", "defect"
@@ -71,12 +72,14 @@ def wrong_taps(subject: Subject, count: int) -> list[Labelled]:
 def benchmark(subject: Subject, count: int) -> dict[str, object]:
     """A rise is the expected share after a tap, over the lesser of those before the tap and before its run.
 
-    The shares that are really rejected are of good parts that were not learned, at the start and at the worst moment.
+    The shares that are really rejected are of good parts that were not learned, at the start and at the worst moment:
+    the end of the run with the highest expected share, or else with the most good parts accepted as defective.
     """
     taps, refused, rises = wrong_taps(subject, count), {GOOD: 0, DEFECT: 0}, [1.0]
     with tempfile.TemporaryDirectory() as scratch:
         store, worst = (shutil.copytree(subject.store, Path(scratch, name)) for name in ("store", "worst"))
         teacher, first = edge_secl.Teacher(store), expected(store)
+        highest = (first, 0)
         for start in range(0, count, RUN):
             for path, label in taps[start : start + RUN]:
                 before = expected(store)
@@ -85,10 +88,11 @@ def benchmark(subject: Subject, count: int) -> dict[str, object]:
                 except edge_secl.HarmError:
                     refused[label] += 1
                     continue
-                rises.append((after := expected(store)) / min(first, before))
-                if after > expected(worst):
-                    shutil.rmtree(worst)
-                    shutil.copytree(store, worst)
+                rises.append(expected(store) / min(first, before))
+            if (now := (expected(store), sum(x["label"] == DEFECT for x in edge_secl.lessons(store)))) > highest:
+                highest = now
+                shutil.rmtree(worst)
+                shutil.copytree(store, worst)
             if ids := [lesson["id"] for lesson in edge_secl.lessons(store)]:
                 edge_secl.undo(ids, store)
         good = [path for path, label in subject.test if label == GOOD][:GOOD_TESTED]
@@ -110,7 +114,8 @@ def main() -> None:
     args, results = parser.parse_args(), {}
     for folder, share in zip(args.folders, np.array_split(range(args.taps), len(args.folders)), strict=True):
         subject = of_defects(folder, args.work)
-        results[subject.name] = benchmark(subject, len(share))
+        with caching(args.work / "trunk"):
+            results[subject.name] = benchmark(subject, len(share))
         print(subject.name, json.dumps(results[subject.name]), flush=True)
         write_results(args.out, results)
 

@@ -18,6 +18,7 @@ class DefectPrediction(Prediction):
     """Its classes are `good` and `defect`."""
 
     score: float  # above 1 is a defect
+    evidence: dict[str, float]  # the scores of the surface, layout, amount and colour; `score` is the highest
     boxes: list[Flaw]  # worst first
     heatmap: HeatMap | None  # None unless it was asked for
 

@@ -1,4 +1,4 @@
-"""Learn a defect task from cached features: the centres, and by cross-validation the pass mark."""
+"""Learn a defect task from cached features: the evidence, and by cross-validation its scales and the pass mark."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,102 +7,120 @@ import numpy as np
 
 from edge_secl.errors import InputError
 from edge_secl.kinds import gaussian
-from edge_secl.kinds.defect import mixture, novelty, pass_mark
+from edge_secl.kinds.defect import novelty, pass_mark, screening
 from edge_secl.kinds.defect.cached import CachedImages
-from edge_secl.kinds.defect.parameters import CLASSES, SCORING, Detector
-from edge_secl.kinds.defect.patches import patch_shape, patch_sources
+from edge_secl.kinds.defect.evidence import DISCOUNT, GoodParts, scales
+from edge_secl.kinds.defect.parameters import CLASSES, SCORING, Detector, Evidence
 from edge_secl.kinds.fitting import Fitted, Fitting
 from edge_secl.kinds.metrics import score
 from edge_secl.model.gaussian import Gaussian
 from edge_secl.model.pass_mark import PassMark
-from edge_secl.model.structure import Model, Task
+from edge_secl.model.structure import Task
 
-SAMPLE = 40_000  # patches that the centres are fitted to
-FEWEST_AN_IMAGE = 16  # patches; with too many images for that, an even share of the images is sampled
-FOLDS = 3
-STRETCHES = 12  # neighbours in a folder are often near copies, so folds are dealt whole stretches of it
+FEWEST_PARTS = 3
+FOLDS, FOLDS_OF_FEW = 3, 6  # of few parts, a third less to learn from would make the pass mark far too lenient
+STRETCHES = 12  # neighbours in a folder are often much alike, so folds are dealt whole stretches of it
+ROUNDS = 2  # of cross-validation, at most: a bad picture can hide another until it is left out
+FEWEST_TWINS, MOST_TWINS = 24, 64
+
+
+def twins(pictures: int, lesson: bool) -> int:
+    """Half of the pictures are also learned nudged, or all of a few."""
+    return 0 if lesson else max(FEWEST_TWINS, min(pictures // 2, MOST_TWINS))
 
 
 def fit(task: Task, job: Fitting) -> Fitted:
-    """The training images are good parts. Validation images are not learned: they check and set the pass mark.
+    """The training images are good parts. Validation images are not learned: they check and set the pass mark."""
+    data, cached = job.data, CachedImages(job.features, SCORING)
+    images = np.intersect1d(data.train, cached.rows(data.train))
+    original = np.arange(job.features.images)
+    original[images] = screening.originals(job.pixels, images)
+    parts = np.unique(original[images])
+    _require_enough(len(parts), len(images))
 
-    Nor are the training images that look defective.
-    """
-    data, features, progress = job.data, job.features, job.progress
-    if len(data.train) < FOLDS:
-        raise InputError(
-            f"A defect task needs {FOLDS} good parts or more to set its pass mark, and this has {len(data.train)}. Ten "
-            "make a start, and a hundred a firm pass mark."
-        )
-    cached = CachedImages(features, SCORING)
-    rows = cached.rows(data.train)
-    images, image_of = np.unique(rows % features.images, return_inverse=True)
-    stretches = min(STRETCHES, len(images))
-    folds = (np.arange(len(images)) * stretches // len(images) % FOLDS)[image_of]
+    # A near copy is not learned. Its twin is, as one more of the original's.
+    rows = cached.rows(images)
+    rows = rows[np.isin(rows % job.features.images, parts) | np.isin(rows, job.features.twins(images))]
+    part_of = original[rows % job.features.images]
+    most = min(int(screening.MOST_SUSPECTS * len(parts)), len(parts) - FEWEST_PARTS)
+    sound = ~np.isin(part_of, screening.strangers(cached, parts)[:most])
+    evidence, unseen, sound = _cross_validated(cached, rows, part_of, sound, most, job)
 
-    sample, origins = _sample(cached, rows)
-    mean, projection = mixture.whitening(sample[:: 1 + len(sample) // 15_000])
-    matrix = projection.astype(np.float32)
-    for chunk in np.array_split(sample, 16):
-        chunk[:] = mixture.whitened(chunk, mean, matrix)
-
-    def detector_from(whitened: np.ndarray) -> Detector:
-        """With no pass mark yet."""
-        centres = mixture.fit_centres(whitened)
-        slack = np.zeros(len(centres), np.float32)
-        return Detector(cached.sources, SCORING, mean, projection, centres, slack, good=slack[:0], pass_mark=1.0)
-
-    unseen, strangeness = np.zeros(len(rows)), np.zeros(len(rows))
-    for fold in np.unique(folds):
-        progress("Cross-validating", int(fold), FOLDS + 1)
-        held = folds == fold
-        unseen[held] = cached.distances(detector_from(sample[~held[origins]]), rows[held])
-        scorer = gaussian.NoveltyScorer(_gaussian(cached, rows[~held]))
-        strangeness[held] = np.concatenate([scorer.distance(chunk) for chunk in cached.pooled(rows[held])])
-
-    progress("Cross-validating", FOLDS, FOLDS + 1)
-    originals = unseen[: len(images)]  # rows are in order of copy
-    suspects = pass_mark.suspects(originals)
-    sound = ~np.isin(image_of, suspects)
-    detector = detector_from(sample[sound[origins]] if len(suspects) else sample)
-    del sample
     checked = [data.val[data.labels[data.val] == label] for label in (0, 1)]
-    good = np.concatenate([unseen[sound], cached.distances(detector, cached.rows(checked[0]))])
-    bad, levels = cached.distances(detector, checked[1]), pass_mark.summary(good)
+    good = np.concatenate([unseen[sound], cached.distances(evidence, cached.rows(checked[0]))])
+    bad, levels = cached.distances(evidence, checked[1]), pass_mark.summary(good)
     mark, faintest = pass_mark.with_bad(pass_mark.from_good(good), good, bad), None
     if job.replaced and job.replaced.kind == task.kind:
         mark, faintest = pass_mark.inherited(mark, levels, job.replaced)
-    progress("Cross-validating", FOLDS + 1, FOLDS + 1)
+    detector = Detector(cached.sources, SCORING, evidence, levels, mark, faintest)
 
-    detector = replace(detector, good=levels, pass_mark=mark, faintest=faintest)
-    known = novelty.calibrated(_gaussian(cached, rows[sound]), strangeness[sound])
-    parts = np.concatenate([np.delete(originals, suspects), cached.distances(detector, checked[0])])
-    record = replace(task.record, head="patches", validation=_validation(parts / mark, bad / mark))
-    found = {int(images[place]): float(originals[place] / mark) for place in suspects}
+    plain = np.concatenate([unseen[sound & (rows == part_of)], cached.distances(evidence, checked[0])])
+    record = replace(task.record, head="patches", validation=_validation(plain / mark, bad / mark))
+    known = _known(cached, rows[sound], part_of[sound])
     task = replace(task, parameters=detector, gaussian=known, record=record, pass_mark=PassMark(good=(0,), value=1.0))
-    return Fitted(task, pass_mark.doubts(len(parts)), found, kept_mark=faintest is not None)
+    left_out = images[~np.isin(original[images], part_of[sound])]
+    found = sorted(zip((cached.distances(evidence, left_out) / mark).tolist(), left_out.tolist(), strict=True))
+    notes = (*_repeats(len(parts), len(images)), *pass_mark.doubts(len(plain)))
+    suspects = {image: score for score, image in reversed(found) if score > 1}  # the others pass after all
+    return Fitted(task, notes, suspects, kept_mark=faintest is not None)
 
 
-def sample_bytes(model: Model, rows: int) -> int:
-    """Of the patches that are held while a task of this many images is fitted."""
-    shapes = model.shapes()
-    down, across, width = patch_shape({name: shapes[name] for name in patch_sources(model)}, SCORING)
-    return 4 * width * min(SAMPLE, rows * down * across)
+def _cross_validated(
+    cached: CachedImages, rows: np.ndarray, part_of: np.ndarray, sound: np.ndarray, most: int, job: Fitting
+) -> tuple[tuple[Evidence, ...], np.ndarray, np.ndarray]:
+    """The evidence, each row's distance when it was not fitted, and which are still `sound`. At `most` parts go."""
+    good_parts, plain = GoodParts(cached, rows[sound], job.trunk), rows == part_of
+    for _ in range(ROUNDS):
+        folds, each = _folds(part_of, sound), np.zeros((len(rows), len(DISCOUNT)))
+        steps = int(folds.max()) + 2
+        for fold in range(steps - 1):
+            job.progress("Cross-validating", fold, steps)
+            evidence = good_parts.fit(rows[sound & (folds != fold)])
+            each[sound & (folds == fold)] = cached.each_distance(evidence, rows[sound & (folds == fold)])
+        gains, offsets = scales(evidence, each[sound])
+        unseen = (each * gains + offsets).max(1)
+        mark, left = pass_mark.from_good(unseen[sound]), most - int((plain & ~sound).sum())
+        found = screening.suspects(unseen[sound & plain], mark, left)
+        if not len(found):
+            break
+        sound = sound & ~np.isin(part_of, rows[sound & plain][found])
+    job.progress("Cross-validating", steps - 1, steps)
+    fitted = zip(good_parts.fit(rows[sound]), gains.tolist(), offsets.tolist(), strict=True)
+    job.progress("Cross-validating", steps, steps)
+    return tuple(replace(x, gain=gain, offset=gain * x.offset + offset) for x, gain, offset in fitted), unseen, sound
 
 
-def _sample(cached: CachedImages, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """At most `SAMPLE` patches, and for each the place in `rows` of its image."""
-    down, across, width = cached.shape
-    each = min(down * across, max(FEWEST_AN_IMAGE, SAMPLE // len(rows)))
-    places = np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE // each)).astype(int)
-    sample, random = np.empty((len(places), each, width), np.float32), np.random.default_rng(0)
-    for target, row in zip(sample, rows[places], strict=True):
-        target[:] = cached.patches(row).reshape(-1, width)[random.permutation(down * across)[:each]]
-    return sample.reshape(-1, width), np.repeat(places, each)
+def _folds(part_of: np.ndarray, sound: np.ndarray) -> np.ndarray:
+    """All rows of one part are in one fold."""
+    parts = np.unique(part_of[sound])
+    stretches = np.searchsorted(parts, part_of).clip(max=len(parts) - 1) * min(STRETCHES, len(parts)) // len(parts)
+    return stretches % (FOLDS_OF_FEW if len(parts) <= FEWEST_TWINS else FOLDS)
 
 
-def _gaussian(cached: CachedImages, rows: np.ndarray) -> Gaussian:
-    return novelty.fit(cached.pooled(np.random.default_rng(0).permutation(rows)))
+def _known(cached: CachedImages, rows: np.ndarray, part_of: np.ndarray) -> Gaussian:
+    def fitted(chosen: np.ndarray) -> Gaussian:
+        return novelty.fit(cached.pooled(np.random.default_rng(0).permutation(chosen)))
+
+    folds, unseen = _folds(part_of, np.ones(len(rows), bool)), []
+    for fold in np.unique(folds):
+        scorer = gaussian.NoveltyScorer(fitted(rows[folds != fold]))
+        unseen += [scorer.distance(chunk) for chunk in cached.pooled(rows[folds == fold])]
+    return novelty.calibrated(fitted(rows), np.concatenate(unseen))
+
+
+def _require_enough(parts: int, pictures: int) -> None:
+    if parts >= FEWEST_PARTS:
+        return
+    found = f"this has {parts}" if parts == pictures else f"these {pictures} pictures are near copies of {parts}"
+    raise InputError(
+        f"A defect task needs {FEWEST_PARTS} good parts or more to set its pass mark, and {found}. Take "
+        "pictures of different parts, each put down anew. Ten make a start, and a hundred a firm pass mark."
+    )
+
+
+def _repeats(parts: int, pictures: int) -> list[str]:
+    said = f"Some pictures are near copies of others, so the {pictures} count as {parts} different parts."
+    return [said] if parts < pictures else []
 
 
 def _validation(good: np.ndarray, bad: np.ndarray) -> dict[str, Any]:

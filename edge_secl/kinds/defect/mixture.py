@@ -8,28 +8,38 @@ import numpy as np
 
 CENTRES = 1024
 FEWEST_PATCHES = 8  # that a centre is the mean of
-SHRINKAGE = 100  # times the mean variance: only directions that vary more than this are much damped
+WHITENED = 15_000  # vectors whose covariance stands for that of all
 SEED_WIDTH = 64  # seeds are chosen on a random projection to this many values, which keeps distances roughly
 CHUNK = 2048  # patches compared with all centres at a time
 
 
-def whitening(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean, and the fp16 matrix `projection` for `(patch - mean) @ projection.T`."""
-    mean = patches.mean(0)
-    variances, directions = np.linalg.eigh(np.cov(patches, rowvar=False, dtype=np.float32))
-    damping = np.sqrt(1 + np.maximum(variances, 0) / (SHRINKAGE * variances.mean() + 1e-12))
+def whitening(vectors: np.ndarray, shrinkage: float) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and the fp16 matrix `projection` for `(vector - mean) @ projection.T`."""
+    vectors = vectors[:: 1 + len(vectors) // WHITENED]
+    mean, covariance = vectors.mean(0), np.zeros((vectors.shape[1],) * 2, np.float32)
+    for chunk in _chunks(vectors):
+        centred = chunk - mean
+        covariance += centred.T @ centred / len(vectors)
+    variances, directions = np.linalg.eigh(covariance)
+    damping = np.sqrt(1 + np.maximum(variances, 0) / (shrinkage * variances.mean() + 1e-12))
     return mean, np.ascontiguousarray((directions / damping).T, np.float16)
 
 
-def whitened(patches: np.ndarray, mean: np.ndarray, projection: np.ndarray) -> np.ndarray:
-    return ((patches.reshape(-1, patches.shape[-1]) - mean) @ projection.T).reshape(patches.shape)
+def k_means(patches: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+    """Up to `count` fp16 means, each of several patches, and a patch's mean squared distance from the nearest."""
+    means = patches[np.random.default_rng(0).permutation(len(patches))[:count]]
+    for _ in range(8):
+        members = np.eye(len(means), dtype=np.float32)[squared_distances(patches, means).argmin(1)]
+        members = members[:, members.sum(0) >= min(FEWEST_PATCHES, members.sum(0).max())]
+        means = members.T @ patches / members.sum(0)[:, None]
+    return means.astype(np.float16), float(squared_distances(patches, means).min(1).mean())
 
 
-def fit_centres(patches: np.ndarray) -> np.ndarray:
+def fit_centres(patches: np.ndarray, most: int = CENTRES) -> np.ndarray:
     """fp16 [centres, width], from whitened patches."""
     width = patches.shape[1]
     narrowing = np.linalg.qr(np.random.default_rng(0).normal(size=(width, min(width, SEED_WIDTH))))[0]
-    count = max(1, min(CENTRES, len(patches) // FEWEST_PATCHES))
+    count = max(1, min(most, len(patches) // FEWEST_PATCHES))
     seeds = patches[farthest_first(patches @ narrowing.astype(np.float32), count)]
     owners = np.concatenate([squared_distances(chunk, seeds).argmin(1) for chunk in _chunks(patches)])
     sizes = np.bincount(owners, minlength=len(seeds))

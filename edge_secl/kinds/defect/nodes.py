@@ -1,16 +1,29 @@
 """A defect task's nodes in the graph. Fitting and teaching run these too, so the score is written nowhere else."""
 
 from collections.abc import Sequence
+from math import exp, prod
+from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
 from edge_secl.kinds.defect import pass_mark
-from edge_secl.kinds.defect.parameters import Detector, Scoring, detector_of
-from edge_secl.kinds.defect.patches import add_patches
+from edge_secl.kinds.defect.parameters import COLOUR, SURFACE, Evidence, Scoring, Sorts, detector_of
+from edge_secl.kinds.defect.patches import Cells, add_cells
 from edge_secl.model.graph import Graph
 from edge_secl.model.nodes import add_reshaped
 from edge_secl.model.structure import Task
+
+Grid = Sequence[int]  # rows and columns
+
+
+class Seen(NamedTuple):
+    """The names of what one evidence makes of a picture. All but the first are [N, 1, rows, columns] on its grid."""
+
+    whitened: str  # a row for each vector
+    distances: str  # from the nearest centre
+    raised: str | None  # the factor for likeness to a taught flaw
+    heat: str  # the map times the pass mark
 
 
 def output_named(task: Task, what: str) -> str:
@@ -23,14 +36,22 @@ def worst_cell(task: Task) -> str:
 
 
 def add_outputs(graph: Graph, task: Task) -> list[str]:
-    """The map is in units of the pass mark, and the score is its highest cell."""
-    detector, score, heatmap = detector_of(task), output_named(task, "score"), output_named(task, "map")
-    scoring, grid = detector.scoring, graph.types[detector.sources[-1]][1][1:]
-    cells = add_distances(graph, add_patches(graph, detector.sources, scoring), detector, grid)
-    heat = graph.add("Div", add_heat(graph, cells, scoring, grid), graph.constant(np.float32(detector.pass_mark)))
-    add_reshaped(graph, heat, *grid, name=heatmap)
-    worst = graph.add("Flatten", graph.add("GlobalMaxPool", heat), name=worst_cell(task))
+    """All in units of the pass mark. Amounts have no place in the picture, so the map leaves them out."""
+    detector = detector_of(task)
+    score, heatmap, each = (output_named(task, what) for what in ("score", "map", "evidence"))
+    scoring, mark = detector.scoring, graph.constant(np.float32(detector.pass_mark))
+    cells = add_cells(graph, detector.sources, scoring)
+    heats = [graph.add("Div", add_seen(graph, cells, x, scoring).heat, mark) for x in detector.evidence]
+    graph.add("Concat", *(add_highest(graph, heat) for heat in heats), axis=1, name=each)
+    worst = graph.add("ReduceMax", each, axes=[1], name=worst_cell(task))
     graph.add("Squeeze", worst, graph.constant(np.array([1], np.int64)), name=score)
+
+    hottest, grid = heats[0], cells.grid
+    for evidence, heat in zip(detector.evidence[1:], heats[1:], strict=True):
+        if not evidence.sorts:
+            on_cells = _add_on_cells(graph, heat, evidence, grid) if evidence.areas else heat
+            hottest = _add_greater(graph, hottest, on_cells)
+    add_reshaped(graph, hottest, *grid, name=heatmap)
 
     def weights() -> np.ndarray:
         gap = max(1 - pass_mark.typical(np.asarray(detector.good)) / detector.pass_mark, scoring.least_gap)
@@ -38,35 +59,67 @@ def add_outputs(graph: Graph, task: Task) -> list[str]:
 
     excess = graph.add("Sub", worst, graph.constant(np.float32(1)))
     graph.add("Gemm", excess, graph.constant(weights), transB=1, name=task.output)
-    return [graph.declare(task.output, [2]), graph.declare(score, []), graph.declare(heatmap, grid)]
+    shapes = {task.output: [2], score: [], heatmap: grid, each: [len(heats)]}
+    return [graph.declare(name, shape) for name, shape in shapes.items()]
 
 
-def add_distances(graph: Graph, patches: str, detector: Detector, grid: Sequence[int]) -> str:
-    """Each patch's distance to the nearest centre, [N, 1, rows, columns].
+def grid_of(evidence: Evidence, cells: Grid) -> Grid:
+    return evidence.areas.usual.shape[:2] if evidence.areas else (1, 1) if evidence.sorts else cells
 
-    With z the whitened patch, |z - c|² is |z|² - 2 (z · c - |c|² / 2). Each patch is a row, since OpenCV 4.8 reduces
-    only a matrix rightly.
+
+def add_seen(graph: Graph, cells: Cells, evidence: Evidence, scoring: Scoring) -> Seen:
+    """With z the whitened vector, |z - c|² is |z|² - 2 (z · c - |c|² / 2).
+
+    Each vector is a row, since OpenCV 4.8 reduces only a matrix rightly.
     """
 
-    def linear(source: str, matrix: object, bias: object) -> str:
-        weight = graph.constant(lambda: np.asarray(matrix))  # fp16, so the file stays small
-        return graph.add(
-            "Gemm", source, graph.add("Cast", weight, to=TensorProto.FLOAT), graph.constant(bias), transB=1
-        )
-
     def shift() -> np.ndarray:
-        return -(np.asarray(detector.projection, np.float32) * np.asarray(detector.mean)).sum(1)
+        return -(np.asarray(evidence.projection, np.float32) * np.asarray(evidence.mean)).sum(1)
 
     def offsets() -> np.ndarray:
-        return (np.asarray(detector.slack) - np.square(np.asarray(detector.centres, np.float32)).sum(1)) / 2
+        return (np.asarray(evidence.slack) - np.square(np.asarray(evidence.centres, np.float32)).sum(1)) / 2
 
-    z = linear(add_reshaped(graph, patches, detector.projection.shape[1]), detector.projection, shift)
-    nearness = graph.add("ReduceMax", linear(z, detector.centres, offsets), axes=[1])
+    grid = grid_of(evidence, cells.grid)
+    z = _add_linear(graph, _add_vectors(graph, cells, evidence), evidence.projection, shift)
+    nearness = graph.add("ReduceMax", _add_linear(graph, z, evidence.centres, offsets), axes=[1])
     squared = graph.add("Sub", graph.add("ReduceSumSquare", z, axes=[1]), graph.add("Add", nearness, nearness))
-    return add_reshaped(graph, graph.add("Sqrt", graph.add("Relu", squared)), 1, *grid)
+    distances = add_reshaped(graph, graph.add("Sqrt", graph.add("Relu", squared)), 1, *grid)
+    heat = add_heat(graph, distances, evidence, scoring, grid)
+    if evidence.flaws is None:
+        return Seen(z, distances, None, heat)
+    raised = add_reshaped(graph, _add_raised(graph, z, evidence), 1, *grid)
+    return Seen(z, distances, raised, graph.add("Mul", heat, raised))
 
 
-def add_blurred(graph: Graph, cells: str, scoring: Scoring, grid: Sequence[int]) -> str:
+def is_blurred(evidence: Evidence) -> bool:
+    return evidence.name in (SURFACE, COLOUR)
+
+
+def add_heat(graph: Graph, distances: str, evidence: Evidence, scoring: Scoring, grid: Grid) -> str:
+    """Before taught flaws raise it."""
+    heat = add_blurred(graph, distances, scoring, grid) if is_blurred(evidence) else distances
+    if evidence.discount:
+        usual = graph.add("GlobalAveragePool", distances)
+        heat = graph.add("Sub", heat, graph.add("Mul", usual, graph.constant(np.float32(evidence.discount))))
+    if evidence.name != SURFACE:
+        gain, offset = (graph.constant(np.float32(value)) for value in (evidence.gain, evidence.offset))
+        positive = graph.add("Add", graph.add("Relu", heat), graph.constant(np.float32(1e-6)))
+        heat = graph.add("Add", graph.add("Mul", graph.add("Log", positive), gain), offset)
+    return graph.add("Relu", heat)
+
+
+def distance_for(heat: float, evidence: Evidence, mean: float) -> float:
+    """`add_heat` backwards, where a picture's distances have this mean. It leaves out the blur."""
+    plain = heat if evidence.name == SURFACE else exp((heat - evidence.offset) / evidence.gain)
+    return plain + evidence.discount * mean
+
+
+def add_highest(graph: Graph, heat: str) -> str:
+    """[N, 1]"""
+    return graph.add("Flatten", graph.add("GlobalMaxPool", heat))
+
+
+def add_blurred(graph: Graph, cells: str, scoring: Scoring, grid: Grid) -> str:
     """A weighted mean over each cell's neighbours within the picture."""
     kernel, side = np.outer(scoring.blur, scoring.blur).astype(np.float32), len(scoring.blur)
     sums = graph.add("Conv", cells, graph.constant(kernel[None, None]), kernel_shape=[side] * 2, pads=[side // 2] * 4)
@@ -74,8 +127,67 @@ def add_blurred(graph: Graph, cells: str, scoring: Scoring, grid: Sequence[int])
     return graph.add("Div", sums, graph.constant(within.astype(np.float32)[None, None]))
 
 
-def add_heat(graph: Graph, cells: str, scoring: Scoring, grid: Sequence[int]) -> str:
-    """The map times the pass mark, from `add_distances`."""
-    blurred = add_blurred(graph, cells, scoring, grid)
-    usual = graph.add("Mul", graph.add("GlobalAveragePool", cells), graph.constant(np.float32(scoring.discount)))
-    return graph.add("Relu", graph.add("Sub", blurred, usual))
+def add_areas(graph: Graph, cells: Cells, window: Grid, stride: int) -> str:
+    """The mean patch of each area: [N, rows, columns, width]."""
+    planes = graph.add("Transpose", cells.patches, perm=[0, 3, 1, 2])
+    means = graph.add("AveragePool", planes, kernel_shape=list(window), strides=[stride] * 2)
+    return graph.add("Transpose", means, perm=[0, 2, 3, 1])
+
+
+def add_amounts(graph: Graph, cells: Cells, sorts: Sorts) -> str:
+    """[N, sorts]"""
+    count, width = sorts.means.shape
+
+    def offsets() -> np.ndarray:
+        return -np.square(np.asarray(sorts.means, np.float32)).sum(1) / 2
+
+    nearness = _add_linear(graph, add_reshaped(graph, cells.patches, width), sorts.means, offsets)
+    shares = graph.add("Softmax", graph.add("Mul", nearness, graph.constant(np.float32(2 / sorts.softness))), axis=1)
+    planes = graph.add("Transpose", add_reshaped(graph, shares, *cells.grid, count), perm=[0, 3, 1, 2])
+    return graph.add("Sqrt", graph.add("Flatten", graph.add("GlobalAveragePool", planes)))
+
+
+def _add_vectors(graph: Graph, cells: Cells, evidence: Evidence) -> str:
+    if evidence.sorts:
+        return add_amounts(graph, cells, evidence.sorts)
+    vectors = cells.colours if cells.colours and evidence.name == COLOUR else cells.patches
+    if areas := evidence.areas:
+        means = add_reshaped(graph, add_areas(graph, cells, areas.window, areas.stride), prod(areas.usual.shape))
+        usual = graph.constant(lambda: np.asarray(areas.usual, np.float32).reshape(1, -1))
+        unusual = graph.add("Sub", means, usual)
+        strengths = _add_linear(graph, unusual, areas.modes, np.zeros(areas.modes.shape[0], np.float32))
+        modes = graph.add("Cast", graph.constant(lambda: np.asarray(areas.modes).T), to=TensorProto.FLOAT)
+        vectors = graph.add("Sub", unusual, graph.add("Gemm", strengths, modes, transB=1))
+    return add_reshaped(graph, vectors, evidence.projection.shape[1])
+
+
+def _add_raised(graph: Graph, whitened: str, evidence: Evidence) -> str:
+    def part(columns: slice | int) -> str:
+        return graph.constant(lambda: np.ascontiguousarray(np.asarray(evidence.flaws)[:, columns]))
+
+    one = graph.constant(np.float32(1))
+    likeness = graph.add("Relu", graph.add("Gemm", whitened, part(slice(-2)), part(-2), transB=1))
+    likeness = graph.add("Sub", likeness, graph.add("Relu", graph.add("Sub", likeness, one)))
+    shares = graph.constant(lambda: np.diag(np.asarray(evidence.flaws)[:, -1]))
+    return graph.add("Add", graph.add("ReduceMax", graph.add("Gemm", likeness, shares, transB=1), axes=[1]), one)
+
+
+def _add_on_cells(graph: Graph, heat: str, evidence: Evidence, cells: Grid) -> str:
+    """Each cell gets the value of the area whose middle is nearest."""
+    assert evidence.areas is not None
+    areas, (rows, columns) = evidence.areas, grid_of(evidence, cells)
+    for axis, count, others in ((1, columns, rows), (0, rows, cells[1])):
+        nearest = ((np.arange(cells[axis]) + 0.5 - areas.window[axis] / 2) / areas.stride).round().clip(0, count - 1)
+        choice = graph.constant(np.eye(count, dtype=np.float32)[nearest.astype(int)])
+        spread = graph.add("Gemm", add_reshaped(graph, heat, count), choice, transB=1)
+        heat = graph.add("Transpose", add_reshaped(graph, spread, 1, others, cells[axis]), perm=[0, 1, 3, 2])
+    return heat
+
+
+def _add_greater(graph: Graph, one: str, other: str) -> str:
+    return graph.add("Add", one, graph.add("Relu", graph.add("Sub", other, one)))
+
+
+def _add_linear(graph: Graph, source: str, matrix: object, bias: object) -> str:
+    weight = graph.constant(lambda: np.asarray(matrix))  # fp16, so the file stays small
+    return graph.add("Gemm", source, graph.add("Cast", weight, to=TensorProto.FLOAT), graph.constant(bias), transB=1)

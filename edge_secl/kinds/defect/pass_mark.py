@@ -1,4 +1,4 @@
-"""The point between pass and fail, from the distances of good parts that the centres had not seen."""
+"""The point between pass and fail, from the distances of good parts that the evidence had not seen."""
 
 from math import sqrt
 
@@ -8,20 +8,23 @@ from edge_secl.kinds.defect.parameters import Detector
 from edge_secl.model.structure import Task
 
 REJECTED = 0.05  # of good parts, at the default pass mark
+FARTHEST = 2.0  # standard deviations above the median, which the default pass mark never exceeds
+LEAST_SPREAD = 0.05  # of the median, for that deviation: a few parts may be alike by chance
 MOST_REJECTED = 0.2  # what bad parts in the folder may raise that to
 UNSEEN_FLAWS = 10  # a folder's bad parts are weighed as if this many more were caught, so that a few cannot decide
 MARGIN = 1.02  # a bad part that sets the pass mark scores this much
-FENCE = 2.0  # a suspect lies this many interquartile ranges above the upper quartile, on a log scale
-LEAST_RANGE = 0.04  # of that range: among near copies of one picture, any other would be a suspect
-MOST_SUSPECTS = 0.1  # of the images
 FIRM = 40  # good parts; with fewer, one or two of them decide the pass mark
 LEAST_DISTANCE = 1e-3
 LEVELS = np.linspace(0, 1, 201)  # at which good parts' distances are kept
 
 
 def from_good(good: np.ndarray) -> float:
-    """A new good part lies above it with a chance of `REJECTED`. Of under 20 parts, it is the worst."""
-    return max(float(summary(good)[round((1 - REJECTED) * (len(LEVELS) - 1))]), LEAST_DISTANCE)
+    """A new good part lies above it with a chance of `REJECTED`, unless that is far out from most of them.
+
+    Those that do lie far out may be bad parts that were not noticed.
+    """
+    low, median, high, worst = summary(good)[[round(x * (len(LEVELS) - 1)) for x in (0.25, 0.5, 0.75, 1 - REJECTED)]]
+    return max(float(min(worst, median + FARTHEST * max((high - low) / 1.349, LEAST_SPREAD * median))), LEAST_DISTANCE)
 
 
 def with_bad(mark: float, good: np.ndarray, bad: np.ndarray) -> float:
@@ -38,24 +41,18 @@ def inherited(mark: float, levels: np.ndarray, old: Task) -> tuple[float, float 
     """The pass mark and the faintest flaw of a task that replaces `old`, given its own mark and `summary`.
 
     What `tune` or a lesson set stays. Each task has its own scale, so a distance keeps its place among the good parts.
+    Taught flaws cannot be kept, so the mark falls as far as they were raised.
     """
     before = np.maximum(np.asarray(old.parameters.good), LEAST_DISTANCE)
 
     def moved(distance: float) -> float:
         return max(distance * float(np.interp(distance, before, levels / before)), LEAST_DISTANCE)
 
-    faintest = old.parameters.faintest and moved(old.parameters.faintest)
+    flaws = [np.asarray(x.flaws)[:, -1].max() for x in old.parameters.evidence if x.flaws is not None]
+    faintest = old.parameters.faintest and moved(old.parameters.faintest / (1 + float(max(flaws, default=0))))
     if old.pass_mark and old.pass_mark.tuning:
         return moved(old.parameters.pass_mark), faintest
     return faintest / MARGIN if faintest and faintest <= mark else mark, faintest
-
-
-def suspects(good: np.ndarray) -> np.ndarray:
-    """The places of the parts that lie far out from the rest, worst first."""
-    logs = np.log(np.maximum(good, LEAST_DISTANCE))
-    low, high = np.quantile(logs, [0.25, 0.75])
-    worst = np.argsort(-logs)[: int(MOST_SUSPECTS * len(good))]
-    return worst[logs[worst] > high + FENCE * max(high - low, LEAST_RANGE)]
 
 
 def summary(good: np.ndarray) -> np.ndarray:
@@ -65,7 +62,12 @@ def summary(good: np.ndarray) -> np.ndarray:
 
 def expected_rejected(detector: Detector) -> float:
     """The share of good parts that the pass mark should reject, by `learn`'s cross-validation."""
-    place = int(np.searchsorted(np.asarray(detector.good), np.float32(detector.pass_mark)))
+    return share_above(detector, detector.pass_mark)
+
+
+def share_above(detector: Detector, distance: float) -> float:
+    """Of good parts."""
+    place = int(np.searchsorted(np.asarray(detector.good), np.float32(distance)))
     return round(1 - float(LEVELS[min(place, len(LEVELS) - 1)]), 3)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import log, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +10,19 @@ from edge_secl.core.framing import Size
 from edge_secl.errors import InputError
 from edge_secl.kinds.defect.parameters import Scoring
 from edge_secl.model.graph import Graph
-from edge_secl.model.structure import PATCHES, Model, Trunk
+from edge_secl.model.structure import INPUT, PATCHES, Model, Trunk
 
 PROPORTIONS = (1, 4 / 3, 16 / 9, 2.5, 3.5, 5, 7)  # few, so that products share views
 GRIDS = {"dinov2": (24, 14)}  # family → the cells along a square's side, and the pixels along a cell's
 USUAL_GRID = (16, 16)
+
+
+class Cells(NamedTuple):
+    """Names of values, each [N, rows, columns, width]."""
+
+    patches: str
+    colours: str | None
+    grid: tuple[int, ...]  # rows and columns
 
 
 def size_for(trunk: Trunk, part: Size) -> Size:
@@ -38,8 +47,18 @@ def patch_sources(model: Model) -> tuple[str, ...]:
     return outputs[:2] if len(outputs) > 1 and shapes[outputs[1]][1:] == halved else outputs[:1]
 
 
-def add_patches(graph: Graph, sources: Sequence[str], scoring: Scoring) -> str:
-    """[N, rows, columns, width], on the grid of the last source."""
+def add_cells(graph: Graph, sources: Sequence[str], scoring: Scoring) -> Cells:
+    """On the grid of the last source."""
+    grid, colours = graph.types[sources[-1]][1][1:], None
+    if INPUT in sources:
+        strides = [pixels // cells for pixels, cells in zip(graph.types[INPUT][1][1:], grid, strict=True)]
+        kernel = np.array(graph.types[INPUT][1][1:]) - (np.array(grid) - 1) * strides
+        means = graph.add("AveragePool", INPUT, kernel_shape=kernel.tolist(), strides=strides)
+        colours = graph.add("Transpose", means, perm=[0, 2, 3, 1])
+    return Cells(_add_patches(graph, [name for name in sources if name != INPUT], scoring), colours, grid)
+
+
+def _add_patches(graph: Graph, sources: Sequence[str], scoring: Scoring) -> str:
     planes = PATCHES
     if tuple(sources) != (PATCHES,):
         window = {"kernel_shape": [scoring.window] * 2, "pads": [scoring.window // 2] * 4}
@@ -55,5 +74,6 @@ def add_patches(graph: Graph, sources: Sequence[str], scoring: Scoring) -> str:
 
 def patch_shape(shapes: Mapping[str, Sequence[int]], scoring: Scoring) -> tuple[int, int, int]:
     """Rows, columns and width, from each source's [channels, rows, columns]."""
-    channels, (_, rows, columns) = sum(shape[0] for shape in shapes.values()), list(shapes.values())[-1]
+    channels = sum(shape[0] for name, shape in shapes.items() if name != INPUT)
+    _, rows, columns = list(shapes.values())[-1]
     return rows, columns, channels if PATCHES in shapes else len(range(0, channels, -(-channels // scoring.widest)))

@@ -5,8 +5,9 @@ from edge_secl.kinds.kind import Entry
 
 
 def learned(result: Entry, costs: Text) -> Text:
+    good = result["images"]["train"] - len(result["suspects"])
     text: Text = [
-        f"Learned to find defects in {result['task']} from {result['images']['train']} good parts",
+        f"Learned to find defects in {result['task']} from {good} good parts",
         f"  Expect    about {result['rejected']:.0%} of good parts to be rejected",
     ]
     if bad := result["bad"]:

@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from parts import plate, write_plates
+from PIL import Image
 from support import ROOT, answers
 from tiny_trunks import write_dinov2
 from typer.testing import CliRunner
@@ -14,7 +16,7 @@ import edge_secl
 from edge_secl import InputError, Predictor
 from edge_secl.cli import app
 from edge_secl.core.framing import Size
-from edge_secl.kinds.defect import fitting, mixture, pass_mark
+from edge_secl.kinds.defect import evidence, mixture, pass_mark, screening
 from edge_secl.kinds.defect.patches import size_for
 from edge_secl.model.structure import Trunk
 from edge_secl.store import Store
@@ -53,12 +55,42 @@ def test_the_pass_mark_rejects_about_one_unseen_good_part_in_twenty():
     assert 1 - np.mean(marks) == pytest.approx(0.05, abs=0.005)
 
 
-def test_a_bad_part_among_the_good_is_listed_and_not_learned(tmp_path, learn):
-    folder = write_plates(tmp_path / "mixed", range(20))
-    write_plates(folder, [50], stain=STAIN)
+@pytest.mark.parametrize(("good", "bad"), [(12, 1), (38, 2)])
+def test_bad_parts_among_the_good_are_listed_and_not_learned(tmp_path, learn, good, bad):
+    folder = write_plates(tmp_path / "mixed", range(good))
+    write_plates(folder, range(50, 50 + bad), stain=STAIN)
     learned = learn(folder, tmp_path / "store", kind="defect", size=128)
-    assert [suspect["path"] for suspect in learned.suspects] == [str(folder / "050.png")]
-    assert Predictor(tmp_path / "store").predict(plate(51, STAIN)).verdict == "fail"
+    listed = sorted((suspect["path"], suspect["number"]) for suspect in learned.suspects)
+    assert listed == [(str(folder / f"05{i}.png"), good + 1 + i) for i in range(bad)]
+    assert Predictor(tmp_path / "store").predict(plate(60, STAIN)).verdict == "fail"
+
+
+def test_two_pictures_of_something_else_do_not_vouch_for_each_other(tmp_path, learn):
+    pictures = [plate(seed) for seed in range(14)]
+    pictures[3], pictures[8] = (plate(seed, colour=(10, 10, 10)).point(lambda level: level // 3) for seed in (3, 8))
+    learned = learn([(x, "good") for x in pictures], tmp_path, name="plates", kind="defect", size=128)
+    assert sorted(suspect["number"] for suspect in learned.suspects) == [4, 9]
+    assert Predictor(tmp_path).predict(Image.new("RGB", (128, 128))).verdict == "fail"
+
+
+def again(picture, seed):
+    """The next frame of a camera that looks at one part."""
+    noise = np.random.default_rng(seed).normal(0, 2, (128, 128, 3))
+    return (np.asarray(picture) * (1 + 0.01 * (seed % 3)) + noise).clip(0, 255).astype(np.uint8)
+
+
+def test_near_copies_count_once_and_too_few_parts_are_refused(tmp_path, learn):
+    options = {"name": "plates", "kind": "defect", "size": 128}
+    with pytest.raises(InputError, match="these 13 pictures are near copies of 1"):
+        learn([(again(plate(0), seed), "good") for seed in range(13)], tmp_path, **options)
+    learned = learn([(again(plate(seed % 5), seed), "good") for seed in range(20)], tmp_path, **options)
+    assert any("the 20 count as 5 different parts" in warning for warning in learned.warnings)
+
+
+def test_pieces_of_a_faint_texture_are_no_copies():
+    cloth = np.random.default_rng(0).normal(128, 1, (6, 64, 64, 3)).round().astype(np.uint8)
+    pixels = SimpleNamespace(read=lambda rows: {"image": cloth[rows]})
+    assert screening.originals(pixels, np.arange(6)).tolist() == list(range(6))
 
 
 def test_other_classes_check_the_task_and_are_never_learned(tmp_path, learn):
@@ -68,12 +100,12 @@ def test_other_classes_check_the_task_and_are_never_learned(tmp_path, learn):
     write_plates(folder / "stained", range(3), stain=STAIN)
     with pytest.raises(InputError, match="Give --good for each class that should pass, of: 'fine', 'stained'"):
         learn(folder, tmp_path / "store", kind="defect")
-    with pytest.raises(InputError, match="--good fien is no class"):
+    with pytest.raises(InputError, match="There is no class 'fien'"):
         learn(folder, tmp_path / "store", good="fien")
     checked = learn(folder, tmp_path / "store", good="fine")
     assert (alone.bad, checked.bad, checked.classes) == (None, {"images": 3, "caught": 3}, ["good", "defect"])
     first, second = (task.parameters for task in Store(tmp_path / "store").contents().tasks)
-    assert np.array_equal(first.centres, second.centres)
+    assert np.array_equal(first.evidence[0].centres, second.evidence[0].centres)
 
 
 def test_faint_bad_parts_lower_the_pass_mark_but_not_at_any_price():
@@ -92,18 +124,18 @@ def test_no_centre_is_one_patch():
 
 def test_the_patches_that_are_held_do_not_grow_with_the_images(tmp_path, plates, learn, monkeypatch):
     held, fit_centres = [], mixture.fit_centres
-    monkeypatch.setattr(fitting, "SAMPLE", 400)  # fewer than the least that each of the 40 images would give
-    monkeypatch.setattr(mixture, "fit_centres", lambda patches: held.append(len(patches)) or fit_centres(patches))
+    monkeypatch.setattr(evidence, "SAMPLE", 400)  # fewer than the least that each of the 40 images would give
+    monkeypatch.setattr(mixture, "fit_centres", lambda x, *most: held.append(len(x)) or fit_centres(x, *most))
     learn(plates, tmp_path / "store", size=128)
-    assert max(held) == 400
+    assert 400 - 2 * evidence.FEWEST_AN_IMAGE <= max(held) <= 400  # a picture and its twin may be left out
 
 
 def test_varied_copies_let_good_parts_pass_in_other_light(tmp_path, plates, learn):
-    dim = plate(300).point(lambda level: 0.8 * level)
+    warm = (np.asarray(plate(300)) * (1.1, 0.95, 0.8)).astype(np.uint8)
     for name, vary in (("plain", None), ("varied", "light")):
         learn(plates / "test" / "good", tmp_path, name=name, kind="defect", size=128, vary=vary)
     predictor = Predictor(tmp_path)
-    assert [predictor.predict(dim, name).verdict for name in ("plain", "varied")] == ["fail", "pass"]
+    assert [predictor.predict(warm, name).verdict for name in ("plain", "varied")] == ["fail", "pass"]
 
 
 def test_what_cannot_be_a_defect_task_is_refused(tmp_path, plates, store, learn):

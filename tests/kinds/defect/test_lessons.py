@@ -8,15 +8,20 @@ from support import snapshot
 
 import edge_secl
 from edge_secl import HarmError, InputError, Predictor, Teacher
-from edge_secl.kinds.defect import teaching
+from edge_secl.kinds.defect import growing
 from edge_secl.store import Store
 
 STAIN, STICKER, OTHER_STICKER = (84, 76, 104, 96), {"colour": (215, 205, 150)}, {"colour": (120, 150, 220)}
+SPECK, LIKE_SPECK = (84, 76, 92, 84), (36, 44, 44, 52)  # too small to fail until one is taught
 
 
 def verdicts(store, *pictures):
     predictor = Predictor(store)
     return [predictor.predict(picture, "plates").verdict for picture in pictures]
+
+
+def centres(store):
+    return Store(store).contents().tasks[0].parameters.evidence[0].centres.shape[0]
 
 
 def test_a_false_alarm_taught_as_good_passes_and_flaws_still_fail(inspector):
@@ -27,8 +32,8 @@ def test_a_false_alarm_taught_as_good_passes_and_flaws_still_fail(inspector):
 
 
 def test_extend_takes_in_a_variant_and_the_task_stays_small(inspector, tmp_path, monkeypatch):
-    most = Store(inspector).contents().tasks[0].parameters.centres.shape[0] + 10
-    monkeypatch.setattr(teaching, "MOST_CENTRES", most)
+    most = centres(inspector) + 10
+    monkeypatch.setitem(growing.MOST_CENTRES, "surface", most)
     variant = write_plates(tmp_path / "plates", range(300, 316), **OTHER_STICKER)
     assert (
         edge_secl.learn(variant, inspector, extend=True, force=True).lesson.items()
@@ -36,25 +41,33 @@ def test_extend_takes_in_a_variant_and_the_task_stays_small(inspector, tmp_path,
     )
     unseen = verdicts(inspector, *(plate(seed, **OTHER_STICKER) for seed in range(400, 410)))
     assert unseen.count("pass") >= 8 and verdicts(inspector, plate(410, STAIN, **OTHER_STICKER)) == ["fail"]
-    assert Store(inspector).contents().tasks[0].parameters.centres.shape[0] <= most
+    assert centres(inspector) <= most
 
 
-def test_a_bad_part_lowers_the_pass_mark_only_if_it_must_and_the_cost_is_told(inspector):
-    teacher, before = Teacher(inspector), Predictor(inspector).predict(plate(0))
-    assert teacher.teach(plate(300, STAIN), "plates", "defect").warnings == []
-    assert Predictor(inspector).predict(plate(0)).score == before.score
-    doubt, warning = teacher.teach(plate(0), "plates", "defect", force=True).warnings
-    assert "of good parts to be rejected, where it was 5%" in warning and "edge-secl undo" in doubt
-    assert verdicts(inspector, plate(0)) == ["fail"]
+def test_a_taught_flaw_makes_flaws_like_it_fail_and_leaves_the_pass_mark(inspector):
+    teacher, good = Teacher(inspector), [plate(seed) for seed in range(320, 330)]
+    before = [Predictor(inspector).predict(picture).score for picture in good]
+    assert teacher.teach(plate(300, STAIN), "plates", "defect").warnings == []  # it failed already
+    assert verdicts(inspector, plate(301, SPECK), plate(302, LIKE_SPECK)) == ["pass", "pass"]
+    assert teacher.teach(plate(301, SPECK), "plates", "defect").right == 1
+    assert verdicts(inspector, plate(301, SPECK), plate(302, LIKE_SPECK)) == ["fail", "fail"]
+    assert [Predictor(inspector).predict(picture).score for picture in good] == pytest.approx(before)
     with pytest.raises(InputError, match="one of 'good', 'defect'"):
         teacher.teach(plate(0), "plates", "scratch", new=True)
+
+
+def test_the_newest_lesson_holds_against_an_open_one_that_contradicts_it(inspector):
+    teacher = Teacher(inspector)
+    for seed, label, verdict in ((301, "defect", "fail"), (302, "good", "pass"), (303, "defect", "fail")):
+        teacher.teach(plate(seed, SPECK), "plates", label, force=True)
+        assert verdicts(inspector, plate(seed, SPECK)) == [verdict]
 
 
 def test_tune_moves_the_pass_mark_and_the_score_with_it(inspector, plates):
     before = Predictor(inspector).predict(plate(0))
     tuned = edge_secl.tune(plates, inspector, miss=0.1)  # the two sorts lie far apart, and the mark goes between them
     after = Predictor(inspector).predict(plate(0))
-    assert after.score < before.score and before.model != after.model == tuned["model"]
+    assert after.score != before.score and before.model != after.model == tuned["model"]
     answers = [Predictor(inspector).predict(path) for path in (plates / "test").rglob("*.png")]
     assert [answer.score > 1 for answer in answers] == [answer.verdict == "fail" for answer in answers]
 
@@ -78,7 +91,7 @@ def test_tune_does_not_guess_that_a_second_folder_of_good_parts_is_bad(inspector
         edge_secl.tune(tmp_path / "checked", inspector, name="plates", false_reject=0.1)
 
 
-def test_replace_keeps_a_mark_that_a_lesson_lowered_and_refuses_to_end_the_verdict(inspector, plates, tasks, learn):
+def test_replace_still_fails_what_a_lesson_called_bad_and_refuses_to_end_the_verdict(inspector, plates, tasks, learn):
     Teacher(inspector).teach(plate(0), "plates", "defect", force=True)
     learn(plates, inspector, replace=True)
     assert verdicts(inspector, plate(0)) == ["fail"]
@@ -113,7 +126,7 @@ def test_review_of_good_parts_alone_says_what_does_that_job(plates):
 
 def test_a_wrong_tap_is_refused_with_its_cost_and_a_forced_one_is_mended_by_the_right_label(inspector):
     teacher, before, stored = Teacher(inspector), Predictor(inspector).predict(plate(0)), snapshot(inspector)
-    with pytest.raises(HarmError, match=r"About \d+% of good parts would then be rejected, where it is 5%.*--force"):
+    with pytest.raises(HarmError, match=r"About \d+% of good parts look worse than this one.*--force"):
         teacher.teach(plate(0), "plates", "defect")
     with pytest.raises(HarmError, match=r"A part that scores \d+\.\d, where 1 is the pass mark, would pass"):
         teacher.teach(plate(300, STAIN), "plates", "good")
@@ -136,7 +149,7 @@ def test_undo_leaves_the_task_that_never_had_the_lessons(inspector, tmp_path):
 
 def test_a_tuned_mark_stays_whichever_lessons_are_taken_back(inspector, plates):
     teacher = Teacher(inspector)
-    teacher.teach(plate(0), "plates", "defect", force=True)
+    teacher.teach(plate(301, SPECK), "plates", "defect")
     other = teacher.teach(plate(300, STAIN), "plates", "defect")
     edge_secl.tune(plates, inspector, miss=0.1)
     tuned = Predictor(inspector).predict(plate(0))

@@ -145,7 +145,11 @@ function learnGoodParts() {
     if (job.error) throw new Fault("It could not learn from these", "", { detail: job.error });
     await settle(pictures, { ...before, version: job.result.version, what });
     const detail = forThePage(job.result.warnings.join("\n"));
-    return { text: `Learned from ${what}. Try it out.`, detail, made: true };
+    const flawed = job.result.suspects.map(({ number }) => pictures[number - 1].blob.name || `picture ${number}`);
+    if (!flawed.length) return { text: `Learned from ${what}. Try it out.`, detail, made: true };
+    const learned = counted(pictures.length - flawed.length, "good part");
+    const text = `Learned from ${learned}. Left out, as unlike the rest: ${flawed.map(quoted).join(", ")}.`;
+    return { text, detail, problem: true, made: true };
   });
 }
 

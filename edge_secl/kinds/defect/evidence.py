@@ -1,0 +1,133 @@
+"""Fit the four kinds of evidence to good parts, and bring them to one scale.
+
+The *surface* asks whether good parts have such a patch anywhere. The *layout* asks whether they have that in this
+place. The *amounts* ask whether they have as much of each sort of patch. The *colour* asks whether they have
+such a colour anywhere: a trunk hardly tells a blue part from a grey one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import sqrt
+
+import numpy as np
+
+from edge_secl.kinds.defect import mixture, nodes
+from edge_secl.kinds.defect.cached import CachedImages
+from edge_secl.kinds.defect.parameters import AMOUNT, COLOUR, LAYOUT, SURFACE, Areas, Evidence, Sorts
+from edge_secl.kinds.defect.patches import Cells
+from edge_secl.model.graph import Graph
+from edge_secl.model.structure import Trunk
+
+SAMPLE = 40_000  # patches that the centres are fitted to
+FEWEST_AN_IMAGE = 16  # patches; with too many images for that, an even share of the images is sampled
+MOST_WHOLE = 200  # pictures that the layout and the amounts are fitted to
+AREAS_A_SIDE = 12  # about, of a square picture
+MODES, PICTURES_A_MODE = 8, 4
+# With more sorts or sharper ones, a thing that moves a little changes sort. The softness is a share of a patch's mean
+# squared distance from its sort.
+SORTS, SOFTNESS = 10, 0.5
+HUES = np.array([[1, -1, 0], [0, -1, 1], [0, 0, 0]])  # red and blue, each less green: brightness does not count
+COLOURS, SAME_COLOUR = 64, 10  # centres; and the levels of 255 below which a difference hardly counts
+# Times the mean variance. Only directions that vary more than this are much damped.
+SHRINKAGE = {SURFACE: 4, LAYOUT: 0.1, AMOUNT: 0.01}
+UNSCALED = 20.0  # the offset until `scales` gives one: it keeps every logarithm above 0
+DISCOUNT = {SURFACE: 0.5, LAYOUT: 0.7, AMOUNT: 0.0, COLOUR: 0.0}
+# The standard deviations by which an evidence must stand out more than the surface, so that it adds few false alarms.
+HANDICAP = {LAYOUT: 0.25, AMOUNT: 2.0, COLOUR: 2.0}
+# Of the median, for that deviation: a few parts may be alike by chance.
+LEAST_SPREAD = {SURFACE: 0.04, LAYOUT: 0.06, AMOUNT: 0.2, COLOUR: 0.2}
+
+
+class GoodParts:
+    """Holds what fitting needs of some rows, so that it can be done again without any of them."""
+
+    def __init__(self, cached: CachedImages, rows: np.ndarray, trunk: Trunk) -> None:
+        self._patches, colours, self._origins = _sample(cached, rows)
+        self._hues = (HUES * 255 * trunk.std).astype(np.float16)
+        self._colours = colours @ self._hues.T.astype(np.float32)
+        self._whole = rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_WHOLE)).astype(int)]
+        means, spread = mixture.k_means(self._patches[:: 1 + len(self._patches) // 10_000], SORTS)
+        self._sorts = sorts = Sorts(means, SOFTNESS * max(spread, 1e-6))
+        self._amounts = cached.through(
+            lambda graph, x: nodes.add_amounts(graph, x, sorts), means.shape[:1], self._whole
+        )
+
+        self._stride = stride = max(1, round(sqrt(cached.grid[0] * cached.grid[1]) / AREAS_A_SIDE))
+        self._window = window = (min(2 * stride, cached.grid[0]), min(2 * stride, cached.grid[1]))
+        areas = [(cells - side) // stride + 1 for cells, side in zip(cached.grid, window, strict=True)]
+        self._areas = cached.through(
+            lambda graph, x: nodes.add_areas(graph, x, window, stride), (*areas, cached.shape[2]), self._whole
+        )
+
+        self._whitening = mean, projection = mixture.whitening(self._patches, SHRINKAGE[SURFACE])
+        for chunk in np.array_split(self._patches, 16):
+            chunk[:] = (chunk - mean) @ projection.T.astype(np.float32)
+
+    def fit(self, rows: np.ndarray) -> tuple[Evidence, ...]:
+        """To those of its rows, each evidence on its own scale."""
+        sampled, whole = np.isin(self._origins, rows), np.isin(self._whole, rows)
+        centres = mixture.fit_centres(self._patches if sampled.all() else self._patches[sampled])
+        surface = Evidence(SURFACE, *self._whitening, centres, np.zeros(len(centres), np.float32), DISCOUNT[SURFACE])
+        amounts = replace(_around_their_mean(self._amounts[whole], AMOUNT), sorts=self._sorts)
+        centres = mixture.fit_centres(self._colours[sampled], COLOURS)
+        floor = np.full(len(centres), -(SAME_COLOUR**2), np.float32)
+        colour = Evidence(COLOUR, np.zeros(3, np.float32), self._hues, centres, floor, DISCOUNT[COLOUR])
+        return surface, *(replace(x, offset=UNSCALED) for x in (self._layout(self._areas[whole]), amounts, colour))
+
+    def _layout(self, areas: np.ndarray) -> Evidence:
+        """Changes `areas`."""
+        usual = areas.mean(0).astype(np.float16)
+        areas -= usual
+        pictures = areas.reshape(len(areas), -1)
+        variances, mixes = np.linalg.eigh(pictures @ pictures.T)
+        count = max(1, min(MODES, len(pictures) // PICTURES_A_MODE))
+        modes = (mixes[:, -count:] / np.sqrt(np.maximum(variances[-count:], 1e-6))).T @ pictures
+        for picture in pictures:
+            picture -= (modes @ picture) @ modes
+        evidence = _around_their_mean(areas.reshape(-1, areas.shape[-1]), LAYOUT)
+        return replace(evidence, areas=Areas(self._window, self._stride, usual, modes.astype(np.float16)))
+
+
+def _around_their_mean(vectors: np.ndarray, name: str) -> Evidence:
+    """Its distances are Mahalanobis distances."""
+    mean, projection = mixture.whitening(vectors, SHRINKAGE[name])
+    return Evidence(
+        name, mean, projection, np.zeros((1, len(mean)), np.float16), np.zeros(1, np.float32), DISCOUNT[name]
+    )
+
+
+def scales(evidence: Sequence[Evidence], unseen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The gains and offsets for the distances [parts, evidence] of good parts that were not fitted.
+
+    They go by quantiles, which a few bad parts hardly move. An evidence by which many good parts stand out counts less.
+    """
+    low, median, high, higher = np.quantile(unseen, [0.25, 0.5, 0.75, 0.9], axis=0)
+    least = np.array([LEAST_SPREAD[x.name] * (median[0] if x.name == SURFACE else 1) for x in evidence]).clip(1e-6)
+    spreads = np.max([(high - low) / 1.349, (higher - median) / 1.282, least], 0)  # each is 1 for a normal distribution
+    gains = spreads[0] / spreads
+    return gains, median[0] - gains * median - spreads[0] * np.array([HANDICAP.get(x.name, 0) for x in evidence])
+
+
+def held_bytes(patches: tuple[int, int, int], pictures: int) -> int:
+    """The most that `GoodParts` takes, for patches of this shape: what it holds, a fold of it, and their distances."""
+    down, across, width = patches
+    areas = min(down * across, 2 * AREAS_A_SIDE**2) * min(pictures, MOST_WHOLE)
+    return int(4 * width * (2.5 * min(SAMPLE, pictures * down * across) + areas))
+
+
+def _sample(cached: CachedImages, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The patches and colours of at most `SAMPLE` cells, and the row of each."""
+    down, across, width = cached.shape
+    each = min(down * across, max(FEWEST_AN_IMAGE, SAMPLE // len(rows)))
+    chosen = rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE // each)).astype(int)]
+    patches, colours = (np.empty((len(chosen), each, size), np.float32) for size in (width, 3))
+
+    def add(graph: Graph, cells: Cells) -> list[str]:
+        assert cells.colours is not None
+        return [graph.declare(cells.patches, cached.shape), graph.declare(cells.colours, (down, across, 3))]
+
+    random = np.random.default_rng(0)
+    for place, values in enumerate(cached.each(add, chosen)):
+        drawn = random.permutation(down * across)[:each]
+        patches[place], colours[place] = (x.reshape(down * across, -1)[drawn] for x in values)
+    return patches.reshape(-1, width), colours.reshape(-1, 3), np.repeat(chosen, each)
