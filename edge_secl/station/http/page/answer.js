@@ -11,6 +11,13 @@ const STAGES = {
   "Cross-validating": "Step 3 of 3, setting the limit",
 };
 
+const FLAWS = {
+  surface_flaw: "A flaw on its surface.",
+  layout_flaw: "Something is missing, misplaced or misshapen.",
+  amount_flaw: "There is too much or too little of something.",
+  colour_flaw: "A wrong colour.",
+};
+
 /** Each of these gives [tone, headline, reason]. */
 function summary() {
   const { answer, fault } = state;
@@ -49,7 +56,7 @@ function judgement({ label, confidence, unknown, verdict, boxes, probabilities, 
     return verdict ? ["fail", "Fail: not recognised", reason] : ["unknown", "Not recognised", reason];
   }
   if (findsDefects && verdict === "pass") return ["pass", "Pass", "No defect found."];
-  if (findsDefects) return ["fail", "Fail", boxes.length ? `${counted(boxes.length, "place")} marked on the picture.` : ""];
+  if (findsDefects) return ["fail", "Fail", `${FLAWS[why] ?? ""} ${counted(boxes.length, "place")} marked on the picture.`.trim()];
   if (why === "pass_mark") return ["fail", "Fail", `It may be ${quoted(label)}, but it falls short of the pass mark.`];
   if (verdict) return [verdict, verdict === "pass" ? "Pass" : "Fail", `It is ${quoted(label)}. ${sure}`];
   if (Object.keys(probabilities).length === 1) return ["label", label, "This is the only class that it knows."];
