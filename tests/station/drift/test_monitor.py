@@ -43,7 +43,9 @@ class Line:
         novelty, score = self.random.normal(0.5 + novelty, 0.1), self.random.normal(0.7 + score, 0.15)
         verdict = self.entries["caps"]["good"] and ("fail" if score > 1 or novelty > 1 else "pass")
         own = {"model": self.entries["caps"]["model"], "verdict": verdict, "boxes": [], "heatmap": None}
-        answer = DefectPrediction("caps", group or "good", 1.0, novelty > 1, {}, 0, novelty, 1, score=score, **own)
+        answer = DefectPrediction(
+            "caps", group or "good", 1.0, novelty > 1, {}, 0, novelty, 1, evidence={}, score=score, **own
+        )
         return answer, Look(self.light(group) + light, self.random.integers(0, 256, (SIDE, SIDE, 3), np.int16))
 
     def run(self, parts, region=None, **changes):
