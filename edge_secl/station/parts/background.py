@@ -1,0 +1,128 @@
+"""What the view looks like when it is empty, and where a frame differs from that.
+
+Differences are shares of the background's brightness. Light and exposure are fitted anew to each frame, so they may
+change at any speed. How much a cell may differ comes from the belt's own texture and the camera's noise.
+"""
+
+import numpy as np
+
+from edge_secl.station.parts.ghosts import DARK, edges_of, without_ghosts
+from edge_secl.station.parts.masks import blobs_of, blurred, brightness, closed, grown, middle, steps
+
+LEAST_CHANGE = np.array([0.08, 0.06], np.float32)[:, None, None]  # in brightness, and in colour
+NOISES = 5  # a change is at least so many times the usual difference
+MOST_TEXTURE = 0.25  # the most that a texture excuses before it has been seen to move
+SHADE = 0.6  # a soft shadow takes up to this share of the light
+EDGE = 0.12  # a step in the difference that no soft shadow makes
+LEAST_CELLS = 12  # of a part
+RATE = 0.15  # the share of every other frame that the background takes on
+YOUNG = 12  # frames at the start, all of which it learns from
+
+
+class Background:
+    """Pictures are float32 [3, rows, columns]."""
+
+    def __init__(self, first: np.ndarray) -> None:
+        self.picture = first.copy()  # always in the light of the first frame
+        self.gain = 1.0  # the latest frame's light, against that
+        down, across = np.meshgrid(*(np.linspace(-1, 1, side) for side in first.shape[1:]), indexing="ij")
+        self._slopes = np.stack([np.ones_like(down), down, across]).astype(np.float32)
+        self._sample = np.arange(down.size).reshape(down.shape)[::4, ::4].ravel()  # the cells that tell the light
+        self._noise = np.zeros((2, *down.shape), np.float32)  # each cell's usual difference
+        self._covered = np.zeros(down.shape, bool)
+        self._latest, self._frames = first, 0
+        self._allow()
+
+    def boxes_in(self, frame: np.ndarray) -> np.ndarray:
+        """Left, top, right and bottom of each thing on the background, which learns from the rest of the frame."""
+        free = self._sample[~self._covered.take(self._sample)]
+        free = free if 10 * len(free) > len(self._sample) else self._sample
+        light = self._light(frame, free)
+        self._latest, expected = frame / light, self.picture * light
+        differences, changed = self._compare(frame, expected, free)
+        if (mended := without_ghosts(expected, frame, changed, self._edges)) is not None:
+            self.picture, expected = mended / light, mended
+            self._allow()
+            differences, changed = self._compare(frame, expected, free)
+        boxes, self._covered = np.zeros((0, 4), int), np.zeros_like(changed)
+        if np.count_nonzero(changed) >= LEAST_CELLS:
+            blobs = blobs_of(self._things(frame, expected, differences, changed))
+            large = blobs.areas >= LEAST_CELLS
+            boxes, self._covered = _outermost(blobs.boxes[large]), grown(blobs.cells(large), 2)
+        self._frames += 1
+        if self._frames < YOUNG or self._frames % 2:
+            self._learn(differences, changed)
+        if self._frames < YOUNG or self._frames % YOUNG == 0:
+            self._allow()
+        return boxes
+
+    def absorb(self, box: np.ndarray) -> None:
+        """What the latest frame has there is background from now on."""
+        left, top, right, bottom = np.maximum(0, np.add(box, (-2, -2, 2, 2))).astype(int)
+        self.picture[:, top:bottom, left:right] = self._latest[:, top:bottom, left:right]
+        self._allow()
+
+    def _light(self, frame: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """A gain for each channel that may slope across the view, fitted to the cells that no part covers."""
+        slopes = _at(self._slopes, free)
+        ratios = _at(frame, free) / _at(self.picture, free)
+        gains = middle(ratios)[:, None]
+        self.gain, rest = float(gains.mean()), ratios / gains - 1
+        misses = np.abs(rest).max(0)
+        for _ in range(2):
+            near = slopes * (misses <= 2.5 * middle(misses))
+            fit = np.linalg.solve(near @ slopes.T + np.eye(3, dtype=np.float32), near @ rest.T).T
+            misses = np.abs(rest - fit @ slopes).max(0)
+        fit[:, 0] += 1
+        return np.maximum(0.01, np.einsum("cs,syx->cyx", gains * fit, self._slopes))
+
+    def _compare(self, frame: np.ndarray, expected: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The differences in brightness and in colour, and the cells where either is more than usual."""
+        expected = np.minimum(expected, 256)
+        now, before = brightness(frame), brightness(expected)
+        colour = np.abs(frame - expected * (now / before)).max(0)
+        differences = np.stack([np.abs(now - before), colour]) / (before + DARK)
+        # This frame's own noise counts too: a belt's texture shows the moment that the belt starts.
+        usual = np.minimum(1.2 * NOISES * middle(_at(differences, free)), SHADE)[:, None, None]
+        over = (differences > self._allowed) & (differences > usual)
+        return differences, over[0] | over[1]
+
+    def _things(
+        self, frame: np.ndarray, expected: np.ndarray, differences: np.ndarray, changed: np.ndarray
+    ) -> np.ndarray:
+        """The changed cells, less patches of light or shade, which have no outline, and less parts' soft shadows."""
+        lighter = (brightness(frame) - brightness(expected)) / (brightness(expected) + DARK)
+        sharp = steps(np.stack([lighter, differences[1]])) > np.maximum(EDGE, self._allowed[0])
+        firm = closed(changed & (sharp | (differences[0] > SHADE) | (differences[1] > 2 * self._allowed[1])))
+        blobs = blobs_of(closed(changed))
+        firmness = blobs.count(firm)
+        # A faint part looks like a shadow but for its outline, so only what is mostly firm is trimmed.
+        shadows = blobs.cells(firmness >= blobs.areas / 3) & ~firm & (lighter < 0)
+        return blobs.cells(firmness >= np.maximum(LEAST_CELLS, 1.5 * np.sqrt(blobs.areas))) & ~shadows
+
+    def _learn(self, differences: np.ndarray, changed: np.ndarray) -> None:
+        rate = np.float32(max(RATE, 1 / (self._frames + 3))) * ~self._covered
+        self._noise += rate * (np.minimum(differences, self._allowed) - self._noise)
+        rate[changed] /= 4
+        new, old = rate * self._latest, rate * self.picture
+        # The sum stays as it is, or over a long stop the free cells would drift away from the covered ones.
+        self.picture += new * ((old.sum((1, 2)) + 1) / (new.sum((1, 2)) + 1))[:, None, None] - old
+
+    def _allow(self) -> None:
+        """A texture may begin to move, and a camera may shake by a part of a cell."""
+        self._edges = edges_of(self.picture)
+        texture = 2.5 * blurred(np.minimum(self._edges, MOST_TEXTURE / 2), 5)
+        self._allowed = np.maximum(LEAST_CHANGE, NOISES * blurred(self._noise, 2))
+        self._allowed[0] = np.maximum(self._allowed[0], np.minimum(texture, MOST_TEXTURE))
+        self._allowed = np.maximum(self._allowed, np.minimum(grown(self._edges) / 2, SHADE))
+
+
+def _at(picture: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return picture.reshape(len(picture), -1).take(places, 1)
+
+
+def _outermost(boxes: np.ndarray) -> np.ndarray:
+    """Less those that lie inside a much larger one, as the middle of a ring does."""
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    within = (boxes[:, None, :2] >= boxes[:, :2] - 1).all(2) & (boxes[:, None, 2:] <= boxes[:, 2:] + 1).all(2)
+    return boxes[~(within & (areas[:, None] < 0.7 * areas)).any(1)]

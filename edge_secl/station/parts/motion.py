@@ -1,0 +1,52 @@
+"""`--find motion`: a part is whatever differs from the empty background."""
+
+import numpy as np
+from PIL import Image
+
+from edge_secl.errors import InputError
+from edge_secl.station.parts.background import Background
+from edge_secl.station.parts.following import STOPPED, Follower
+from edge_secl.station.parts.ghosts import DARK
+from edge_secl.station.parts.track import Sight
+from edge_secl.station.results import Part
+from edge_secl.station.sources.source import Frame
+
+CELLS = 16_000  # about so many make up the small picture in which parts are sought
+DAWN = 3.0  # a gain in light that shows the background to have been learned in the dark
+PASSED_BY = 5  # what lies still while so many parts go by is a fixture
+
+
+class MotionFinder:
+    every_frame = True
+
+    def __init__(self) -> None:
+        self._follower = Follower(outlines=True)
+        self._background: Background | None = None
+        self._size = (0, 0)
+
+    def see(self, frame: Frame) -> list[Part]:
+        sight = Sight.of(frame)
+        small, parts = _shrunk(sight.image), []
+        if self._background is None or sight.image.size != self._size or self._background.gain > DAWN:
+            parts = self.end()
+            self._background, self._size = Background(small), sight.image.size
+        if small.max() < DARK and 2 * small.mean() < self._background.picture.mean():
+            raise InputError("The picture is too dark to find parts in. Check the light, and that the lens is clear.")
+        cell = np.tile(sight.view / small.shape[:0:-1], 2)
+        parts += self._follower.see(sight, self._background.boxes_in(small) * cell)
+        for track in list(self._follower.tracks):
+            # What stays from side to side is a changed scene, or a row of parts with no gaps. It fails, once.
+            changed = track.cut_off.reshape(2, 2).all(0).any() and track.still_for >= STOPPED
+            if changed or (track.others >= PASSED_BY and track.still_for >= STOPPED):
+                self._background.absorb(track.box / cell)
+                parts += self._follower.drop(track, owed=bool(changed))
+        return parts
+
+    def end(self) -> list[Part]:
+        return self._follower.end()
+
+
+def _shrunk(image: Image.Image) -> np.ndarray:
+    """From 1 to 256, so that ratios exist."""
+    factor = max(1, round((image.width * image.height / CELLS) ** 0.5))
+    return np.asarray(image.reduce(factor)).transpose(2, 0, 1).astype(np.float32, order="C") + 1

@@ -1,0 +1,54 @@
+"""`--find TASK`: a part is whatever a task of objects finds, so parts may touch or lie still."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from edge_secl.core.names import normal_name
+from edge_secl.errors import InputError
+from edge_secl.inference.predictor import Predictor
+from edge_secl.kinds.objects.answers import ObjectsPrediction
+from edge_secl.station.parts.following import Follower
+from edge_secl.station.parts.matching import overlaps, sizes
+from edge_secl.station.parts.track import Sight
+from edge_secl.station.results import Part
+from edge_secl.station.sources.source import Frame
+
+PATIENCE = 1.0  # seconds for which the task may overlook a part
+SAME = 0.5  # two boxes that overlap so much are one part, of whatever classes
+NEAR_EDGE = 0.04  # of its size: a box that ends so near the edge may be of a part that goes on beyond it
+
+
+class ObjectsFinder:
+    every_frame = False
+
+    def __init__(self, task: str, model: Callable[[], Predictor]) -> None:
+        self._task, self._model, self._size = task, model, (0, 0)
+        self._follower = Follower(PATIENCE)
+        self._check(model())
+
+    def see(self, frame: Frame) -> list[Part]:
+        sight, predictor = Sight.of(frame), self._model()
+        answer = predictor.predict(sight.image, self._check(predictor), heatmap=True)
+        assert isinstance(answer, ObjectsPrediction)
+        found = [*answer.objects, *(answer.unsure or ())]
+        boxes = np.array([(x["x"], x["y"], x["x"] + x["width"], x["y"] + x["height"]) for x in found], float)
+        boxes = boxes.reshape(-1, 4)
+        near = NEAR_EDGE * sizes(boxes)
+        boxes[:, :2] *= boxes[:, :2] > near
+        boxes[:, 2:] = np.where(sight.view - boxes[:, 2:] > near, boxes[:, 2:], sight.view)
+        single = ~np.tril(overlaps(boxes, boxes) > SAME, -1).any(1)
+        parts = self.end() if sight.image.size != self._size else []
+        self._size = sight.image.size
+        return parts + self._follower.see(sight, boxes[single], np.flatnonzero(single) < len(answer.objects))
+
+    def end(self) -> list[Part]:
+        return self._follower.end()
+
+    def _check(self, predictor: Predictor) -> str:
+        """The task's name, as this version of the model has it."""
+        finders = [name for name, entry in predictor.entries.items() if entry.get("kind") == "objects"]
+        if (name := normal_name(self._task)) not in finders:
+            others = f"a task of objects: {', '.join(finders)}" if finders else "learn one from pictures with boxes"
+            raise InputError(f"There is no task of objects called {name!r}. Give --find motion, or {others}.")
+        return name
