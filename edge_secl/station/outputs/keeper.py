@@ -92,8 +92,8 @@ class Keeper(Output):
             data.save(file := io.BytesIO(), "PNG", compress_level=1)  # lossless, so it answers as the frame did
             data, suffix = file.getvalue(), ".png"
         words = [f"{datetime.now():%Y%m%d-%H%M%S-%f}", f"frame{answer.frame}", answer.region, answer.label]
-        name = "_".join(_plain(word, 80) for word in words if word) + suffix
-        path = self._root / _plain(answer.task or "all", 200) / reason / name
+        name = "_".join(plain(word, 80) for word in words if word) + suffix
+        path = self._root / plain(answer.task or "all", 200) / reason / name
         if len(data) > self._limit:
             raise InputError("one alone is over the limit. Raise --keep-limit")
         self._make_room(len(data))
@@ -124,7 +124,7 @@ class Keeper(Output):
         self._used = sum(size for _, size in found)
 
 
-def _plain(name: str, most_bytes: int) -> str:
+def plain(name: str, most_bytes: int) -> str:
     """One visible file name, on a memory stick too."""
     safe = re.sub(r'[/\\:*?"<>|%]|^\.', lambda found: quote(found[0], safe="").replace(".", "%2E"), name)
     return safe.encode()[:most_bytes].decode(errors="ignore")

@@ -30,7 +30,9 @@ def floor_of(picture: np.ndarray) -> np.ndarray:
     return floor
 
 
-def without_ghosts(background: np.ndarray, frame: np.ndarray, changed: np.ndarray, edges: np.ndarray) -> np.ndarray | None:
+def without_ghosts(
+    background: np.ndarray, frame: np.ndarray, changed: np.ndarray, edges: np.ndarray
+) -> np.ndarray | None:
     """The mended background, or None if it has no ghost. Both pictures are in the same light.
 
     `edges` are the background's.

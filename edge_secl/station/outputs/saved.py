@@ -52,4 +52,6 @@ class SavedParts(Output):
             write_whole(folder / f"{datetime.now():%Y%m%d-%H%M%S-%f}_part{news.result.number}.png", [file.getvalue()])
             self.failing = False
         except OSError as error:
-            self.lose(f"parts could not be saved in {self._root}", 1, f"Cannot save a part in {folder}: {error.strerror}.")
+            self.lose(
+                f"parts could not be saved in {self._root}", 1, f"Cannot save a part in {folder}: {error.strerror}."
+            )
