@@ -37,7 +37,7 @@ def without_ghosts(
 
     `edges` are the background's.
     """
-    vanished = changed & (edges > 2 * SMOOTH)
+    vanished = grown(changed, 2) & (edges > 2 * SMOOTH)
     if np.count_nonzero(vanished) >= LEAST_CELLS:
         vanished &= edges > 2 * edges_of(frame) + SMOOTH
     if np.count_nonzero(vanished) < LEAST_CELLS:

@@ -14,7 +14,7 @@ from edge_secl.station.results import Part
 REMEMBERED, SECONDS = 64, 120.0
 NEAREST = 8  # the parts that left last come back first, but side by side their order is not known
 OPPOSITE = -0.8  # the cosine between two directions
-SAME_PLACE, SAME_LOOK = 0.12, 0.15  # as shares of a part's size and brightness
+SAME_PLACE, SAME_LOOK = 0.12, 0.3  # as shares of a part's size and brightness
 
 
 class Likeness(NamedTuple):
@@ -25,14 +25,14 @@ class Likeness(NamedTuple):
     @classmethod
     def of(cls, part: Part) -> "Likeness":
         corner, size = np.array(part.box[:2]), np.array(part.box[2:])
-        look = np.asarray(part.image.resize((8, 8), Image.Resampling.BOX), np.float32) + 1
+        look = np.asarray(part.image.resize((5, 5), Image.Resampling.BOX), np.float32) + 1
         return cls(corner + size / 2, size, look / look.mean())
 
     def doubt(self, other: "Likeness", heading: np.ndarray) -> float:
         """Below 1, both may be one part: they have the same lane, size and look."""
         aside = abs((self.centre - other.centre) @ (heading[1], -heading[0])) / self.size.mean()
         place = max(aside, np.abs(self.size / other.size - 1).max())
-        return float(max(place / SAME_PLACE, np.abs(self.look - other.look).mean() / SAME_LOOK))
+        return float(max(place / SAME_PLACE, np.abs(self.look - other.look).max() / SAME_LOOK))
 
 
 class Gone(NamedTuple):

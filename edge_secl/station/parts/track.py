@@ -96,7 +96,7 @@ class Track:
         return float((self.view / 2 - centre) @ along / np.linalg.norm(along))
 
     def consider(self, sight: Sight, *, settled: bool = False) -> None:
-        """Keep this frame's cut if it is the best yet: whole, and then nearest the middle, or `settled` and so sharp."""
+        """Keep this frame's cut if it is the best yet: whole, and then nearest the middle or `settled`."""
         self.wholes += self.whole
         if self.done or self._best_whole > self.whole:
             return
