@@ -103,3 +103,9 @@ def test_a_learn_that_leaves_a_tensor_on_the_cpu_fails(gpu, store, tasks, learn,
     monkeypatch.setattr(batches.Batches, "loss", lambda self, x, labels, *rest: loss(self, x, labels.cpu(), *rest))
     with pytest.raises(WrongDevice, match="cross_entropy"), gpu():
         learn(tasks["lamps"], store, name="again", device="auto")
+
+
+def test_a_block_for_objects_trains_on_it(gpu, trays, learn, tmp_path):
+    with gpu():
+        result = learn(trays, tmp_path, size=64, epochs=2, device="cuda", memory_budget="6GiB")
+    assert (result.plan["device"], result.plan["frozen_on"], result.filters["kept"]) == ("cuda", "torch-cuda", 300)

@@ -21,6 +21,7 @@ class Course:
     windows: Windows
     first: int  # so many of the windows show nothing of the pictures that are `held`
     held: Mapping[int, np.ndarray]  # picture → its boxes
+    most: int  # objects in one picture
 
 
 def course(
@@ -41,7 +42,7 @@ def course(
     for pictures, number in ((early, first), (late, count - first)):
         layout = Layout(pictures, shapes, view, side, random)
         windows += [layout.window() for _ in range(number)]
-    return Course(tuple(classes), Windows(pixels, side, windows), first, late or val)
+    return Course(tuple(classes), Windows(pixels, side, windows), first, late or val, max(map(len, boxes.values())))
 
 
 def window_count(pictures: int, side: int) -> int:

@@ -19,7 +19,7 @@ from edge_secl.kinds.objects import course, marks, sizes
 from edge_secl.kinds.objects.blueprint import blueprint
 from edge_secl.kinds.objects.finds import Finding, Found, boxes_of, matched, sized
 from edge_secl.kinds.objects.metrics import Tally
-from edge_secl.kinds.objects.parameters import MARK, STRIDE, Block, Finder
+from edge_secl.kinds.objects.parameters import MARK, STRIDE, Block, Finder, decoding_for
 from edge_secl.kinds.objects.windows import CLASS
 from edge_secl.model.structure import Model, Task, weights
 from edge_secl.trunks import capacity
@@ -83,7 +83,7 @@ def prepared(job: Preparing) -> course.Course:
 
 def calibrated(trained: Trained, features: Features) -> tuple[Block, dict[str, Any]]:
     """The block with the mark that suited it before it had seen the pictures held out, and its figures on those."""
-    tested, final = trained.result
+    tested, final = (replace(block, decoding=decoding_for(trained.course.most)) for block in trained.result)
 
     def finds(block: Block) -> Iterator[tuple[Found, np.ndarray]]:
         finding = None

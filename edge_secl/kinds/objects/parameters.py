@@ -1,7 +1,7 @@
 """What a task of objects stores."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from edge_secl.model.structure import Layer, Task
 from edge_secl.model.tensors import Tensor
@@ -25,6 +25,12 @@ class Decoding:
 
 
 DECODING = Decoding(candidates=1500, overlap=0.45, boxes=300, focus=0.25, blend=0.3)
+
+
+def decoding_for(most: int) -> Decoding:
+    """With room for a fifth more objects than any training picture had."""
+    boxes = max(DECODING.boxes, most * 6 // 5)
+    return replace(DECODING, boxes=boxes, candidates=DECODING.candidates * boxes // DECODING.boxes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -119,6 +119,6 @@ def remarks(before: Task, after: Task) -> list[str]:
     if not lapsed or max(lapsed) > min((serial for _, serial in serials(after)), default=0):
         return []
     return [
-        f"A task keeps {MOST_KEYS:,} corrections, so those of its {len(lapsed)} oldest lessons have lapsed. With so "
+        f"A task keeps {MOST_KEYS:,} corrections, so its oldest have lapsed. With so "
         "many, add those pictures to the task's folder and run `edge-secl learn --replace`."
     ]

@@ -155,3 +155,11 @@ def test_the_command_and_the_service_take_boxes(store, tmp_path):
         reply = client.post("/teach", params={"task": "trays", "box": words}, content=content)
         assert reply.json()["replaced"] == [taught["id"]]
         assert client.post("/predict", content=content).json()["counts"] == {"screw": 2, "nut": 3}
+
+
+def test_a_lesson_that_does_worse_on_the_check_folder_is_refused(store, trays):
+    picture = min((trays / "test" / "images").iterdir())
+    boxes = [(x["label"], (x["x"], x["y"], x["width"], x["height"])) for x in Predictor(store).predict(picture).objects]
+    with pytest.raises(HarmError, match="would fall"):
+        Teacher(store).teach(picture, "trays", boxes=boxes[2:], check=trays)
+    assert Teacher(store).teach(picture, "trays", boxes=boxes, check=trays).right == 1

@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from conftest import HAS_TORCH
+from PIL import Image
 from support import cli
 
 import edge_secl
@@ -140,3 +141,20 @@ def test_without_torch_learning_is_refused(trays, learn, tmp_path, monkeypatch):
     monkeypatch.setattr(builds, "torch_build", lambda: None)
     with pytest.raises(EdgeSeclError, match="needs torch"):
         learn(trays, tmp_path / "store")
+
+
+@needs_torch
+def test_a_region_of_one_crowded_picture_is_learned(learn, tmp_path):
+    """With nothing to hold out, and more objects than the usual number of boxes."""
+    (folder := tmp_path / "dots").mkdir()
+    pixels = np.zeros((240, 480, 3), np.uint8)
+    places = [(x, y) for x in range(0, 480, 12) for y in range(0, 240, 12)]
+    for x, y in places:
+        pixels[y + 2 : y + 10, x + 2 : x + 10] = 255
+    Image.fromarray(pixels).save(folder / "1.png")
+    (folder / "1.txt").write_text("".join(f"0 {(x + 6) / 480} {(y + 6) / 240} {1 / 48} {1 / 24}\n" for x, y in places))
+    (folder / "classes.txt").write_text("dot")
+    result = learn(folder, tmp_path / "store", size=256, region="240,0,240,240", epochs=6)
+    assert result.measured_on == 0 and "only 0 objects" in " ".join(result.warnings)
+    objects = Predictor(tmp_path / "store").predict(folder / "1.png").objects
+    assert 350 < len(objects) <= 480 and min(x["x"] for x in objects) >= 240
