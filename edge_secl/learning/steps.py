@@ -101,8 +101,8 @@ def _follow_course(plan: Plan, model: Model, run: Run) -> tuple[Model, Fitted]:
         if run.settings.extend:
             fitted = _extended(model, features, run, trained)
         else:
-            job = Fitting(run.listing.samples, run.dataset, features, None, run.progress, run.replaced, course=trained)
-            fitted = kind_named(run.task.kind).fit(run.task, job)
+            job = Fitting(run.listing.samples, run.dataset, run.pixels, model.trunk, features, None, run.progress)
+            fitted = kind_named(run.task.kind).fit(run.task, replace(job, replaced=run.replaced, course=trained))
     return model.with_task(fitted.task), fitted
 
 
