@@ -37,7 +37,7 @@ from tools.measure import EDGE_SECL, task_folders, write_results
 
 FEW, FEW_DRAWS, MANY, PEER_IMAGES = 13, 2, 100, 50
 PEER_MEMORY = 12 << 30  # bytes of data that the peer may map
-FIGURES = ("auroc", "pixel_auroc", "caught", "rejected", "located")
+FIGURES = ("auroc", "pixel_auroc", "located")
 Result = dict[str, Any]
 
 
@@ -98,11 +98,14 @@ class Bench:
         paths = paths or list(self.samples)
         scores = PartScores(self.listing if located else replace(self.listing, masks=[]), ["good"])
         reasons: dict[str, int] = {}
+        failed: dict[str, list[bool]] = {"caught": [], "rejected": []}
         for path, answer in zip(paths, self.answers(store, paths, drift), strict=True):
             scores.add(self.samples[path], answer)
+            failed["caught" if path in self.bad else "rejected"].append(answer.verdict == "fail")
             if answer.reason and path in self.bad:
                 reasons[answer.reason] = reasons.get(answer.reason, 0) + 1
-        return {key: value for key, value in scores.result().items() if key in FIGURES} | {"reasons": reasons}
+        found = {key: value for key, value in scores.result().items() if key in FIGURES}
+        return found | {key: mean(flags) for key, flags in failed.items()} | {"reasons": reasons}
 
     def half(self, odd: bool) -> list[Path]:
         folders = sorted({path.parent for path in self.samples})

@@ -22,7 +22,7 @@ SAMPLE = 40_000  # patches that the centres are fitted to
 FEWEST_AN_IMAGE = 16  # patches; with too many images for that, an even share of the images is sampled
 MOST_WHOLE = 200  # pictures that the layout and the amounts are fitted to
 AREAS_A_SIDE = 12  # about, of a square picture
-MODES, PICTURES_A_MODE = 8, 4
+MODES, PICTURES_A_MODE, MODES_BYTES = 8, 4, 900_000
 # With more sorts or sharper ones, a thing that moves a little changes sort. The softness is a share of a patch's mean
 # squared distance from its sort.
 SORTS, SOFTNESS = 10, 0.5
@@ -80,7 +80,7 @@ class GoodParts:
         areas -= usual
         pictures = areas.reshape(len(areas), -1)
         variances, mixes = np.linalg.eigh(pictures @ pictures.T)
-        count = max(1, min(MODES, len(pictures) // PICTURES_A_MODE))
+        count = max(1, min(MODES, len(pictures) // PICTURES_A_MODE, MODES_BYTES // usual.nbytes))
         modes = (mixes[:, -count:] / np.sqrt(np.maximum(variances[-count:], 1e-6))).T @ pictures
         for picture in pictures:
             picture -= (modes @ picture) @ modes

@@ -11,7 +11,7 @@ from edge_secl.kinds.defect.parameters import AMOUNT, COLOUR, LAYOUT, SURFACE, E
 from edge_secl.model.tensors import Tensor
 
 # Past these the most redundant centres go, and the oldest flaws, so that a task stays under 4 MB.
-MOST_CENTRES = {SURFACE: 1792, LAYOUT: 256, AMOUNT: 256, COLOUR: 256}
+MOST_CENTRES = {SURFACE: 1664, LAYOUT: 128, AMOUNT: 256, COLOUR: 256}
 MOST_FLAWS = 64
 MOST_ADDED = 600  # centres, by one batch: a picture has no more patches than this at the default size
 SHRINKAGE = 1.0  # of the centres' covariance, times their mean variance
