@@ -1,4 +1,4 @@
-"""`demo`: the whole story on synthetic parts. Tasks in turn, a correction, a flaw, and nothing forgotten."""
+"""`demo`: the whole story on synthetic parts. Tasks in turn, a correction, a flaw, a count, and nothing forgotten."""
 
 import random
 import shutil
@@ -10,15 +10,17 @@ from edge_secl.api.drawn_files import LONGEST_SIDE
 from edge_secl.api.evaluation import evaluate
 from edge_secl.api.learning import learn
 from edge_secl.api.teaching import Teacher
+from edge_secl.api.tuning import tune
 from edge_secl.core.progress import Progress
-from edge_secl.data.images import synthetic
+from edge_secl.data.images import synthetic, trays
 from edge_secl.errors import InputError
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.answers import Prediction
 from edge_secl.learning.results import Learned
 
 NEW_LAMP, LESSON_IMAGES = "blue", 3
-SURFACES = "surfaces"
+SURFACES, TRAYS = "surfaces", "trays"
+TRAY_PICTURES, SCREWS = 5, 4  # to learn from; and that a full tray holds
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,13 @@ class Inspection:
     good: dict[str, Any]  # the answers, as JSON
     cracked: dict[str, Any]
     picture: Path  # the cracked plate, with its heat map
+
+
+@dataclass(frozen=True)
+class Count:
+    learned: Learned
+    answers: dict[str, Prediction]  # for a full tray, and for one that is short of a screw
+    picture: Path  # the second, with its boxes
 
 
 class Demo:
@@ -69,6 +78,19 @@ class Demo:
         if drawn := cracked.drawn(pictures[1], predictor.views_for(SURFACES)[0].framing, LONGEST_SIDE):
             drawn.save(path)
         return Inspection(learned, vars(good), vars(cracked), path)
+
+    def count(self, progress: Progress) -> Count:
+        """Learn from a few trays with boxes, and pass only those that hold all their screws."""
+        folder = trays.write_trays(self._folder / TRAYS, TRAY_PICTURES)
+        learned = self._learn(folder, progress, size="128x96", epochs=5)  # enough for drawn parts, and quick
+        tune(store=self._store, name=TRAYS, expect=f"screw={SCREWS}")
+        predictor, path, answers = Predictor(self._store), self._folder / "boxes.png", {}
+        for name, screws in (("full", SCREWS), ("short", SCREWS - 1)):
+            picture, _ = trays.render_tray(["screw"] * screws + ["nut"] * 2, self._random)
+            answers[name] = predictor.predict(picture, TRAYS)
+        if drawn := answers["short"].drawn(picture, predictor.views_for(TRAYS)[0].framing, LONGEST_SIDE):
+            drawn.save(path)
+        return Count(learned, answers, path)
 
     def first_is_unchanged(self) -> bool:
         return self._answers_of_first() == self._first_answers

@@ -14,6 +14,7 @@ from edge_secl.cli.learning import TrunkOption, print_learned
 from edge_secl.cli.options import JsonOption
 from edge_secl.cli.output import print_json, print_table, progress_bars, say
 from edge_secl.core.text import percent
+from edge_secl.errors import InputError
 
 if TYPE_CHECKING:
     from edge_secl.api.demo import Demo
@@ -27,7 +28,7 @@ def demo(
     images: Annotated[int, Option(min=4, help="Training images a class.")] = 40,
     as_json: JsonOption = False,
 ) -> None:
-    """Show it at work on synthetic parts: learn, correct, find a flaw, forget nothing."""
+    """Show it at work on synthetic parts: learn, correct, find a flaw, count, forget nothing."""
     from edge_secl.api.demo import Demo
 
     place = nullcontext(folder) if folder else tempfile.TemporaryDirectory(prefix="edge-secl-demo-")
@@ -65,7 +66,10 @@ def _tell(story: "Demo", kept: bool) -> dict[str, Any]:
     for row in inspection.cracked["heatmap"]["scores"]:
         say("   " + "".join(SHADES[bisect(SHADE_FROM, score)] for score in row))
 
-    say("\n4. Nothing is forgotten. Accuracy on test images:\n")
+    say("\n4. A count, from a few pictures with boxes.\n")
+    counts = _count(story, kept)
+
+    say("\n5. Nothing is forgotten. Accuracy on test images:\n")
     rows = ((name, *map(percent, row)) for name, row in zip(story.tasks, story.accuracy, strict=True))
     print_table(("After learning", *story.tasks), rows)
     unchanged = story.first_is_unchanged()
@@ -77,5 +81,22 @@ def _tell(story: "Demo", kept: bool) -> dict[str, Any]:
         "accuracy": story.accuracy,
         "correction": {"before": before.label, "after": after.label},
         "defect_scores": {"good": inspection.good["score"], "cracked": inspection.cracked["score"]},
+        "counts": counts,
         "first_unchanged": unchanged,
     }
+
+
+def _count(story: "Demo", kept: bool) -> dict[str, Any] | None:
+    try:
+        with progress_bars() as progress:
+            count = story.count(progress)
+    except InputError as error:  # it needs torch and a ResNet, and the other steps do not
+        say(f"   Left out. {error}")
+        return None
+    print_learned(count.learned)
+    say()
+    for name, answer in count.answers.items():
+        say(f"   A {name} tray: {answer.headline()} ({', '.join(answer.details() + answer.why())}).")
+    if kept:
+        say(f"   Its boxes are drawn in {count.picture}.")
+    return {name: vars(answer)["counts"] for name, answer in count.answers.items()}

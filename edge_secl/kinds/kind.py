@@ -142,7 +142,7 @@ class Kind(ABC):
         """For `tune`: the task that fails the pictures whose score is now above this one."""
         raise NotImplementedError
 
-    def expecting(self, task: Task, counts: Sequence[str]) -> PassMark | None:
+    def expecting(self, task: Task, given: Sequence[str]) -> PassMark | None:
         """For `tune --expect`: the pass mark that asks for these counts."""
         raise InputError(f"--expect is for a task that finds objects, and {task.name!r} is a {task.kind} task.")
 

@@ -211,6 +211,18 @@ def test_class_folders_stay_classes_though_their_pictures_have_boxes(tmp_path):
     assert list_boxes(tmp_path).objects == tuple(NAMES)
 
 
+def test_labels_picks_one_coco_file_and_still_takes_a_table_of_classes(tmp_path):
+    for name in ("a.jpg", "b.jpg"):
+        picture(tmp_path / name)
+    write(tmp_path / "old.json", coco_file({"a.jpg": BOXES}))
+    write(tmp_path / "new.json", coco_file({"a.jpg": BOXES[:1]}))
+    with pytest.raises(InputError, match="--labels"):
+        list_any(tmp_path)
+    assert in_pixels(list_any(tmp_path, "new.json").samples[0]) == BOXES[:1]
+    write(tmp_path / "table.json", [{"file": f"{x}.jpg", "label": x, "annotations": 1} for x in "ab"])
+    assert [sample.label for sample in list_any(tmp_path, "table.json").samples] == ["a", "b"]
+
+
 def test_a_region_holds_the_objects_that_lie_mostly_in_it():
     marks = [Marked("in", 0.45, 0.0, 0.25, 0.5), Marked("out", 0.3, 0.0, 0.25, 0.5)]
     ((label, *box),) = within(marks, Box(100, 0, 100, 100), Size(WIDTH, HEIGHT))

@@ -157,3 +157,4 @@ def test_the_demo_shows_that_the_first_task_stays(trunk):
     shown = json.loads(cli("demo", "--trunk", trunk, "--images", 6, "--json").stdout)
     assert shown["first_unchanged"] and [len(row) for row in shown["accuracy"]] == [1, 2, 3, 4]
     assert shown["correction"]["before"] != shown["correction"]["after"] == "blue"
+    assert shown["counts"]["full"]["screw"] > shown["counts"]["short"]["screw"] > 0

@@ -62,7 +62,7 @@ class Tally:
         for class_id, name in enumerate(self.classes):
             own, objects = ids == class_id, counts[:, 0, class_id].sum()
             curve = _precisions(hits[own][np.argsort(-scores[own], kind="stable")], objects) if objects else None
-            areas = {"ap50": curve and curve[0], "ap": curve and float(np.mean(curve))}
+            areas = {"ap50": curve and curve[0], "ap": curve and sum(curve) / len(curve)}
             per_class[name] = areas | _of_finds(counts[:, :, class_id])
         measured = [row for row in per_class.values() if row["objects"]]
         means = {key: float(np.mean([row[key] for row in measured])) if measured else None for key in ("ap50", "ap")}

@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -26,8 +27,10 @@ from edge_secl.data.labels.boxes.listing import list_boxes
 from edge_secl.kinds.objects.metrics import Tally
 from edge_secl.station.outputs import discovery
 from edge_secl.station.serial.device import open_device
+from firmware_bridge.client import Client
 from firmware_bridge.host import Host
 from firmware_bridge.images import Format, WireImage
+from firmware_bridge.messages import Counts
 from tools.firmware import boards
 
 TRAYS = {"full": ["screw"] * 4, "again": ["screw"] * 4, "short": ["screw"] * 3, "stray": ["screw"] * 4 + ["nut"]}
@@ -228,5 +231,8 @@ def test_a_board_gets_the_counts_and_an_old_one_a_refusal(own, kits, tmp_path):
         counted, old = boards.run_lockstep(
             boards.build_native(tmp_path, "lockstep"), tmp_path, commands, Host(device).feed
         )
+        host, replies = Host(device), []
+        line = SimpleNamespace(write=lambda data: replies.append(host.feed(data)), read=replies.pop)
+        assert Client(line).count(image) == Counts([4, 1], 2, "fail")
     assert counted == ["0", "5", "2", "2", "4", "1", "0"]
     assert old[0] == "4" and "fb_count_begin" in old[1]

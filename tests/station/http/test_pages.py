@@ -1,6 +1,8 @@
 """The service's page without `--teach`, its API docs and the report, in a real Chromium."""
 
+import random
 import re
+import shutil
 
 import pytest
 from browsing import CLASS, TASK, drop, fits, posts
@@ -9,6 +11,7 @@ from served import served
 from support import cli, photos
 
 import edge_secl
+from edge_secl.data.images.trays import render_tray
 from edge_secl.report import render
 from edge_secl.station.http.routes import PAGE
 
@@ -41,6 +44,21 @@ def test_the_page_unlocks_labels_and_shows_names_as_text(page, oddly_named, task
         assert "%" not in page.inner_text("#telling")
         drop(page, {"notes.jpg": b"123"})
         expect(page.locator("#label")).to_have_text("This is not a readable picture")
+
+
+def test_the_page_shows_boxes_and_counts_and_offers_no_tap(page, finding, tmp_path):
+    store = shutil.copytree(finding, tmp_path / "store")
+    render_tray(["screw"] * 3 + ["nut"], random.Random(2))[0].save(tmp_path / "tray.png")
+    with served(store, teach={}) as (client, _):
+        page.goto(f"{client.base_url}/#task=trays")
+        expect(page.locator("#drop")).to_be_visible()
+        page.set_input_files("#file", tmp_path / "tray.png")
+        expect(page.locator("#label")).to_have_text("4 objects")
+        expect(page.locator("#boxes div")).to_have_count(4)
+        expect(page.locator("#teaching")).to_be_hidden()
+        edge_secl.tune(store=store, expect="screw=4")
+        expect(page.locator("#reason")).to_have_text("Found: 3 “screw”, 1 “nut”. Expected: 4 “screw”.")
+        expect(page.locator("#answer")).to_have_attribute("data-tone", "fail")
 
 
 def test_the_page_follows_its_task_and_never_swaps_it(desktop, store, tasks):

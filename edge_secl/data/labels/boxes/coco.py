@@ -17,8 +17,12 @@ MOST_FILES = 200  # that are looked into
 
 def find(files: Files) -> list[File]:
     own = set(files.beside_pictures("json"))
-    others = [file for file in files.ending("json") if file not in own][:MOST_FILES]
-    texts = ((file, glance(file, MAX_BYTES)) for file in others)
+    return among([file for file in files.ending("json") if file not in own][:MOST_FILES])
+
+
+def among(candidates: list[File]) -> list[File]:
+    """Those in COCO's form, if any of them has a box."""
+    texts = ((file, glance(file, MAX_BYTES)) for file in candidates)
     found = {file: '"bbox"' in text or '"segmentation"' in text for file, text in texts if _is_coco(text)}
     return list(found) if any(found.values()) else []
 

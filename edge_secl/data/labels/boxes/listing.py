@@ -56,8 +56,8 @@ def box_counts(listing: Listing) -> dict[str, dict[str, int]]:
 
 def _forms(files: Files, labels: Location | None) -> dict[str, list[File]]:
     if labels is not None:
-        file = table_at(Path(labels), files.root)
-        return {"COCO": [file]} if '"annotations"' in read_text(file) else {}
+        found = coco.among([table_at(Path(labels), files.root)])
+        return {"COCO": found} if found else {}
     return {name: found for name, form in FORMS.items() if (found := form.find(files))}
 
 
