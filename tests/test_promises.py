@@ -47,7 +47,8 @@ def python_names():
         elif not (inspect.isclass(value) and issubclass(value, Exception)):
             named = [p for p in inspect.signature(value).parameters.values() if p.name not in ("self", "options")]
             for place, p in enumerate(named, 1):
-                yield f"python {name}({p.name}{'=' * (p.default is not p.empty)})"
+                yield f"python {name}({p.name})"  # a program may go on giving one that has gained a default
+                yield from [f"python {name}({p.name}=)"] * (p.default is not p.empty)
                 yield from [f"python {name}({p.name}) at {place}"] * (p.kind != p.KEYWORD_ONLY)
     yield from (f"python learn({field.name}=)" for field in fields(Settings))
     yield from (f"python watch({field.name}=)" for field in fields(WatchSettings))

@@ -18,6 +18,7 @@ from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
 
 SHOWN, CELL, GAP = 6, 256, 8
+BOXED_SIDE = 800  # of a picture with boxes, which may be small
 PAPER, OUTLINE = (238, 238, 238), (255, 0, 200)
 
 
@@ -37,17 +38,18 @@ def write_preview(path: Path, listing: Listing, dataset: Dataset, framing: Frami
 def _with_boxes(listing: Listing, dataset: Dataset, framing: Framing) -> Image.Image:
     """A spread of the pictures, with their labels as they were read."""
     rows = dataset.train[:: max(1, len(dataset.train) // SHOWN)][:SHOWN]
-    across, side = min(len(rows), SHOWN // 2), 2 * CELL
-    sheet = Image.new("RGB", (GAP + across * (side + GAP), GAP + ceil(len(rows) / across) * (side + GAP)), PAPER)
     colours = {name: colour_of(class_id) for class_id, name in enumerate(listing.objects)}
-    for place, row in enumerate(rows):
+    drawings = []
+    for row in rows:
         sample, size = listing.samples[row], Size(*dataset.sizes[row].tolist())
         boxes = [Outlined(framing.box(size), OUTLINE)] if framing.region else []
         for label, *shares in marks_of(sample):
             boxes.append(Outlined(np.multiply(shares, [*size, *size]).tolist(), colours.get(label, OUTLINE), label))
-        drawn = outlined(sample.source, framing, side, boxes)
-        left, top = (GAP + index * (side + GAP) for index in divmod(place, across)[::-1])
-        sheet.paste(drawn, (left + (side - drawn.width) // 2, top + (side - drawn.height) // 2))
+        drawings.append(outlined(sample.source, framing, BOXED_SIDE, boxes))
+    across, (width, height) = min(len(rows), 2), np.max([x.size for x in drawings], 0) + GAP
+    sheet = Image.new("RGB", (GAP + across * width, GAP + ceil(len(rows) / across) * height), PAPER)
+    for place, drawn in enumerate(drawings):
+        sheet.paste(drawn, (GAP + place % across * width, GAP + place // across * height))
     return sheet
 
 

@@ -55,7 +55,8 @@ def _view(old: Entry) -> Entry:
 
 
 def _task(old: Entry) -> Entry:
-    return {"pass_mark": None, **old} | {
+    return old | {
+        "pass_mark": old.get("pass_mark") and old["pass_mark"] | {"expected": []},
         "variation": old.get("variation") and old["variation"] | {"whole": False},
         **kind_named(old["kind"]).from_format_2(old),
         "gaussian": old["gaussian"] and gaussian_from_format_2(old["gaussian"]),

@@ -12,7 +12,7 @@ from edge_secl.data.images.pixels import ImageLike, load_picture
 
 Colour = tuple[int, int, int]
 GOLDEN = 0.382  # of the circle of hues, by which each class's differs from the last
-MOST_CAPTIONS = 40  # with more boxes, their words would hide the picture
+MOST_CAPTIONS = 15  # more would hide the picture, so then only the first box of each colour has its own
 
 
 class Outlined(NamedTuple):
@@ -34,10 +34,11 @@ def outlined(image: ImageLike, framing: Framing, side: int, boxes: Sequence[Outl
     drawn = picture.image.resize(size, Image.Resampling.BILINEAR)
     pen, line = ImageDraw.Draw(drawn), max(1, round(max(size) / 400))
     font, crowded = ImageFont.load_default(7 + 4 * line), sum(bool(x.caption) for x in boxes) > MOST_CAPTIONS
+    firsts = {x.colour: x for x in reversed(boxes)}
     for box, colour, caption in reversed(boxes):
         x, y, width, height = (value * zoom for value in box)
         pen.rectangle((x, y, x + width, y + height), outline=colour, width=line)
-        if caption and not crowded:
+        if caption and (not crowded or firsts[colour].box is box):
             place = max(0, min(x, drawn.width - font.getlength(caption))), max(0, y - 9 - 5 * line)
             pen.text(place, caption, colour, font, stroke_width=1, stroke_fill="black")
     return drawn

@@ -196,7 +196,7 @@ def test_boxes_are_drawn_where_they_were_found_or_read(finding, kits, trays, pre
     options = {"trunk": pretrained, "dry_run": True}
     dry = edge_secl.learn(kits, tmp_path / "none", preview=tmp_path / "read.png", **options)
     assert (dry.kind, dry.counts["screw"]["train"], dry.counts["nut"]["train"]) == ("objects", 15, 1)
-    assert Image.open(tmp_path / "read.png").width > 3 * SIZE.width and "too small" not in str(dry.warnings)
+    assert Image.open(tmp_path / "read.png").width > 2 * SIZE.width and "too small" not in str(dry.warnings)
     speck = {"label": "speck", "points": [[9, 9], [10, 11]]}
     (shutil.copytree(kits, tmp_path / "fine") / "0.json").write_text(json.dumps({"shapes": [speck]}))
     assert "'speck' are too small" in str(edge_secl.learn(tmp_path / "fine", tmp_path / "none", **options).warnings)
