@@ -89,7 +89,7 @@ class Bench:
         for path in paths:
             values = trunk(seen(path, view.framing, drift)[None])
             shared = {k: (x.transpose(0, 3, 1, 2) if x.ndim == 4 else x).astype("f4", "C") for k, x in values.items()}
-            (answer,) = view.answers(shared, [Box(0, 0, *picture_size(path))], "part")
+            (answer,) = view.answers(shared, [Box(0, 0, *picture_size(str(path)))], "part")
             assert isinstance(answer, DefectPrediction)
             yield answer
 
@@ -149,6 +149,7 @@ class Bench:
         for name, paths in (("clean", good), ("spoiled", mixed)):
             store = self.store(name, empty=True)
             learned = edge_secl.learn([(path, "good") for path in paths], store, name="part", kind="defect")
+            assert isinstance(learned, edge_secl.Learned)
             listed = {Path(suspect["path"]) for suspect in learned.suspects}
             found[name] = self.figures(store, tested) | {"good_listed": len(listed.difference(bad))}
         found["spoiled"] |= {"bad": len(bad), "bad_listed": len(listed.intersection(bad))}
