@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from edge_secl.api.teaching import Taught, Teacher
     from edge_secl.api.tuning import tune
     from edge_secl.inference.predictor import Prediction, Predictor
+    from edge_secl.station.records import counts, history
     from edge_secl.station.watching import watch
 
 __all__ = [
@@ -35,8 +36,10 @@ __all__ = [
     "Teacher",
     "UnknownTaskError",
     "approve",
+    "counts",
     "evaluate",
     "forget",
+    "history",
     "learn",
     "lessons",
     "merge",
@@ -60,6 +63,7 @@ _HOMES = {
     "tune": "api.tuning",
     **dict.fromkeys(("Taught", "Teacher"), "api.teaching"),
     **dict.fromkeys(("approve", "lessons", "undo"), "api.ledger"),
+    **dict.fromkeys(("counts", "history"), "station.records"),
     "watch": "station.watching",
     **dict.fromkeys(("Prediction", "Predictor"), "inference.predictor"),
     **dict.fromkeys(("forget", "rename", "rollback", "set_threshold"), "api.editing"),

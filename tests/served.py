@@ -14,18 +14,20 @@ from edge_secl.station.http.connections import Listener, http_server
 from edge_secl.station.http.routes import build_app
 from edge_secl.station.http.server import listen, open_service
 from edge_secl.station.limits import TEACHING_MEMORY, Limits
-from edge_secl.station.settings import Teaching
+from edge_secl.station.settings import Teaching, WatchSettings
 
 
 @contextmanager
-def served(path, token=None, batch=1, teach=None, camera=None, **limits):
+def served(path, token=None, batch=1, teach=None, camera=None, watching=None, **limits):
     """In this process, which starts at once and lets a test reach inside: yields a client and the service.
 
-    `teach` switches teaching on, and may hold `trunk` and `size`.
+    `teach` switches teaching on, and may hold `trunk` and `size`. `watching` holds the options of `watch`.
     """
     bounds = Limits(**{"memory": 2**40} | limits)  # the tests' own memory counts too
     teaching = None if teach is None else Teaching(memory_budget=TEACHING_MEMORY, budget_flag="--teach-memory", **teach)
-    opened = open_service(path, 1, batch, teaching, source=camera, provider="cpu", limits=bounds)
+    opened = open_service(
+        path, 1, batch, teaching, watching and WatchSettings(**watching), source=camera, provider="cpu", limits=bounds
+    )
     with Listener(listen("127.0.0.1", 0), bounds) as listener, opened as service:
         server = http_server(build_app(service, token), listener)
         thread = threading.Thread(target=server.run, args=([listener],))

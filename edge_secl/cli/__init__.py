@@ -23,6 +23,7 @@ JOBS: dict[str, dict[str, Callable[..., None]]] = {
         "lessons": teaching.lessons,
         "status": using.status,
         "report": serving.report,
+        "history": watching.history,
     },
     "Change the model": {
         "undo": teaching.undo,

@@ -1,10 +1,12 @@
 """`serve`, `export` and `report`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
+from edge_secl.cli.inspecting import given_flags, settings_from, with_inspecting_options
 from edge_secl.cli.options import CheckOption, JsonOption, ModelOption, StoreOption
 from edge_secl.cli.output import plain, print_json, say
 from edge_secl.cli.running import Provider, ProviderOption, ThreadsOption, log_to_standard_error
@@ -14,6 +16,7 @@ from edge_secl.station.limits import MIB, TEACHING_MEMORY, Limits
 from edge_secl.station.settings import Teaching
 
 
+@with_inspecting_options(after="camera")
 def serve(
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Where to listen. Any but loopback needs a token, or --no-token.")
@@ -39,7 +42,7 @@ def serve(
         Option(metavar="SIZE", help="The most that the service holds. [default: 500MiB; more for large trunks]"),
     ] = None,
     camera: Annotated[
-        str | None, Option(metavar="SOURCE", help="Show this camera on the page: any source of `watch`.")
+        str | None, Option(metavar="SOURCE", help="Show and inspect any source of `watch`, with its options.")
     ] = None,
     teach: Annotated[bool, Option("--teach", help="Let the page and /teach change the model.")] = False,
     teach_memory: Annotated[
@@ -51,6 +54,7 @@ def serve(
     ] = None,
     size: Annotated[str | None, Option(metavar="N|WxH", help="With --teach: for new tasks, as in `learn`.")] = None,
     as_json: JsonOption = False,
+    **watching: Any,
 ) -> None:
     """Answer over HTTP, and take up each new version as it is learned."""
     from edge_secl.device.memory import parse_size
@@ -62,6 +66,10 @@ def serve(
         raise InputError("--trunk and --size are for the tasks that the page starts. Add --teach.")
     if check and not teach:
         raise InputError("--check tries the lessons that the service is given. Add --teach.")
+    flags = given_flags(watching)
+    if not camera and (stray := [x for x in flags if x != "--mqtt" or "EDGE_SECL_MQTT" not in os.environ]):
+        raise InputError(f"{stray[0]} is for what a camera sees. Add --camera SOURCE.")
+    settings = settings_from(watching) if camera and flags else None
     server.check_access(host, token, no_token, teach)
 
     def announce(started: dict[str, Any]) -> None:
@@ -74,7 +82,13 @@ def serve(
     log_to_standard_error()
     limits = Limits(parse_size(max_body), max_pixels, max_queue, parse_size(memory_budget) if memory_budget else None)
     teaching = Teaching(trunk, size, parse_size(teach_memory), "--teach-memory", check) if teach else None
-    options = {"provider": provider.value, "threads": threads, "batch": max_batch, "source": camera}
+    options = {
+        "provider": provider.value,
+        "threads": threads,
+        "batch": max_batch,
+        "source": camera,
+        "watching": settings,
+    }
     server.serve(repaired(store, model), announce, host, port, token, limits=limits, teaching=teaching, **options)
 
 

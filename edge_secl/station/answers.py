@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass, make_dataclass
 from functools import cache
 from typing import Any
 
+from edge_secl.core.framing import Box
 from edge_secl.kinds.answers import ERROR, Prediction
 
 Subject = tuple[str | None, str | None]  # a task, or None for the model's pick; and a region's name
+OPTIONAL = ("error", "job", "part", "box", "trigger", "trigger_id")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,17 +17,20 @@ class Answer(Prediction):
     """The fields are the keys of `watch --json`."""
 
     path: str  # the frame's file, or the source without its password
-    frame: int
+    frame: int | None  # None for a trigger that got none
     time: float  # seconds into a file; Unix time when live
     region: str | None
     skipped: int  # frames so far that were not looked at
-    error: str | None = None  # why the frame could not be judged; a key only then
+    error: str | None = None  # why the frame could not be judged. This and the next are keys only where they apply
+    job: str | None = None
+    part: int | None = None  # from 1
+    box: Box | None = None  # where that part is in the frame
+    trigger: int | None = None  # from 1; 0 for one that was turned away
+    trigger_id: str | None = None  # what its sender called it
 
     def as_json(self) -> dict[str, Any]:
-        keys = {"path": self.path, **asdict(self)}
-        if self.error is None:
-            del keys["error"]
-        return keys
+        keys = {"path": self.path, **asdict(self), "box": self.box and self.box._asdict()}
+        return {key: value for key, value in keys.items() if value is not None or key not in OPTIONAL}
 
     @property
     def finding(self) -> str:
@@ -77,6 +82,11 @@ class States:
                 if not self._on_change or earlier is None or earlier.state != answer.state:
                     reported.append(answer)
         return reported
+
+    @property
+    def complete(self) -> bool:
+        """Every subject has an answer that has held."""
+        return len(self.current) == len(self._streaks)
 
     def clear(self) -> None:
         """After an outage nothing is known, so the first state is reported again."""

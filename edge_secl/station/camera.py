@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from edge_secl.station.sources import find_source
 from edge_secl.station.sources.source import Frame
 
 RETRY_SECONDS = 0.5
+REWIND_SECONDS = 0.03  # for which a recording's last frame stands
 REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError)
 LOGIN_RETRY_SECONDS = 30.0
 LOGIN_ADVICE = (
@@ -35,8 +37,13 @@ class Camera:
     A recording is played at its own speed, over and over.
     """
 
-    def __init__(self, source: str | os.PathLike[str], timeout: float = TIMEOUT) -> None:
+    def __init__(self, source: str | os.PathLike[str], timeout: float = TIMEOUT, played: bool = False) -> None:
+        """A recording that is to be `played` counts as live."""
         self.source, self._timeout = find_source(source, timeout), timeout
+        self._recorded = not self.source.live
+        self.source = replace(self.source, live=self.source.live or played)
+        # Each is given every frame on the camera's thread, and None where the frames break off. None may take long.
+        self.listeners: list[Callable[[Frame | None], None]] = []
         self.name = self.source.name  # without a password
         self.ended = False  # no more frames will come
         self.error: Exception | None = None  # what ended it, if not the source's own end
@@ -106,7 +113,9 @@ class Camera:
                         self._fail(self._reason(error))
                 if not self.source.reopens:
                     break
-                self._stopped.wait(RETRY_SECONDS)
+                if self._recorded:
+                    self._pass_on(None)
+                self._stopped.wait(REWIND_SECONDS if self._recorded and self._count > count else RETRY_SECONDS)
         except Exception as error:  # for whoever asks for frames to raise
             self.error = error
         with self._changed:
@@ -129,7 +138,7 @@ class Camera:
         first, started = self._count, time.monotonic()
         with closing(self.source.read()) as frames:
             for frame in frames:
-                if frame and not self.source.live:
+                if frame and self._recorded:
                     self._stopped.wait(started + frame.time - time.monotonic())
                     frame = replace(frame, time=time.time())
                 if self._stopped.is_set():
@@ -147,6 +156,12 @@ class Camera:
             if frame:
                 self._frame, self._count, self._accepted = frame, frame.number + 1, True
                 self._changed.notify_all()
+        if frame:
+            self._pass_on(frame)
+
+    def _pass_on(self, frame: Frame | None) -> None:
+        for listener in self.listeners:
+            listener(frame)
 
     def _fail(self, fault: str, outlook: str = "Trying again.") -> None:
         with self._changed:
@@ -154,4 +169,5 @@ class Camera:
             if not self.source.triggered:  # a part's frame may still await its answer
                 self._frame = None
         if news:
+            self._pass_on(None)
             log.warning("%s is offline: %s. %s", self.name, fault, outlook)

@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from edge_secl.station.jobs import Job, job_called
+from edge_secl.station.jobs import Job, LastJob, job_called
 from edge_secl.station.results import Result, Trigger
 
-QUEUE = 16  # triggers that wait for a frame or for the model. Any more fail
+QUEUE = 64  # triggers that wait for a frame or for the model. Any more fail
+REFUSED = 10_000  # of those, that wait for their lines
 ALARM_SECONDS = 5.0  # that a passing fault stays up, for a slow poll to see
 STOPPED = "The station is not running."
 log = logging.getLogger(__name__)
@@ -25,8 +26,11 @@ class Counts(NamedTuple):
 class Controls:
     """Any thread may use it, and no call waits for the loop."""
 
-    def __init__(self, jobs: Sequence[Job], timeout: float, triggered: bool = False) -> None:
-        self.jobs, self.job = jobs, jobs[0]  # `job` is in force: it judges each part and trigger that comes from now on
+    def __init__(
+        self, jobs: Sequence[Job], timeout: float, triggered: bool = False, last: LastJob | None = None
+    ) -> None:
+        self.jobs, self._last_job = jobs, last
+        self.job = last.among(jobs) if last else jobs[0]  # in force: it judges what comes from now on
         self.triggered = triggered  # with --trigger
         self.counts = Counts()  # since the last reset
         self.last: Result | None = None
@@ -35,6 +39,8 @@ class Controls:
         self.on_reset: list[Callable[[], None]] = []
         self.arrived: deque[Trigger] = deque()  # for the loop to take
         self.wrong_job: str | None = None  # a fault: the PLC wants a job that is not there. Choosing any job ends it
+        self.refused: deque[Result] = deque(maxlen=REFUSED)  # for the loop to report
+        self.blind: str | None = None  # why no part can be found
         self._timeout, self._lock = timeout, threading.RLock()
         self._open: set[Trigger] = set()
         self._running = False
@@ -74,15 +80,18 @@ class Controls:
                 self._turn_away(trigger, STOPPED)
             elif len(self._open) >= QUEUE:
                 self._turn_away(trigger, f"{QUEUE} triggers are waiting already. Trigger less often.")
+                self.refused.append(trigger.result.result())
             else:
                 self._open.add(trigger)
                 self.arrived.append(trigger)
         return trigger
 
     def change_job(self, wanted: int | str) -> Job:
-        """By its number, from 1, or its name. `InputError` if there is none such."""
+        """By its number, from 1, or its name. `InputError` if there is none such, or a restart would forget it."""
         with self._lock:
             if (job := job_called(self.jobs, wanted)) is not self.job:
+                if self._last_job:
+                    self._last_job.save(job)
                 self.job = job
                 for listener in self.on_job:
                     listener(job)
@@ -119,12 +128,13 @@ class Controls:
         if result.trigger:
             result.trigger.result.set_result(result)
 
-    def stop(self) -> None:
+    def stop(self, why: str = STOPPED) -> None:
         with self._lock:
-            self._running, self._problem = False, STOPPED
+            self._running, self._problem = False, why
             while self._open:
                 self._turn_away(self._open.pop(), STOPPED)
 
     def _turn_away(self, trigger: Trigger, reason: str) -> None:
         self.alarm(f"A trigger was turned away. {reason}")
         trigger.result.set_result(Result(0, trigger.job, trigger.time, error=reason, trigger=trigger))
+        trigger.told.set_result(trigger.result.result())

@@ -6,7 +6,7 @@ from dataclasses import replace
 from PIL import Image
 
 from edge_secl.core.framing import Box, Region, Size, framed
-from edge_secl.core.names import checked_name, normal_name
+from edge_secl.core.names import checked_name
 from edge_secl.data.images.pixels import load_picture
 from edge_secl.errors import ImageError
 from edge_secl.inference.predictor import Predictor
@@ -19,18 +19,20 @@ from edge_secl.station.sources.source import Frame
 class Questions:
     """Regions are in the pixels of the first frame, and scale with later ones."""
 
-    def __init__(self, tasks: str | Sequence[str], regions: Mapping[str, str | Sequence[int]]) -> None:
-        names: list[str | None] = [normal_name(task) for task in ([tasks] if isinstance(tasks, str) else tasks)]
+    def __init__(self, tasks: Sequence[str], regions: Mapping[str, str | Sequence[int]]) -> None:
+        names: list[str | None] = [*tasks]
         self._boxes = {checked_name(name): Box.parse(box) for name, box in regions.items()}
         self._first: Size | None = None
         regions_or_whole: list[str | None] = [*self._boxes] or [None]
         self._subjects: list[Subject] = [(task, region) for region in regions_or_whole for task in names or [None]]
         self._answered_by: dict[Subject, str | None] = {}
 
-    def check(self, predictor: Predictor) -> None:
-        """Raises what the first frame would, without waiting for the camera."""
+    def check(self, predictor: Predictor, load: bool = False) -> None:
+        """Raises what the first frame would, without waiting for the camera. It can `load` the trunks too."""
         for task, _ in self._subjects:
-            predictor.views_for(task)
+            for view in predictor.views_for(task):
+                if load and view.warm_when_asked:
+                    _trunk = view.trunk
 
     def answer(self, predictor: Predictor, frame: Frame, memory: int) -> dict[Subject, tuple[Prediction, Look]]:
         """`memory` is the bytes that decoding a file may take."""
@@ -40,11 +42,11 @@ class Questions:
         self._answered_by = {subject: prediction.task for subject, (prediction, _) in found.items()}
         return {subject: (prediction, Look.of(crop.pixels)) for subject, (prediction, crop) in found.items()}
 
-    def fail(self, predictor: Predictor) -> dict[Subject, Prediction]:
+    def fail(self, predictor: Predictor | None) -> dict[Subject, Prediction]:
         """Each is in the name of the task that answered last, so that it takes the place of that answer."""
-        only = next(iter(predictor.tasks)) if len(predictor.tasks) == 1 else None
+        only = next(iter(predictor.tasks)) if predictor and len(predictor.tasks) == 1 else None
         return {
-            subject: unjudged(self._answered_by.get(subject, subject[0] or only), predictor.version)
+            subject: unjudged(self._answered_by.get(subject, subject[0] or only), predictor.version if predictor else 0)
             for subject in self._subjects
         }
 
@@ -64,9 +66,9 @@ class Questions:
                 f"{first.height}. Set the camera back, or start again with a --region for the new proportions."
             ) from None
 
-    def lesson(self, predictor: Predictor, frame: Frame, answer: Answer) -> Image.Image | bytes:
+    def lesson(self, predictor: Predictor | None, frame: Frame, answer: Answer) -> Image.Image | bytes:
         """A picture in which `teach` sees what `answer` was given for."""
-        if answer.region is None or answer.error:
+        if answer.region is None or answer.error or not predictor:
             return frame.image
         box, view = self._boxes_in(frame)[answer.region], predictor.views_for(answer.task)[0]
         crop = load_picture(frame.image, replace(view.framing, size=Size(box.width, box.height), region=box)).image

@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 from PIL import Image
 
 from edge_secl.core.framing import Box
+from edge_secl.kinds.answers import ERROR
 from edge_secl.station.answers import Answer
 from edge_secl.station.jobs import Job
 from edge_secl.station.sources.source import Frame
@@ -45,6 +46,7 @@ class Trigger:
     id: str | None = None  # the caller's own word for it, which the answers repeat
     time: float = field(default_factory=time.time)
     result: "Future[Result]" = field(default_factory=Future)
+    told: "Future[Result]" = field(default_factory=Future)  # the same, once every output has it
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,8 @@ class Result:
 
     @property
     def reason(self) -> str | None:
-        """Why it fails. What is unknown to a task fails even if that task has no pass mark."""
-        reasons = (x.reason or ("unknown" if x.unknown else None) for x in self.answers)
-        return "error" if self.error else next(filter(None, reasons), None)
+        """Why it fails: the first reason that a task has."""
+        return ERROR if self.error else next((answer.reason for answer in self.answers if answer.reason), None)
 
     @property
     def verdict(self) -> Literal["pass", "fail"] | None:
@@ -79,6 +80,5 @@ class Result:
             "job": self.job.name,
             "verdict": self.verdict,
             "reason": self.reason,
-            "error": self.error,
             "answers": [answer.as_json() for answer in self.answers],
-        }
+        } | ({"error": self.error} if self.error else {})

@@ -11,6 +11,11 @@ from edge_secl.errors import InputError
 TIMEOUT = 3.0  # seconds without a frame, after which a camera counts as gone
 
 
+def state_folder() -> Path:
+    """Where a station keeps what it must know after a restart."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "edge-secl"
+
+
 @dataclass
 class Teaching:
     trunk: str | None = None  # of new tasks; so is the size
@@ -68,3 +73,17 @@ class WatchSettings:
             raise InputError(f"--hold is {self.hold}. Give a number of frames, from 1.")
         if not 0 <= self.keep_every < math.inf:
             raise InputError(f"--keep-every is {self.keep_every}. Give a number of seconds, from 0.")
+        if self.find is not None and not self.find.strip():
+            raise InputError("--find is empty. Give it motion, or the name of an objects task.")
+
+    def check_picking(self, finds: bool, regions: bool) -> None:
+        """Refuses options that do not go together, once the jobs are known."""
+        if self.save_parts is not None and not finds:
+            raise InputError("--save-parts saves the parts that --find cuts out. Add --find motion.")
+        if finds and self.trigger:
+            raise InputError("Either a trigger says when a part is there, or `find` does. Drop one of them.")
+        if finds and regions:
+            raise InputError("With `find`, each task is shown the part that was found. Drop the regions.")
+        for flag, given in (("--fps", self.fps), ("--hold", self.hold > 1), ("--on-change", self.on_change)):
+            if given and (finds or self.trigger):
+                raise InputError(f"{flag} is for frames, and each part or trigger gets one answer. Drop {flag}.")

@@ -27,28 +27,30 @@ class Station(ExitStack):
         limits: Limits | None = None,
         images: int = 1,
         timeout: float = TIMEOUT,
-        watched: bool = False,
+        played: bool = True,
+        frames: bool = False,
+        awaited: bool = False,
         teaching: Teaching | None = None,
     ) -> None:
-        """`store` may be a lone model.onnx. With `teaching`, it need not exist yet.
+        """`store` may be a lone model.onnx. With `teaching`, or if it is `awaited`, it need not exist yet.
 
         Without `limits`, the budget is a share of the free memory. `images` is how many may be in the trunks at once.
-        A `watched` camera is opened by its trigger. Any other plays from the start, for whoever asks for a frame.
+        The camera is opened by a loop. A recording is `played` like a live camera, or else read as fast as it can be,
+        and with `frames` all of its frames are to be answered.
         """
         super().__init__()
         path = Store(store).path
         self.threads, self.providers, self.limits = threads or cores(), choose_providers(provider), limits or Limits()
         self.camera = self.teacher = None
-        self._watched = watched
         if source is not None:
             from edge_secl.station.camera import Camera  # PyAV is large
 
-            self.camera = Camera(source, timeout)
+            self.camera = Camera(source, timeout, played)
         # A camera's frame gets all cores, to be answered soon. A file's frames get one each, which is faster in all.
-        side_by_side = self.threads if watched and self.camera and not self.camera.source.live else 1
+        side_by_side = self.threads if frames and self.camera and not self.camera.source.live else 1
         self.budget = Budget(self.limits, images * side_by_side, 0 if limits else default_budget())
         self.model = Reloader(
-            path, self.budget, bool(teaching), threads=self.threads // side_by_side, providers=self.providers
+            path, self.budget, awaited or bool(teaching), threads=self.threads // side_by_side, providers=self.providers
         )
         self.drift = DriftMonitor(lambda: self.model.loaded.entries if self.model.loaded else {})
         if teaching:
@@ -58,8 +60,6 @@ class Station(ExitStack):
 
     def __enter__(self) -> "Station":
         self.enter_context(self.model)
-        if self.camera and not self._watched:
-            self.enter_context(self.camera)
         if self.teacher:
             self.callback(self.teacher.close)
         return self

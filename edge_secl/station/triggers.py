@@ -1,7 +1,7 @@
 """Which of a camera's frames are answered. A trigger is a function, and a line in `TRIGGERS`.
 
-While it is entered, it gives those frames, and None for each moment without one. Each is answered before the next is
-asked for, unless the source is a recording.
+While it is entered, it gives those frames or the parts in them, and None for each moment without one. Each is answered
+before the next is asked for, unless the source is a recording.
 """
 
 import time
@@ -9,49 +9,51 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 
 from edge_secl.station.camera import Camera
-from edge_secl.station.settings import WatchSettings
-from edge_secl.station.sources.source import Frame, Source
+from edge_secl.station.finding import each_part
+from edge_secl.station.requests import on_request
+from edge_secl.station.sources.source import Frame
+from edge_secl.station.turns import TICK_SECONDS, Chosen, Line
 
-TICK_SECONDS = 0.1  # how often the outputs hear of the camera while no frame comes
-Chosen = Iterator[Frame | None]
-Trigger = Callable[[Camera, WatchSettings], AbstractContextManager[Chosen]]
+Picked = Iterator[Frame | None]
 
 
 @contextmanager
-def every_frame(camera: Camera, _: WatchSettings) -> Iterator[Chosen]:
+def every_frame(line: Line) -> Iterator[Picked]:
     """All of a recording's, and always a live camera's newest."""
-    if camera.source.live:
-        with camera:
-            yield _newest(camera)
+    if line.camera.source.live:
+        with line.camera:
+            yield _newest(line.camera)
     else:
-        with closing(camera.source.read()) as frames:
+        with closing(line.camera.source.read()) as frames:
             yield frames
 
 
 @contextmanager
-def at_a_rate(camera: Camera, settings: WatchSettings) -> Iterator[Chosen]:
-    assert settings.fps
-    with every_frame(camera, settings) as frames:
-        yield (_paced if camera.source.live else _thinned)(frames, settings.fps)
+def at_a_rate(line: Line) -> Iterator[Picked]:
+    assert line.settings.fps
+    with every_frame(line) as frames:
+        yield (_paced if line.camera.source.live else _thinned)(frames, line.settings.fps)
 
 
 @contextmanager
-def each_arrival(camera: Camera, settings: WatchSettings) -> Iterator[Chosen]:
+def each_arrival(line: Line) -> Iterator[Picked]:
     """Each file waits for its turn, from where the last watcher of this name stopped."""
-    pace = at_a_rate if settings.fps else every_frame
-    with camera.source.resume(settings.device_name or ""), pace(camera, settings) as frames:
+    pace = at_a_rate if line.settings.fps else every_frame
+    with line.camera.source.resume(line.settings.device_name or ""), pace(line) as frames:
         yield frames
 
 
 # Each trigger, and when it is the one. The first wins.
-TRIGGERS: list[tuple[Trigger, Callable[[Source, WatchSettings], object]]] = [
-    (each_arrival, lambda source, _: source.triggered),
-    (at_a_rate, lambda _, settings: settings.fps),
-    (every_frame, lambda *_: True),
+TRIGGERS: list[tuple[Callable[[Line], AbstractContextManager[Chosen]], Callable[[Line], object]]] = [
+    (each_part, lambda line: line.controls.job.find),
+    (on_request, lambda line: line.settings.trigger),
+    (each_arrival, lambda line: line.camera.source.triggered),
+    (at_a_rate, lambda line: line.settings.fps),
+    (every_frame, lambda _: True),
 ]
 
 
-def _newest(camera: Camera) -> Chosen:
+def _newest(camera: Camera) -> Picked:
     number = -1
     while True:
         ended = camera.ended
@@ -64,7 +66,7 @@ def _newest(camera: Camera) -> Chosen:
         raise camera.error
 
 
-def _paced(frames: Chosen, fps: float) -> Chosen:
+def _paced(frames: Picked, fps: float) -> Picked:
     due = time.monotonic()
     for frame in frames:
         if frame:
@@ -75,7 +77,7 @@ def _paced(frames: Chosen, fps: float) -> Chosen:
             yield None
 
 
-def _thinned(frames: Chosen, fps: float) -> Chosen:
+def _thinned(frames: Picked, fps: float) -> Picked:
     """The first frame of each 1/fps seconds of the recording."""
     last = None
     for frame in filter(None, frames):

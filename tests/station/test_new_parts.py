@@ -60,11 +60,11 @@ def test_a_toy_kind_source_and_output_go_from_learn_to_an_answer(tints, shown, t
 
 def test_a_toy_trigger_chooses_the_frames(tints, shown):
     @contextmanager
-    def every_other(camera, settings):
-        with every_frame(camera, settings) as frames:
+    def every_other(line):
+        with every_frame(line) as frames:
             yield islice(frames, 0, None, 2)
 
-    TRIGGERS.insert(0, (every_other, lambda source, settings: True))
+    TRIGGERS.insert(0, (every_other, lambda line: True))
     try:
         assert [answer.path for answer in edge_secl.watch("slides:1,5,3,2", tints, tasks="tints")] == ["1.png", "3.png"]
     finally:

@@ -123,16 +123,16 @@ def lag(video: Path, store: Path, scratch: Path, count: int = 300) -> dict[str, 
             rtsp_camera(scratch, scratch / "camera.mp4", speed=speed).start() as server,
             edge_secl.watch(f"rtsp://{HOST}:{server.port}/camera", store, regions=REGIONS) as answers,
         ):
-            infer, inferences, lags, numbers = answers._loop._answer, [], [], []
+            infer, inferences, lags, numbers = answers.loop._answer, [], [], []
 
             def timed(frame: Any) -> Any:
                 started, answered = time.perf_counter(), infer(frame)
                 inferences.append(time.perf_counter() - started)
                 return answered
 
-            answers._loop._answer = timed  # type: ignore[method-assign]
+            answers.loop._answer = timed  # type: ignore[method-assign]
             for answer in islice(answers, len(REGIONS) - 1, count * len(REGIONS), len(REGIONS)):
-                lags.append((answers._loop._camera.newest() or answer).time - answer.time)
+                lags.append((answers.loop._camera.newest() or answer).time - answer.time)
                 numbers.append(answer.frame)
         return inferences, lags, (numbers[-1] - numbers[0]) / (len(numbers) - 1)
 

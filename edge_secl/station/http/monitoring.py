@@ -47,7 +47,7 @@ class Monitor(Collector):
         reloader, current = self._reloader, self._reloader.current
         rate = GaugeMetricFamily("edge_secl_unknown_rate", f"Share of the last {RECENT} images.", labels=["task"])
         for task in current.tasks:
-            if recent := self._recent[task]:
+            if recent := self._recent[task].copy():  # the camera's loop adds to it
                 rate.add_metric([task], sum(recent) / len(recent))
         yield rate
         yield from self._drift_gauges()

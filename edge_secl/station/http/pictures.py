@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # PyAV is loaded only for --camera
     from edge_secl.station.camera import Camera
     from edge_secl.station.sources.source import Frame
 
+NO_CAMERA = "This service has no camera. Start it with `edge-secl serve --camera SOURCE`."
 PREVIEW = Size(1280, 1280)
 SHOWN: dict[str, Any] = {"tags": ["Pictures"], "response_class": Response}
 # No cache keeps a picture, and no other site's page can embed one.
@@ -35,7 +36,7 @@ def add_pictures(app: FastAPI, reloader: Reloader, workers: Workers, camera: "Ca
         `Picture-Age` has the seconds since it came. 503 while there is none, and 400 if it cannot be opened.
         """
         if camera is None:
-            raise HTTPException(404, "This service has no camera. Start it with `edge-secl serve --camera SOURCE`.")
+            raise HTTPException(404, NO_CAMERA)
         if (frame := camera.newest()) is None:
             reason = camera.problem or "no frame has come yet"
             raise HTTPException(503, f"The camera gives no picture: {reason}.", {"Retry-After": "1"})

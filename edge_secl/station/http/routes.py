@@ -27,6 +27,7 @@ from edge_secl.kinds.answers import Question
 from edge_secl.station.drift.monitor import DriftMonitor
 from edge_secl.station.drift.track import Report
 from edge_secl.station.http import protocol
+from edge_secl.station.http.line import add_line
 from edge_secl.station.http.middleware import Guard, refusal
 from edge_secl.station.http.monitoring import Monitor, Timed
 from edge_secl.station.http.pictures import add_pictures
@@ -38,6 +39,7 @@ from edge_secl.station.teacher import Teacher
 
 if TYPE_CHECKING:
     from edge_secl.station.camera import Camera
+    from edge_secl.station.http.inspector import Inspector
 
 PAGE = Path(__file__).with_name("page")
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; media-src blob:; frame-ancestors 'none'"
@@ -66,6 +68,7 @@ class Service:
     drift: DriftMonitor
     lessons: Teacher | None = None  # with --teach
     camera: "Camera | None" = None
+    inspector: "Inspector | None" = None  # with a camera
 
     def ready(self) -> Predictor:
         """The version that answers this request from start to end."""
@@ -97,6 +100,9 @@ def build_app(service: Service, token: str | None = None, loopback: bool = True)
     _add_prediction(app, service, monitor)
     add_teaching(app, service.reloader, service.workers, service.limits, service.lessons)
     add_pictures(app, service.reloader, service.workers, service.camera)
+    add_line(app, service.inspector)
+    if service.inspector:
+        service.inspector.on_answer = monitor.count
     _add_operation(app, service, monitor)
     _add_protocol(app, service)
 

@@ -21,7 +21,7 @@ from edge_secl.station.http.middleware import is_loopback
 from edge_secl.station.http.routes import Service, build_app
 from edge_secl.station.http.workers import MOST_WORKERS, Workers
 from edge_secl.station.limits import MIB
-from edge_secl.station.settings import Teaching
+from edge_secl.station.settings import Teaching, WatchSettings
 from edge_secl.station.station import Station
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb
@@ -86,18 +86,32 @@ def serve(
 
 @contextmanager
 def open_service(
-    path: Path, threads: int | None, batch: int | None, teaching: Teaching | None, **options: Any
+    path: Path,
+    threads: int | None,
+    batch: int | None,
+    teaching: Teaching | None,
+    watching: WatchSettings | None = None,
+    **options: Any,
 ) -> Iterator[Service]:
-    """A station, with threads that answer requests. Further `options` are `Station`'s."""
+    """A station, with threads that answer requests, and one that is `watching` its camera.
+
+    Further `options` are `Station`'s.
+    """
     if teaching:
         _prepare(Store(path), Settings(trunk=teaching.trunk, size=teaching.size))
-    images = min(threads or cores(), MOST_WORKERS) * (batch or 1)
-    with Station(path, threads=threads, images=images, teaching=teaching, **options) as station:
+    images = min(threads or cores(), MOST_WORKERS) * (batch or 1) + bool(options.get("source"))
+    timeout = (watching or WatchSettings()).timeout
+    with Station(path, threads=threads, images=images, teaching=teaching, timeout=timeout, **options) as station:
         batch = batch or choose_batch(station.model.current.first, station.providers)
         workers = station.enter_context(closing(Workers(station.threads, batch, station.limits, station.budget)))
         if station.teacher:
             station.teacher.stand_by()
-        yield Service(station.model, workers, station.limits, station.drift, station.teacher, station.camera)
+        inspector = None
+        if station.camera:
+            from edge_secl.station.http.inspector import Inspector  # PyAV is large
+
+            inspector = station.enter_context(Inspector(station, watching))
+        yield Service(station.model, workers, station.limits, station.drift, station.teacher, station.camera, inspector)
 
 
 def _prepare(store: Store, settings: Settings) -> None:

@@ -1,7 +1,7 @@
 """Where answers go, other than standard output. An output is a file here, and a line in `OUTPUTS`."""
 
-from edge_secl.station.outputs import keeper, modbus, mqtt, saved, table
+from edge_secl.station.outputs import history, keeper, modbus, mqtt, saved, table
 
 # Each takes the settings, the source and the controls, and gives an `Output` if the settings ask for one.
 # They are told in this order, and a PLC can wait the least.
-OUTPUTS = [modbus.output, mqtt.output, keeper.output, table.output, saved.output]
+OUTPUTS = [modbus.output, history.output, mqtt.output, keeper.output, table.output, saved.output]

@@ -23,6 +23,7 @@ PORTS = {"mqtt": 1883, "mqtts": 8883}
 KEEPALIVE_SECONDS = 3  # a broker that is silent for twice as long is left; one that hears nothing says `offline`
 CONNECT_SECONDS = 3
 RETRY_SECONDS = 1
+LONGEST_ORDER = 1024  # bytes of a message that are read
 WINDOW = 20  # messages that await their acknowledgement
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Broker:
         self.name = shown(url)
         self.news = threading.Event()
         self.on_awake: Callable[[], None] = lambda: None
+        self.orders: dict[str, Callable[[str], object]] = {}  # what to do with the text of each topic's messages
         self.greetings = 0  # connections, and starts of Home Assistant: after each, listeners may know nothing
         self.sent = self.acknowledged = 0
         self._asking, self._replied = False, 0.0
@@ -109,6 +111,8 @@ class Broker:
             log.info("%s is back.", self.name)
         if self._discovery:
             client.subscribe(BIRTH_TOPIC)
+        if self.orders:
+            client.subscribe([(topic, 1) for topic in self.orders])
         self._fault, self._asking, self._replied = None, False, 0.0
         self.greetings += 1
         self.news.set()
@@ -139,6 +143,10 @@ class Broker:
         self.news.set()
 
     def _heard(self, _: Client, __: Any, message: MQTTMessage) -> None:
-        if message.payload == b"online" and not message.retain:
+        if message.retain:  # it is from before we came, and would come again with each connection
+            return
+        if message.topic in self.orders:
+            self.orders[message.topic](message.payload[:LONGEST_ORDER].decode("utf-8-sig", "replace").strip())
+        elif message.payload == b"online":
             self.greetings += 1
             self.news.set()

@@ -25,9 +25,13 @@ def answer_topic(device: str, answer: Answer) -> str:
     return f"edge-secl/{_level(device)}/{task}" + (f"/{_level(answer.region)}" if answer.region else "")
 
 
+def control_topic(device: str, name: str) -> str:
+    return f"edge-secl-control/{_level(device)}/{name}"
+
+
 def drift_topic(device: str, report: Report) -> str:
     region = f"/{_level(report.region)}" if report.region else ""
-    return f"edge-secl-control/{_level(device)}/drift/{_level(report.task)}{region}"
+    return control_topic(device, f"drift/{_level(report.task)}{region}")
 
 
 def sensors(device: str, answer: Answer) -> dict[str, str]:

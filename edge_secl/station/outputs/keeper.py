@@ -40,13 +40,14 @@ def reason_to_keep(answer: Answer) -> str | None:
     return "doubtful" if answer.confidence is not None and answer.confidence < DOUBTFUL else None
 
 
-def output(settings: WatchSettings, source: Source, _: Controls) -> Output | None:
+def output(settings: WatchSettings, source: Source, controls: Controls) -> Output | None:
     if settings.keep is None:
         return None
     if Path(settings.keep).resolve().is_relative_to(Path(source.name).resolve()):
         raise InputError("What is kept inside the watched folder would be watched. Give --keep another.")
     limit = parse_size(settings.keep_limit)
-    return Keeper(Path(settings.keep), limit, settings.keep_every, every_failure=source.triggered)
+    by_part = source.triggered or controls.triggered or bool(controls.job.find)
+    return Keeper(Path(settings.keep), limit, settings.keep_every, every_failure=by_part)
 
 
 class Keeper(Output):

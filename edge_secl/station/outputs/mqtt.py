@@ -14,12 +14,15 @@ import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import NamedTuple
 
 from edge_secl.core.names import checked_name
+from edge_secl.errors import InputError
 from edge_secl.station.answers import Answer
 from edge_secl.station.controls import Controls
 from edge_secl.station.drift.track import Report
+from edge_secl.station.jobs import Job
 from edge_secl.station.outputs import discovery
 from edge_secl.station.outputs.broker import WINDOW, Broker
 from edge_secl.station.outputs.output import News, Output
@@ -38,11 +41,13 @@ class _Queued(NamedTuple):
     fresh_until: float
 
 
-def output(settings: WatchSettings, source: Source, _: Controls) -> Output | None:
+def output(settings: WatchSettings, source: Source, controls: Controls) -> Output | None:
     if settings.mqtt is None:
         return None
-    repeats = not source.triggered  # a part's answer must not be counted twice
-    return Publisher(settings.mqtt, settings.device_name, settings.mqtt_ca, settings.discovery, repeats)
+    repeats = not (source.triggered or controls.triggered or controls.job.find)  # no part may be counted twice
+    publisher = Publisher(settings.mqtt, settings.device_name, settings.mqtt_ca, settings.discovery, repeats)
+    publisher.take_orders(controls)
+    return publisher
 
 
 class Publisher(Output):
@@ -70,8 +75,30 @@ class Publisher(Output):
         self._retained: dict[str, str] = {}  # what the broker has been given to keep
         self._told: set[str] = set()  # topics that have had an answer since `online`
         self._greetings = 0
+        self._job: dict[str, str] = {}  # the retained message that names the job in force
         self._closing = False
         self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def take_orders(self, controls: Controls) -> None:
+        def change_job(wanted: str) -> None:
+            try:
+                controls.change_job(wanted)
+            except InputError as error:
+                controls.alarm(str(error))
+
+        def name_job(job: Job) -> None:
+            self._job = {topic("job"): json.dumps({"number": job.number, "name": job.name})}
+            self._broker.news.set()
+
+        topic = partial(discovery.control_topic, self._device)
+        self._broker.orders = {
+            topic("trigger"): lambda text: controls.trigger(text or None),
+            topic("job/set"): change_job,
+            topic("counts/reset"): lambda _: controls.reset_counts(),
+        }
+        if controls.job.name:
+            controls.on_job.append(name_job)
+            name_job(controls.job)
 
     def __enter__(self) -> "Publisher":
         self._broker.open()
@@ -141,6 +168,7 @@ class Publisher(Output):
         if online is not None:
             self._retain({discovery.status_topic(self._device): "online" if online else "offline"})
         self._retain({topic: json.dumps(asdict(x)) if x else "" for topic, x in self._drift.items()})
+        self._retain(self._job)
         if queued:
             self._publish(queued.answer, bool(online))
             return True

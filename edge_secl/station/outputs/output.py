@@ -27,6 +27,7 @@ class News(NamedTuple):
     drift: Sequence[Report] = ()  # of each task and region
     result: Result | None = None  # of a part, trigger or file; or of a frame that had something to report
     cut: Image.Image | None = None  # a found part, as it was judged
+    complete: bool = True  # `current` lacks no task or region that has yet to hold
 
 
 class Output(AbstractContextManager["Output"]):

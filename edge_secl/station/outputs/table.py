@@ -11,6 +11,7 @@ from edge_secl.errors import InputError
 from edge_secl.station.answers import Answer
 from edge_secl.station.controls import Controls
 from edge_secl.station.outputs.output import News, Output
+from edge_secl.station.records import cell
 from edge_secl.station.settings import WatchSettings
 from edge_secl.station.sources.source import Source
 
@@ -18,6 +19,7 @@ COLUMNS = (
     *("path", "frame", "time", "clock", "task", "region"),
     *("label", "confidence", "unknown", "verdict", "score", "novelty", "model", "version", "skipped", "error"),
     *("reason", "other_task", "objects", "counts"),
+    *("job", "part", "box", "trigger", "trigger_id"),
 )
 HEADER = ("\ufeff" + ",".join(COLUMNS) + "\r\n").encode()  # without the mark, Excel does not read UTF-8
 
@@ -65,18 +67,10 @@ class Table(Output):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _row(self, answer: Answer) -> list[object]:
-        values = answer.as_json()
+        values = answer.as_json() | {"box": answer.box and str(answer.box)}
         if self._live:
             values["clock"] = datetime.fromtimestamp(answer.time).isoformat(" ", "seconds")
         if "counts" in values:
             counts = "; ".join(f"{label}={count}" for label, count in values["counts"].items())
             values |= {"objects": len(values["objects"]), "counts": counts}
-        return [_cell(values.get(column)) for column in COLUMNS]
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return "'" + value  # or it would be run as a formula
-    return value
+        return [cell(values.get(column)) for column in COLUMNS]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge_secl.errors import InputError
+from edge_secl.station.settings import state_folder
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +30,8 @@ class Position:
 
     def __init__(self, folder: str, watcher: str, present: Mapping[str, Stamp]) -> None:
         """On a first start, the `present` files count as answered."""
-        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
         key = hashlib.sha256(os.fsencode(f"{Path(folder).resolve()}\0{watcher}")).hexdigest()[:32]
-        self._path = state / "edge-secl" / f"watch-{key}.sqlite"
+        self._path = state_folder() / f"watch-{key}.sqlite"
         self._unsaved: dict[str, Stamp | None] = {}
         self._failing = False
         try:

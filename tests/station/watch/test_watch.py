@@ -101,7 +101,7 @@ def test_fps_thins_a_file_by_its_own_clock(video, learned):
 def test_a_slow_reader_of_a_camera_gets_the_newest_frame_and_a_count_of_the_others(learned):
     with mjpeg_camera(lamp("red")) as camera, edge_secl.watch(camera.url, learned, tasks="lamps") as answers:
         first, camera.data = next(answers), encoded(lamp("green"))
-        wait_until(lambda: (frame := answers._loop._camera.newest()) and frame.number > first.frame + 40)
+        wait_until(lambda: (frame := answers.loop._camera.newest()) and frame.number > first.frame + 40)
         second = next(answers)
     assert (first.label, second.label) == ("red", "green")
     assert second.skipped == second.frame - 1 >= 40
@@ -245,7 +245,7 @@ def test_a_region_scales_with_the_stream_and_other_proportions_fail(tasks, learn
         def answer_at(across, down):
             size = picture.width * across, picture.height * down
             camera.data = encoded(picture.resize(size))
-            wait_until(lambda: (frame := answers._loop._camera.newest()) and frame.image.size == size)
+            wait_until(lambda: (frame := answers.loop._camera.newest()) and frame.image.size == size)
             return next(answers)
 
         assert next(answers).label == answer_at(2, 2).label == "green"
@@ -282,13 +282,13 @@ def test_a_model_file_replaced_by_another_of_its_version_is_taken_up(tasks, lear
         before = next(answers)
         shutil.copy2(tmp_path / "fasteners" / "model.onnx", model)
         wait_until(lambda: next(answers).model != before.model)
-        after, image = next(answers), answers._loop._camera.newest().image
+        after, image = next(answers), answers.loop._camera.newest().image
     assert after.version == before.version
     assert after.probabilities == pytest.approx(edge_secl.Predictor(model).predict(image).probabilities, abs=1e-4)
 
 
 def test_a_csv_without_the_error_column_is_added_to_and_lost_rows_are_counted(answer, tmp_path):
-    (path := tmp_path / "a.csv").write_bytes(HEADER.replace(b",error", b""))
+    (path := tmp_path / "a.csv").write_bytes(HEADER.partition(b",error")[0] + b"\r\n")
     (table := Table(path, live=False)).tell(News(True, [], [answer]))
     assert [row["label"] for row in csv.DictReader(path.read_text("utf-8-sig").splitlines())] == ["red"]
     path.unlink()

@@ -6,6 +6,7 @@ import { startDeviceCamera } from "./cameras.js";
 import "./classes.js";
 import { $, pause, show, write } from "./dom.js";
 import "./guide.js";
+import { refreshJobs } from "./jobs.js";
 import "./lessons.js";
 import "./region.js";
 import { forThePage } from "./service.js";
@@ -48,5 +49,6 @@ $("unlock").onsubmit = async (event) => {
 recall();
 for (;;) {
   if (!document.hidden && state.link !== "locked") await refresh();
+  if (!document.hidden && state.link === "up" && state.model.camera) await refreshJobs();
   await pause(REFRESH_MS);
 }

@@ -55,7 +55,7 @@ class Registers:
         with self._lock:
             self._shown()
             if self._follows_frames:  # whose answer may stand, or fall, with nothing to report
-                seen = self._seen if news.online and news.current else None
+                seen = self._seen if news.online and news.current and news.complete else None
                 self._latest = replace(seen, answers=news.current) if seen and seen.job is self._job else None
 
     def read(self, table: Table, address: int, count: int) -> list[int]:
