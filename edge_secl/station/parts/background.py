@@ -6,6 +6,7 @@ change at any speed. How much a cell may differ comes from the belt's own textur
 
 import numpy as np
 
+from edge_secl.errors import InputError
 from edge_secl.station.parts.ghosts import DARK, edges_of, without_ghosts
 from edge_secl.station.parts.masks import blobs_of, blurred, brightness, closed, grown, middle, steps
 
@@ -14,7 +15,10 @@ NOISES = 5  # a change is at least so many times the usual difference
 MOST_TEXTURE = 0.25  # the most that a texture excuses before it has been seen to move
 SHADE = 0.6  # a soft shadow takes up to this share of the light
 EDGE = 0.12  # a step in the difference that no soft shadow makes
+OUTLINED = 0.4  # the least share of a faint part's outline that is sharp; motion blurs the rest
 LEAST_CELLS = 12  # of a part
+LEAST_EXCESS = 50  # its cells' differences beyond what is allowed, in units of that: a scuff is both small and faint
+MOST_THINGS = 256
 RATE = 0.15  # the share of every other frame that the background takes on
 YOUNG = 12  # frames at the start, all of which it learns from
 
@@ -47,7 +51,10 @@ class Background:
         boxes, self._covered = np.zeros((0, 4), int), np.zeros_like(changed)
         if np.count_nonzero(changed) >= LEAST_CELLS:
             blobs = blobs_of(self._things(frame, expected, differences, changed))
-            large = blobs.areas >= LEAST_CELLS
+            excess = blobs.total((differences / self._allowed).max(0) - 1)
+            large = (blobs.areas >= LEAST_CELLS) & (excess >= LEAST_EXCESS)
+            if np.count_nonzero(large) > MOST_THINGS:
+                raise InputError(f"Over {MOST_THINGS} things move in the picture. Move the camera closer to the parts.")
             boxes, self._covered = _outermost(blobs.boxes[large]), grown(blobs.cells(large), 2)
         self._frames += 1
         if self._frames < YOUNG or self._frames % 2:
@@ -94,11 +101,12 @@ class Background:
         lighter = (brightness(frame) - brightness(expected)) / (brightness(expected) + DARK)
         sharp = steps(np.stack([lighter, differences[1]])) > np.maximum(EDGE, self._allowed[0])
         firm = closed(changed & (sharp | (differences[0] > SHADE) | (differences[1] > 2 * self._allowed[1])))
-        blobs = blobs_of(closed(changed))
-        firmness = blobs.count(firm)
-        # A faint part looks like a shadow but for its outline, so only what is mostly firm is trimmed.
-        shadows = blobs.cells(firmness >= blobs.areas / 3) & ~firm & (lighter < 0)
-        return blobs.cells(firmness >= np.maximum(LEAST_CELLS, 1.5 * np.sqrt(blobs.areas))) & ~shadows
+        blobs = blobs_of(changed := closed(changed))
+        firmness, rim = blobs.count(firm), changed & grown(~changed)
+        # A faint part looks like a shadow but for its outline, so what has one is trimmed only if it is mostly firm.
+        shadows = blobs.cells(firmness >= blobs.areas / 3) & (lighter < 0)
+        patches = blobs.cells(blobs.count(rim & firm) < OUTLINED * blobs.count(rim))
+        return blobs.cells(firmness >= LEAST_CELLS) & (firm | ~(shadows | patches))
 
     def _learn(self, differences: np.ndarray, changed: np.ndarray) -> None:
         rate = np.float32(max(RATE, 1 / (self._frames + 3))) * ~self._covered

@@ -12,6 +12,7 @@ from edge_secl.station.results import Part
 PLACED = 0.5  # seconds for which a part that was put down lies still before it is judged
 STOPPED = 3.0  # and one on a belt that has stopped short of the middle
 MISSES = 3  # frames in a row without a part, after which it has gone
+SPARSE = 0.25  # seconds between frames, at which a single sighting may be all that a part gets
 CUT_OFF = "The part was never wholly in view. Move the camera back, or keep the parts apart and away from the edges."
 
 
@@ -22,9 +23,11 @@ class Follower:
         self._patience, self._outlines = patience, outlines
         self._likeness: dict[Track, Likeness] = {}
         self._returns, self._speed = Returns(), np.zeros(2)  # the belt's, as the parts last showed it
+        self._time, self._sparse = np.inf, False
 
     def see(self, sight: Sight, boxes: np.ndarray, sure: np.ndarray | None = None) -> list[Part]:
         """The parts whose best moment is over. A box that is not `sure` may go on with a part, but starts none."""
+        self._time, self._sparse = sight.time, sight.time - self._time >= SPARSE
         expected = np.array([track.expected(sight.number) for track in self.tracks]).reshape(-1, 4)
         paired = pairs(expected, boxes, sight.view, np.array([track.sightings == 1 for track in self.tracks]))
         found = {self.tracks[row]: boxes[column] for row, column in paired.items()}
@@ -60,7 +63,7 @@ class Follower:
     def drop(self, track: Track, *, owed: bool = False) -> list[Part]:
         """Stop following it. A glimpse is no part, nor is what only hung about at the edge, unless it is `owed`."""
         self.tracks.remove(track)
-        real = track.sightings >= MISSES or track.heading is not None
+        real = track.heading is not None or (not self._outlines and (track.sightings >= MISSES or self._sparse))
         parts = self._hand_over(track) if owed or (real and (track.wholes or track.crossed)) else []
         likeness = self._likeness.pop(track, None)
         if likeness and track.first_heading is not None and track.heading is not None:

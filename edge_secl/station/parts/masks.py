@@ -18,6 +18,9 @@ class Blobs(NamedTuple):
         """How many of each blob's cells are true in `mask`."""
         return np.bincount(self.labels[mask.take(self.places)], minlength=len(self.areas))
 
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.labels, values.take(self.places), len(self.areas))
+
     def cells(self, chosen: np.ndarray) -> np.ndarray:
         """The mask of the blobs for which `chosen` is true."""
         mask = np.zeros(self.shape, bool)

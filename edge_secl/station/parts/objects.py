@@ -14,7 +14,8 @@ from edge_secl.station.parts.track import Sight
 from edge_secl.station.results import Part
 from edge_secl.station.sources.source import Frame
 
-PATIENCE = 1.0  # seconds for which the task may overlook a part
+PATIENCE = 0.5  # seconds for which the task may overlook a part
+FAINT = 0.5  # of the task's confidence mark: enough to go on following a part
 SAME = 0.5  # two boxes that overlap so much are one part, of whatever classes
 NEAR_EDGE = 0.04  # of its size: a box that ends so near the edge may be of a part that goes on beyond it
 
@@ -29,9 +30,10 @@ class ObjectsFinder:
 
     def see(self, frame: Frame) -> list[Part]:
         sight, predictor = Sight.of(frame), self._model()
-        answer = predictor.predict(sight.image, self._check(predictor), heatmap=True)
+        answer = predictor.predict(sight.image, name := self._check(predictor), heatmap=True)
         assert isinstance(answer, ObjectsPrediction)
-        found = [*answer.objects, *(answer.unsure or ())]
+        marks = predictor.entries[name]["marks"]
+        found = answer.objects + [x for x in answer.unsure or () if x["confidence"] >= FAINT * marks[x["class_id"]]]
         boxes = np.array([(x["x"], x["y"], x["x"] + x["width"], x["y"] + x["height"]) for x in found], float)
         boxes = boxes.reshape(-1, 4)
         near = NEAR_EDGE * sizes(boxes)
