@@ -8,7 +8,7 @@ from edge_secl.errors import InputError
 from edge_secl.station.parts.following import CUT_OFF
 from edge_secl.station.parts.motion import MotionFinder
 from edge_secl.station.sources.source import Frame
-from tests.belts import RATE, Belt, Thing, parts_in, row
+from belts import RATE, Belt, Thing, parts_in, row
 
 
 def cut_from(belt, ways, parts):
