@@ -33,7 +33,8 @@ def pairs(expected: np.ndarray, found: np.ndarray, view: np.ndarray, loose: np.n
         return {}
     limits = np.tile(view, 2)
     scores = overlaps(expected.clip(0, limits), found)
-    if (scores.max(1) < SURE).any():
+    # With equal parts in a row, a shift by one part explains much. So it is tried only when little else does.
+    if 2 * np.count_nonzero(scores.max(1) >= SURE) < min(scores.shape):
         expected = expected + np.tile(_jolt(expected, found, view), 2)
         scores = np.maximum(scores, overlaps(expected.clip(0, limits), found))
     # What has only just come in shows a sliver, which its next box holds, or which lies behind that box.
