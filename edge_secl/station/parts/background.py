@@ -8,7 +8,7 @@ import numpy as np
 
 from edge_secl.errors import InputError
 from edge_secl.station.parts.ghosts import DARK, edges_of, without_ghosts
-from edge_secl.station.parts.masks import blobs_of, blurred, brightness, closed, grown, middle, steps
+from edge_secl.station.parts.masks import blobs_of, blurred, brightness, closed, grown, middle, opened, steps
 
 LEAST_CHANGE = np.array([0.08, 0.06], np.float32)[:, None, None]  # in brightness, and in colour
 NOISES = 5  # a change is at least so many times the usual difference
@@ -19,6 +19,7 @@ OUTLINED = 0.4  # the least share of a faint part's outline that is sharp; motio
 LEAST_CELLS = 12  # of a part
 LEAST_EXCESS = 50  # its cells' differences beyond what is allowed, in units of that: a scuff is both small and faint
 MOST_THINGS = 256
+CALM = 0.03  # the share of cells that may differ between two frames of one scene
 RATE = 0.15  # the share of every other frame that the background takes on
 YOUNG = 12  # frames at the start, all of which it learns from
 
@@ -34,7 +35,7 @@ class Background:
         self._sample = np.arange(down.size).reshape(down.shape)[::4, ::4].ravel()  # the cells that tell the light
         self._noise = np.zeros((2, *down.shape), np.float32)  # each cell's usual difference
         self._covered = np.zeros(down.shape, bool)
-        self._latest, self._frames = first, 0
+        self._before, self._latest, self._frames = first, first, 0
         self._allow()
 
     def boxes_in(self, frame: np.ndarray) -> np.ndarray:
@@ -42,7 +43,7 @@ class Background:
         free = self._sample[~self._covered.take(self._sample)]
         free = free if 10 * len(free) > len(self._sample) else self._sample
         light = self._light(frame, free)
-        self._latest, expected = frame / light, self.picture * light
+        self._before, self._latest, expected = self._latest, frame / light, self.picture * light
         differences, changed = self._compare(frame, expected, free)
         if (mended := without_ghosts(expected, frame, changed, self._edges)) is not None:
             self.picture, expected = mended / light, mended
@@ -50,7 +51,9 @@ class Background:
             differences, changed = self._compare(frame, expected, free)
         boxes, self._covered = np.zeros((0, 4), int), np.zeros_like(changed)
         if np.count_nonzero(changed) >= LEAST_CELLS:
-            blobs = blobs_of(self._things(frame, expected, differences, changed))
+            blobs = blobs_of(things := self._things(frame, expected, differences, changed))
+            if blobs.spanning.any():  # a thin line right across the view is a seam in the belt
+                blobs = blobs_of(things & (opened(things, 1) | ~blobs.cells(blobs.spanning)))
             excess = blobs.total((differences / self._allowed).max(0) - 1)
             large = (blobs.areas >= LEAST_CELLS) & (excess >= LEAST_EXCESS)
             if np.count_nonzero(large) > MOST_THINGS:
@@ -62,6 +65,13 @@ class Background:
         if self._frames < YOUNG or self._frames % YOUNG == 0:
             self._allow()
         return boxes
+
+    @property
+    def calm(self) -> bool:
+        """What covers it was the same in the last two frames."""
+        now, before = brightness(self._latest), brightness(self._before)
+        moved = np.abs(now - before) > 2 * self._allowed[0] * (before + DARK)
+        return bool(np.count_nonzero(moved & self._covered) <= CALM * np.count_nonzero(self._covered))
 
     def absorb(self, box: np.ndarray) -> None:
         """What the latest frame has there is background from now on."""

@@ -51,6 +51,8 @@ class Follower:
         if speeds := [track.speed for track in found]:
             self._speed = np.median(speeds, 0)
         self.tracks += born
+        if not self.tracks:
+            self._returns.empty(sight.time)
         for track in self.tracks:
             track.others += len(parts)
         return parts

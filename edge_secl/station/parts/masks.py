@@ -85,6 +85,11 @@ def closed(mask: np.ndarray) -> np.ndarray:
     return ~grown(~grown(framed))[2:-2, 2:-2]
 
 
+def opened(mask: np.ndarray, cells: int) -> np.ndarray:
+    """Without what is no wider than twice so many cells."""
+    return grown(~grown(~mask, cells), cells)
+
+
 def blurred(values: np.ndarray, cells: int) -> np.ndarray:
     """The mean within so many cells."""
     for axis in (-1, -2):

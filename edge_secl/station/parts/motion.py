@@ -35,11 +35,14 @@ class MotionFinder:
         cell = np.tile(sight.view / small.shape[:0:-1], 2)
         parts += self._follower.see(sight, self._background.boxes_in(small) * cell)
         for track in list(self._follower.tracks):
-            # What stays from side to side is a changed scene, or a row of parts with no gaps. It fails, once.
-            changed = track.cut_off.reshape(2, 2).all(0).any() and track.still_for >= STOPPED
-            if changed or (track.others >= PASSED_BY and track.still_for >= STOPPED):
+            if track.still_for < STOPPED:
+                continue
+            # What stays from side to side fails: a changed scene once, and a row with no gaps for as long as it runs.
+            spanning = bool(track.cut_off.reshape(2, 2).all(0).any())
+            if self._background.calm if spanning else track.others >= PASSED_BY:
                 self._background.absorb(track.box / cell)
-                parts += self._follower.drop(track, owed=bool(changed))
+            if spanning or track.others >= PASSED_BY:
+                parts += self._follower.drop(track, owed=spanning)
         return parts
 
     def end(self) -> list[Part]:

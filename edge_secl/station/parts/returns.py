@@ -49,9 +49,12 @@ class Returns:
     def leave(self, likeness: Likeness, first_heading: np.ndarray, heading: np.ndarray, time: float) -> None:
         if first_heading @ heading > 0:
             self._through = time
-        # Where all parts go back the way that they came, as on a drawer, what comes next is another.
-        if time - self._through < SECONDS:
-            self._gone.append(Gone(likeness, heading, time))
+        self._gone.append(Gone(likeness, heading, time))
+
+    def empty(self, time: float) -> None:
+        """Nothing is in view. Where all parts go back the way that they came, as on a drawer, the next are others."""
+        if time - self._through > SECONDS:
+            self._gone.clear()
 
     def is_back(self, likeness: Likeness, heading: np.ndarray, time: float) -> bool:
         """Whether this part, which came in with that `heading`, had left on that side."""

@@ -1,14 +1,16 @@
 """Each part on a drawn belt is found once, whole, and near the middle."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from belts import RATE, Belt, Thing, parts_in, row
 from PIL import Image, ImageDraw
 
 from edge_secl.errors import InputError
 from edge_secl.station.parts.following import CUT_OFF
 from edge_secl.station.parts.motion import MotionFinder
 from edge_secl.station.sources.source import Frame
-from belts import RATE, Belt, Thing, parts_in, row
 
 
 def cut_from(belt, ways, parts):
@@ -121,6 +123,7 @@ JOURNEYS = {
     "backs up a little": journey(160, 120, 400),
     "shuttles about the middle": journey(128, 96, 128, 96, 400),
     "backs parts out of view": journey(280, 120, 400),
+    "backs up before any has left": journey(184, 104, 400),
     "brings parts back into view": journey(400, 200, 400),
 }
 
@@ -193,25 +196,29 @@ def test_frames_that_were_skipped_lose_no_part():
 
 
 def test_a_thing_that_is_left_in_view_becomes_background():
-    belt, ways, finder = Belt(row(7, y=10)), range(0, 600, 8), MotionFinder()
-    pictures = belt.run(ways)
-    for picture in pictures[3:]:
-        ImageDraw.Draw(picture).rectangle((70, 60, 100, 80), "navy")
-    found = [part for n, x in enumerate(pictures) for part in finder.see(Frame(n, n / RATE, "", lambda x=x: x))]
-    assert len(found) == 8
-    late = Belt(row(1, y=45))  # whose way leads over it
-    pictures = late.run(ways[:30])
-    for picture in pictures:
-        ImageDraw.Draw(picture).rectangle((70, 75, 100, 80), "navy")
-        picture.paste(Image.composite(Image.new("RGB", late.size, "navy"), picture, beneath(picture)))
-    assert cut_from(late, [0] * 75 + [*ways], parts_in(pictures, finder, range(75, 105))) == [0]
+    belt, ways = Belt([*row(7, y=10), Thing(-530, 45)]), range(0, 700, 8)  # the last one's way leads over it
+    left = [Thing(70, 60, (30, 20), (0, 0, 128), round=False)]
+    pictures = [
+        replace(belt, things=[replace(x, x=x.x - way) for x in left if way > 20] + belt.things).at(way) for way in ways
+    ]
+    thing, *others = cut_from(belt, ways, parts_in(pictures))
+    assert (thing.box.y + thing.box.height // 2, others) == (70, list(range(8)))
 
 
-def beneath(picture):
-    """Where the thing that was left shows, under a bright part."""
-    mask = np.zeros(picture.size[::-1], bool)
-    mask[60:81, 70:101] = True
-    return Image.fromarray(mask & (np.asarray(picture)[..., 0] < 150))
+def test_a_seam_right_across_the_belt_is_no_part():
+    belt, ways = Belt(row(3), grain=0.4), range(0, 340, 8)
+    belt.texture = np.tile(-1.0 * (np.arange(600) % 40 < 2), (100, 1))
+    each_once(belt, ways)
+
+
+def test_a_row_with_no_gaps_fails_for_as_long_as_it_runs():
+    parts = parts_in(Belt(row(60, 27)).run(range(0, 1250, 10)))
+    assert [part.error for part in parts] == [CUT_OFF] * 2  # one in three seconds
+
+
+def test_parts_as_wide_as_the_belt_at_the_start():
+    belt = Belt(row(3, y=12, size=(30, 76), round=False, colour=(30, 30, 160), start=60), rails=12)
+    each_once(belt, range(0, 240, 8))
 
 
 def test_a_camera_that_is_moved_or_set_to_another_size_finds_parts_again():
