@@ -116,7 +116,11 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
     elif plan.copies:
         running = 20 * MIB + int(1.2 * frozen.weights) + plan.threads * (plan.frozen_batch * an_image + decoding)
         preloaded = torch_import() + Meter.MARGIN if plan.strategy is Strategy.BLOCK else 0
-        phases["extract"] = base + max(building, running + preloaded)
+        beside_torch = running
+        if work.outline:  # torch is there only while the windows pass
+            share = work.outline.side**2 / prod(model.view.framing.size)
+            beside_torch -= int((1 - share) * plan.threads * plan.frozen_batch * an_image)
+        phases["extract"] = base + max(building, running, beside_torch + preloaded)
         if work.loaded:
             phases["extract"] = base + plan.threads * (plan.frozen_batch * an_image + decoding)
     if trains:

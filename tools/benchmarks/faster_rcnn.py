@@ -57,9 +57,8 @@ def read(path: Path, area: int) -> tuple[torch.Tensor, dict[str, torch.Tensor], 
     zoom = math.sqrt(area / math.prod(image.size))
     width, height = (round(zoom * side) for side in image.size)
     rows = np.reshape((path.parents[1] / "labels" / f"{path.stem}.txt").read_text().split(), (-1, 5)).astype(np.float32)
-    corners = np.hstack([rows[:, 1:3] - rows[:, 3:] / 2, rows[:, 1:3] + rows[:, 3:] / 2]) * np.float32(
-        [width, height] * 2
-    )
+    corners = np.hstack([rows[:, 1:3] - rows[:, 3:] / 2, rows[:, 1:3] + rows[:, 3:] / 2])
+    corners *= [width, height] * 2
     boxes = tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=(height, width))
     pixels = v2.functional.to_image(image.resize((width, height), Image.Resampling.BILINEAR))
     return pixels, {"boxes": boxes, "labels": torch.from_numpy(rows[:, 0]).long() + 1}, zoom
@@ -91,7 +90,7 @@ def main(weights: Path, folder: Path, area: int, seconds: float) -> None:
     while (done := (time.process_time() - started) / seconds) < 1:
         optimizer.param_groups[0]["lr"] = RATE * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
         pixels, target = augmented(*pictures[int(torch.randint(len(pictures), ()))])
-        loss = sum(model([pixels], [target]).values())
+        loss = torch.stack(list(model([pixels], [target]).values())).sum()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
         optimizer.step()

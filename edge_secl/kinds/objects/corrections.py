@@ -28,7 +28,8 @@ def corrections(block: Block, maps: Maps, true: np.ndarray) -> Corrections | Non
             break
         keys = [*keys, *more][:MOST_KEYS]
         cells, reach, says = zip(*keys, strict=True)
-        made = Corrections(found.keys[list(cells)].astype(np.float16), np.float32(reach), np.float32(says))
+        halved = found.keys[list(cells)].astype(np.float16)
+        made = Corrections(halved, np.array(reach, np.float32), np.array(says, np.float32))
     return made
 
 

@@ -34,10 +34,10 @@ class Finding:
         for name, values in like.items():
             graph.declare(name, (values.shape[3], *values.shape[1:3]))
         finds, cells = add_block(graph, block, list(like)), self.view.width * self.view.height // STRIDE**2
-        shapes = [(finds.count,), (finds.count, 4), (finds.count,), (finds.count,), (cells, block.head.filters)]
+        shapes = [(finds.length,), (finds.length, 4), (finds.length,), (finds.length,), (cells, block.head.filters)]
         types = [TensorProto.FLOAT] * 2 + [TensorProto.INT64] * 2 + [TensorProto.FLOAT] * 2
         shapes.append((cells, sum(layer.filters for layer in block.layers if layer.stage == 0)))
-        outputs = list(map(graph.declare, finds[:-1], shapes, types))  # type: ignore[arg-type]
+        outputs = list(map(graph.declare, finds[:-1], shapes, types))
         self._session = Session(graph.cut(list(like), outputs), arena=False)
 
     def __call__(self, maps: Maps) -> Found:

@@ -58,14 +58,14 @@ class Tally:
     def result(self) -> dict[str, Any]:
         """Shares; None where there is nothing to measure one on."""
         ids, scores, hits = map(np.concatenate, zip(*self._found, strict=True))
-        counts, per_class = np.stack(self._counts), {}
+        counts, per_class = np.stack(self._counts), dict[str, dict[str, Any]]()
         for class_id, name in enumerate(self.classes):
             own, objects = ids == class_id, counts[:, 0, class_id].sum()
             curve = _precisions(hits[own][np.argsort(-scores[own], kind="stable")], objects) if objects else None
             areas = {"ap50": curve and curve[0], "ap": curve and sum(curve) / len(curve)}
             per_class[name] = areas | _of_finds(counts[:, :, class_id])
         measured = [row for row in per_class.values() if row["objects"]]
-        means = {key: float(np.mean([row[key] for row in measured])) if measured else None for key in ("ap50", "ap")}
+        means = {key: sum(row[key] for row in measured) / len(measured) if measured else None for key in ("ap50", "ap")}
         return means | _of_finds(counts.sum(2)) | {"per_class": per_class}
 
 

@@ -28,7 +28,7 @@ class Finds(NamedTuple):
     cells: str  # counted row by row
     said: str  # [N, cells, values], after any corrections
     keys: str  # [N, cells, width]: what corrections know a cell by
-    count: int  # of the finds
+    length: int  # of the finds
 
 
 def add_outputs(graph: Graph, task: Task) -> list[str]:
@@ -40,7 +40,7 @@ def add_outputs(graph: Graph, task: Task) -> list[str]:
         parts.append(finds._replace(classes=graph.add("Gather", ids, finds.classes)))
         seen.update(block.classes)
     scores, boxes, ids = (graph.add("Concat", *names, axis=1) for names in list(zip(*parts, strict=True))[:3])
-    scores, order = _top(graph, scores, count := sum(finds.count for finds in parts))
+    scores, order = _top(graph, scores, count := sum(finds.length for finds in parts))
     ids = graph.add("Cast", graph.add("GatherElements", ids, order, axis=1), to=TensorProto.INT32)
     outputs = (
         (task.output, scores, [count], TensorProto.FLOAT),
@@ -101,7 +101,7 @@ def add_block(graph: Graph, block: Block, sources: Sequence[str], answers_for: S
 
 
 def _summed(graph: Graph, layer: Layer, maps: Mapping[str, tuple[str, tuple[int, ...]]]) -> str:
-    bias, terms, grid = [graph.constant(layer.bias)], [], maps[layer.links[0].source][1]
+    bias, terms, grid = [graph.constant(layer.bias)], list[str](), maps[layer.links[0].source][1]
     for link in layer.links:
         source, own = maps[link.source]
         term = graph.add("Conv", source, graph.constant(link.weight), *bias, pads=[link.padding] * 4)
@@ -145,10 +145,12 @@ def _averaged(graph: Graph, logits: str, grid: tuple[int, ...], centres: str, si
         exponent = graph.add("Mul", graph.add("Mul", away, away), _number(graph, -0.5 / block.decoding.focus**2))
         # Far cells would otherwise get denormal weights, which are slow to multiply.
         exponent = graph.add("Max", exponent, _number(graph, -30))
-        bells.append(graph.add("Unsqueeze", graph.add("Softmax", exponent, axis=2), graph.constant(np.int64([1]))))
+        bells.append(
+            graph.add("Unsqueeze", graph.add("Softmax", exponent, axis=2), graph.constant(np.array([1], np.int64)))
+        )
     across, down = bells
     columns = graph.add("Mul", graph.add("MatMul", down, logits), across)
-    means = graph.add("ReduceSum", columns, graph.constant(np.int64([3])), keepdims=0)
+    means = graph.add("ReduceSum", columns, graph.constant(np.array([3], np.int64)), keepdims=0)
     return graph.add("Transpose", means, perm=[0, 2, 1])
 
 
@@ -171,7 +173,9 @@ def _part(graph: Graph, source: str, start: int, stop: int) -> str:
 
 def _rows(graph: Graph, source: str, rows: str) -> str:
     """Each picture's own `rows` of [N, rows, values]."""
-    return graph.add("GatherND", source, graph.add("Unsqueeze", rows, graph.constant(np.int64([2]))), batch_dims=1)
+    return graph.add(
+        "GatherND", source, graph.add("Unsqueeze", rows, graph.constant(np.array([2], np.int64))), batch_dims=1
+    )
 
 
 def _top(graph: Graph, source: str, count: int) -> tuple[str, str]:

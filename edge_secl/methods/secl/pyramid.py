@@ -37,7 +37,7 @@ class Pyramid(nn.Module):
         *hidden, self._head = layers
         self.layers, self._spreads = [Filters(layer) for layer in hidden], spreads
         self.registered = nn.ModuleList(self.layers)
-        self.weights = nn.ParameterList(fresh(np.shape(link.weight), 10_000) for link in self._head.links)
+        self.weights = nn.ParameterList(fresh(np.asarray(link.weight).shape, 10_000) for link in self._head.links)
         bias = torch.zeros(self._head.filters)
         bias[CENTRE], bias[SIZE:CLASSES] = PRIOR, log_size
         self.bias = nn.Parameter(bias)
