@@ -41,16 +41,15 @@ FIGURES = ("auroc", "pixel_auroc", "located")
 Result = dict[str, Any]
 
 
-def costs(command: Sequence[object]) -> tuple[Result, Result]:
-    """The last line of a command as JSON, and its processor time and peak memory as the kernel counted them."""
+def costs(command: Sequence[object]) -> tuple[Result, float]:
+    """The last line of a command as JSON, and its processor time. The kernel's peak memory would include ours."""
     child = subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, text=True)
     assert child.stdout is not None
     output = child.stdout.read()
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"{command} failed.")
-    spent = {"cpu_seconds": usage.ru_utime + usage.ru_stime, "peak_mib": usage.ru_maxrss / 1024}
-    return json.loads(output.splitlines()[-1]), spent
+    return json.loads(output.splitlines()[-1]), usage.ru_utime + usage.ru_stime
 
 
 def spread(paths: Sequence[Path], count: int) -> list[Path]:
@@ -120,13 +119,16 @@ class Bench:
         started = time.process_time()
         for picture in pictures:
             predictor.predict(picture)
-        return spent | {
+        (task,) = edge_secl.status(self.store(name))["tasks"]
+        return {
+            "cpu_seconds": spent,
+            "peak_mib": task["peak_mib"],
             "answer_cpu_ms": 1000 * (time.process_time() - started) / len(pictures),
             "images": learned["images"]["train"],
             "planned_mib": learned["plan"]["peak_mib"],
             "expected_rejected": learned["rejected"],
             "suspects": len(learned["suspects"]),
-            "stored_mb": edge_secl.status(self.store(name))["tasks"][0]["bytes"] / 1e6,
+            "stored_mb": task["bytes"] / 1e6,
         }
 
     def judged(self, name: str) -> Result:
