@@ -67,7 +67,7 @@ newest:
 		pytest pytest-xdist hypothesis httpx pillow-heif playwright pypng 'tritonclient[http]' trustme
 	.venv-newest/bin/pip install --quiet --no-deps .
 	.venv-newest/bin/edge-secl doctor
-	.venv-newest/bin/pytest --numprocesses 2 tests/data/test_clips.py tests/station/watch tests/station/http
+	.venv-newest/bin/pytest --numprocesses 2 tests/data/test_clips.py tests/station/watch tests/station/line tests/station/http
 
 # The constraints name the torch release that the tests and figures were run with.
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt

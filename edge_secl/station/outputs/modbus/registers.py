@@ -94,7 +94,7 @@ class Registers:
             elif controls.change_job(number) is not before:
                 self._held_until = 0.0
         except InputError as error:  # the fault stays, or a PLC that ignores the refusal would run the wrong job
-            if (reason := f"The PLC wants a job that is not there. {error}") != controls.wrong_job:
+            if (reason := f"The PLC cannot have the job that it wants. {error}") != controls.wrong_job:
                 log.warning("%s", reason)
             controls.wrong_job = reason
             raise

@@ -4,7 +4,7 @@ import math
 import socket
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 from filming import needs
@@ -13,6 +13,7 @@ from plc import COILS, HOLDING, INPUTS, REGISTERS, Bits, Plc, Refused
 from edge_secl.errors import InputError
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.defect.answers import DefectPrediction
+from edge_secl.kinds.objects.answers import ObjectsPrediction
 from edge_secl.station import controls as controls_module
 from edge_secl.station.answers import placed
 from edge_secl.station.controls import QUEUE, Controls, Counts
@@ -33,6 +34,10 @@ GOOD = placed(Prediction, vars(Prediction("lamps", "green", 0.9876, False, {}, 1
 BAD = replace(GOOD, label="red", class_id=2, verdict="fail", reason="bad_class")
 PASSED, FAILED, BUSY = Bits(1, 1, 1), Bits(1, 1), Bits(1)
 READ_JOB, JOB_ONE = bytes.fromhex("0007 0000 0006 01 03 0000 0001"), bytes.fromhex("0007 0000 0005 01 03 02 0001")
+
+
+def empty(kind):
+    return dict.fromkeys(field.name for field in fields(kind))
 
 
 class Clock:
@@ -147,10 +152,11 @@ def test_numbers_wrap_or_stop_at_their_registers_size(start):
     station.results, station.controls.heartbeat = 2**16 + 4, 2**16 + 7
     station.controls.counts = Counts(2**32 + 70_000, 2**16 - 1)
     plc.trigger()
-    station.judge(placed(DefectPrediction, vars(BAD) | {"score": math.inf, "boxes": [], "heatmap": None}))
+    station.judge(placed(DefectPrediction, empty(DefectPrediction) | vars(BAD) | {"score": math.inf}))
     assert plc.words() == (7, 5, 2, 2, 65_535, 0, 1, 70_000, 2**16)
-    plc.write(COILS, 1, 1)
-    assert plc.words()[-2:] == (0, 0)
+    plc.write(COILS, 0, 1, 1)
+    station.judge(placed(ObjectsPrediction, empty(ObjectsPrediction) | PLACE | {"objects": [{}] * 3}))
+    assert plc.words()[1:] == (6, 0, 0, 0, 3, 1, 0, 0)
 
 
 def test_a_job_change_withdraws_the_old_jobs_pass(start):
