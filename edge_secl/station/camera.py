@@ -16,6 +16,7 @@ from edge_secl.station.sources import find_source
 from edge_secl.station.sources.source import Frame
 
 RETRY_SECONDS = 0.5
+CATCH_UP_SECONDS = 0.2  # the most by which a recording that has fallen behind hurries
 REWIND_SECONDS = 0.03  # for which a recording's last frame stands
 REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError)
 LOGIN_RETRY_SECONDS = 30.0
@@ -139,6 +140,8 @@ class Camera:
         with closing(self.source.read()) as frames:
             for frame in frames:
                 if frame and self._recorded:
+                    # Frames that rushed to make up for a long stall would be lost, with the parts in them.
+                    started = max(started, time.monotonic() - frame.time - CATCH_UP_SECONDS)
                     self._stopped.wait(started + frame.time - time.monotonic())
                     frame = replace(frame, time=time.time())
                 if self._stopped.is_set():

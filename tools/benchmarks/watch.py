@@ -123,14 +123,14 @@ def lag(video: Path, store: Path, scratch: Path, count: int = 300) -> dict[str, 
             rtsp_camera(scratch, scratch / "camera.mp4", speed=speed).start() as server,
             edge_secl.watch(f"rtsp://{HOST}:{server.port}/camera", store, regions=REGIONS) as answers,
         ):
-            infer, inferences, lags, numbers = answers.loop._answer, [], [], []
+            infer, inferences, lags, numbers = answers.loop._judge._judge, [], [], []
 
-            def timed(frame: Any) -> Any:
-                started, answered = time.perf_counter(), infer(frame)
+            def timed(turn: Any) -> Any:
+                started, answered = time.perf_counter(), infer(turn)
                 inferences.append(time.perf_counter() - started)
                 return answered
 
-            answers.loop._answer = timed  # type: ignore[method-assign]
+            answers.loop._judge._judge = timed  # type: ignore[method-assign]
             for answer in islice(answers, len(REGIONS) - 1, count * len(REGIONS), len(REGIONS)):
                 lags.append((answers.loop._camera.newest() or answer).time - answer.time)
                 numbers.append(answer.frame)
