@@ -13,6 +13,7 @@ from edge_secl.data.images.pixels import ImageLike
 from edge_secl.kinds.calibration import log_softmax
 
 UNKNOWN, BAD_CLASS, PASS_MARK, ERROR = "unknown", "bad_class", "pass_mark", "error"
+OTHER_JOB = "other_job"
 REASONS = {  # why a part fails: the code that programs get, and the words that people do
     UNKNOWN: "unlike the task",
     BAD_CLASS: "of a bad class",
@@ -21,6 +22,7 @@ REASONS = {  # why a part fails: the code that programs get, and the words that 
     "layout_flaw": "with something missing, misplaced or misshapen",
     "colour_flaw": "with a wrong colour",
     "amount_flaw": "with too much or too little of something",
+    OTHER_JOB: "another job's product",
     ERROR: "not judged",
 }
 

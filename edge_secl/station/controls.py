@@ -79,8 +79,8 @@ class Controls:
             elif not self._running:
                 self._turn_away(trigger, STOPPED)
             elif len(self._open) >= QUEUE:
-                self._turn_away(trigger, f"{QUEUE} triggers are waiting already. Trigger less often.")
-                self.refused.append(trigger.result.result())
+                reason = f"{QUEUE} triggers are waiting already. Trigger less often."
+                self.refused.append(self._turn_away(trigger, reason))
             else:
                 self._open.add(trigger)
                 self.arrived.append(trigger)
@@ -132,9 +132,11 @@ class Controls:
         with self._lock:
             self._running, self._problem = False, why
             while self._open:
-                self._turn_away(self._open.pop(), STOPPED)
+                self.refused.append(self._turn_away(self._open.pop(), STOPPED))
 
-    def _turn_away(self, trigger: Trigger, reason: str) -> None:
+    def _turn_away(self, trigger: Trigger, reason: str) -> Result:
         self.alarm(f"A trigger was turned away. {reason}")
-        trigger.result.set_result(Result(0, trigger.job, trigger.time, error=reason, trigger=trigger))
-        trigger.told.set_result(trigger.result.result())
+        result = Result(0, trigger.job, trigger.time, error=reason, trigger=trigger)
+        trigger.result.set_result(result)
+        trigger.told.set_result(result)
+        return result

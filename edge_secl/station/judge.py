@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from edge_secl.errors import BudgetError, EdgeSeclError, ImageError, InputError
 from edge_secl.inference.predictor import Prediction, Predictor
-from edge_secl.kinds.answers import UNKNOWN
+from edge_secl.kinds.answers import OTHER_JOB, UNKNOWN
 from edge_secl.station import parts
 from edge_secl.station.answers import Subject
 from edge_secl.station.drift.parts import Look
@@ -13,8 +13,6 @@ from edge_secl.station.jobs import Job, foreign_tasks
 from edge_secl.station.questions import Questions
 from edge_secl.station.station import Station
 from edge_secl.station.turns import Turn
-
-OTHER_JOB = "other_job"  # the reason for which another job's product fails
 
 
 class Judged(NamedTuple):

@@ -85,7 +85,8 @@ class Loop:
             self.opened.set()
             for judged in stack.enter_context(closing(self._judged(chosen))):
                 if self.stopping:
-                    return
+                    yield from self._report(judged) if judged and self.by_part else ()  # it cannot be judged again
+                    break
                 yield from self._report_refused()
                 if judged is None:
                     self._idle()
@@ -97,6 +98,8 @@ class Loop:
                 finally:  # a reader that stops at a frame's last answer has had them all
                     if judged.turn.frame:
                         judged.turn.frame.done()
+            self.controls.stop()
+            yield from self._report_refused()
 
     def _judged(self, chosen: Chosen) -> Generator[Judged | None, None, None]:
         turns = (Turn(each, self.controls.job) if isinstance(each, Frame) else each for each in chosen)
@@ -126,9 +129,10 @@ class Loop:
             fault = None  # it concerns this part alone
         if not separate:
             self._set_fault(fault)
-        elif fault and (error or self.by_part):  # a folder's files may wait as long as they must
-            self.controls.alarm(fault)
         self._look_ahead()
+        # A fault that lasts is raised already, and ends with its cause. A folder's files may wait as long as they must.
+        if fault and separate and frame and not self.problem and (error or self.by_part):
+            self.controls.alarm(fault)
         self._beat()
         news = News(not self.problem and fresh_for >= 0, [*self._states.current.values()], reported, fresh_for)
         cut = frame.image if frame and turn.box and isinstance(frame.image, Image.Image) else None

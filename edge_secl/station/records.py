@@ -132,7 +132,7 @@ def _seconds(moment: float | str | datetime) -> float:
     with suppress(ValueError, OverflowError, OSError):
         return datetime.fromisoformat(text.upper().replace("Z", "+00:00") if "-" in text else "").timestamp()
     with suppress(ValueError):
-        if 0 <= float(text) < 1e11:
+        if float(text) == 0 or 1e8 <= float(text) < 1e11:  # not a year, nor 20260301
             return float(text)
     raise InputError(f"{text[:60]!r} is not a time. Write it as 2026-03-01, 2026-03-01T06:00, or in Unix seconds.")
 

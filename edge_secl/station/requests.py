@@ -25,6 +25,7 @@ def on_request(line: Line) -> Iterator[Chosen]:
 class _Requests:
     def __init__(self, line: Line) -> None:
         self._camera, self._waiting, self._timeout = line.camera, line.controls.arrived, line.settings.timeout
+        self._alarm = line.controls.alarm
         self._turns: deque[Turn] = deque()
         self._changed = threading.Condition()
 
@@ -34,7 +35,8 @@ class _Requests:
             self._give_up()
             while frame and self._waiting and self._waiting[0].time <= frame.time:
                 if len({turn.frame.number for turn in self._turns if turn.frame} - {frame.number}) >= HELD:
-                    self._take(None, f"{HELD} frames are waiting for the model already. Trigger less often.")
+                    self._alarm(reason := f"{HELD} frames are waiting for the model already. Trigger less often.")
+                    self._take(None, reason)
                 else:
                     self._take(frame)
 

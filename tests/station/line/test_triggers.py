@@ -69,6 +69,7 @@ def test_a_dead_camera_and_a_missing_task_fail_each_trigger_until_they_are_back(
     def recovers():
         until(lambda: client.get("/line").json()["ready"])
         assert client.post("/trigger").json()["verdict"] == "pass"
+        assert "task" not in (client.get("/line").json()["fault"] or "")  # it ends with its cause
 
     with served(store, camera=camera.url, watching=TRIGGERED | {"timeout": 1.5}) as (client, service):
         recovers()
@@ -105,6 +106,13 @@ def test_a_busy_model_still_judges_each_trigger_on_its_own_frame_and_turns_a_flo
         until(lambda: len(lines) == 5)
         assert sorted((each.trigger, bool(each.error)) for each in lines) == [(0, 1), (1, 0), (2, 0), (3, 0), (4, 1)]
     assert line.trigger().result.result(0).verdict == "fail"
+
+
+def test_a_trigger_that_still_waits_at_the_end_gets_its_line(judging, tmp_path):
+    with served(judging, camera=str(tmp_path), watching=TRIGGERED | {"timeout": 60}) as (_, service):
+        service.inspector.on_answer = (lines := []).append
+        service.inspector.controls.trigger("last")
+    assert [(x.trigger_id, x.verdict, x.error) for x in lines] == [("last", "fail", controls.STOPPED)]
 
 
 @needs("mosquitto")
