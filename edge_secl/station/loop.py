@@ -104,7 +104,7 @@ class Loop:
     def _judged(self, chosen: Chosen) -> Generator[Judged | None, None, None]:
         turns = (Turn(each, self.controls.job) if isinstance(each, Frame) else each for each in chosen)
         if self.source.live or self.by_part:
-            yield from (turn and self._judge(turn) for turn in turns)
+            yield from (self._judge(turn) if turn else None for turn in turns)
         else:
             yield from in_parallel(self._judge, filter(None, turns), self._station.threads)
 
@@ -208,7 +208,7 @@ class Loop:
 
     def _placed(self, judged: Judged, number: int) -> dict[Subject, Answer]:
         turn, frame = judged.turn, judged.turn.frame
-        place = {
+        place: dict[str, object] = {
             "path": frame.path if frame else self.source.name,
             "frame": frame and frame.number,
             "time": frame.time if frame else turn.since,

@@ -80,7 +80,7 @@ def follow(client: httpx.Client, process: psutil.Popen, parts: int) -> list[tupl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", type=int, default=20_000)
-    parser.add_argument("--rate", type=int, default=40, help="the belt's frames a second")
+    parser.add_argument("--rate", type=int, default=25, help="the belt's frames a second")
     parser.add_argument("--out", type=Path, default=Path("results/line_memory.json"))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

@@ -133,7 +133,7 @@ def lag(video: Path, store: Path, scratch: Path, count: int = 300) -> dict[str, 
             answers.loop._judge._judge = timed  # type: ignore[method-assign]
             for answer in islice(answers, len(REGIONS) - 1, count * len(REGIONS), len(REGIONS)):
                 lags.append((answers.loop._camera.newest() or answer).time - answer.time)
-                numbers.append(answer.frame)
+                numbers.append(answer.frame or 0)
         return inferences, lags, (numbers[-1] - numbers[0]) / (len(numbers) - 1)
 
     with av.open(video) as container:

@@ -6,6 +6,7 @@ import io
 import os
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from edge_secl.errors import InputError
 from edge_secl.station.answers import Answer
@@ -67,7 +68,7 @@ class Table(Output):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _row(self, answer: Answer) -> list[object]:
-        values = answer.as_json() | {"box": answer.box and str(answer.box)}
+        values: dict[str, Any] = answer.as_json() | {"box": answer.box and str(answer.box)}
         if self._live:
             values["clock"] = datetime.fromtimestamp(answer.time).isoformat(" ", "seconds")
         if "counts" in values:
