@@ -112,10 +112,10 @@ class Background:
         sharp = steps(np.stack([lighter, differences[1]])) > np.maximum(EDGE, self._allowed[0])
         firm = closed(changed & (sharp | (differences[0] > SHADE) | (differences[1] > 2 * self._allowed[1])))
         blobs = blobs_of(changed := closed(changed))
-        firmness, rim = blobs.count(firm), changed & grown(~changed)
+        firmness, rim = blobs.holding(firm), changed & grown(~changed)
         # A faint part looks like a shadow but for its outline, so what has one is trimmed only if it is mostly firm.
         shadows = blobs.cells(firmness >= blobs.areas / 3) & (lighter < 0)
-        patches = blobs.cells(blobs.count(rim & firm) < OUTLINED * blobs.count(rim))
+        patches = blobs.cells(blobs.holding(rim & firm) < OUTLINED * blobs.holding(rim))
         return blobs.cells(firmness >= LEAST_CELLS) & (firm | ~(shadows | patches))
 
     def _learn(self, differences: np.ndarray, changed: np.ndarray) -> None:

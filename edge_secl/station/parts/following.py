@@ -9,6 +9,7 @@ from edge_secl.station.parts.returns import Likeness, Returns
 from edge_secl.station.parts.track import Sight, Track
 from edge_secl.station.results import Part
 
+MARGIN = 0.05  # of a part's size
 PLACED = 0.5  # seconds for which a part that was put down lies still before it is judged
 STOPPED = 3.0  # and one on a belt that has stopped short of the middle
 MISSES = 3  # frames in a row without a part, after which it has gone
@@ -21,6 +22,7 @@ class Follower:
         """A part may go unseen for `patience` seconds. With `outlines`, a box may be a piece of one, or several."""
         self.tracks: list[Track] = []
         self._patience, self._outlines = patience, outlines
+        self._margin = MARGIN if outlines else 0.0  # a task's box is cut as `predict --find` cuts it
         self._likeness: dict[Track, Likeness] = {}
         self._returns, self._speed = Returns(), np.zeros(2)  # the belt's, as the parts last showed it
         self._time, self._sparse = np.inf, False
@@ -32,7 +34,7 @@ class Follower:
         paired = pairs(expected, boxes, sight.view, np.array([track.sightings == 1 for track in self.tracks]))
         found = {self.tracks[row]: boxes[column] for row, column in paired.items()}
         spare = [box for i, box in enumerate(boxes) if i not in paired.values() and (sure is None or sure[i])]
-        born = [Track(box, sight.view, (sight.number, sight.time), self._speed) for box in spare]
+        born = [Track(box, sight.view, (sight.number, sight.time), self._speed, self._margin) for box in spare]
         if self._outlines:
             born = self._join_pieces(dict(zip(self.tracks, expected, strict=True)), found, born)
             self._part_crowds(dict(zip(self.tracks, expected, strict=True)), found)

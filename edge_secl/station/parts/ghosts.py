@@ -46,7 +46,7 @@ def without_ghosts(
     islands = blobs_of(~floor)
     if islands.spanning.any():  # the edge of a rail joins all that touches it
         islands = blobs_of(~floor & (opened(~floor, 2) | ~islands.cells(islands.spanning)))
-    gone = islands.count(vanished & bare) >= LEAST_CELLS
+    gone = islands.holding(vanished & bare) >= LEAST_CELLS
     if not gone.any():
         return None
     mended = background.copy()

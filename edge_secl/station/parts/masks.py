@@ -14,7 +14,7 @@ class Blobs(NamedTuple):
     boxes: np.ndarray  # of each blob: left, top, right, bottom
     areas: np.ndarray
 
-    def count(self, mask: np.ndarray) -> np.ndarray:
+    def holding(self, mask: np.ndarray) -> np.ndarray:
         """How many of each blob's cells are true in `mask`."""
         return np.bincount(self.labels[mask.take(self.places)], minlength=len(self.areas))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from edge_secl.core.names import normal_name
-from edge_secl.errors import InputError
+from edge_secl.inference.cutting import require_finder
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.objects.answers import ObjectsPrediction
 from edge_secl.station.parts.following import Follower
@@ -24,15 +24,16 @@ class ObjectsFinder:
     every_frame = False
 
     def __init__(self, task: str, model: Callable[[], Predictor]) -> None:
-        self._task, self._model, self._size = task, model, (0, 0)
+        self._task, self._model, self._size = normal_name(task), model, (0, 0)
         self._follower = Follower(PATIENCE)
-        self._check(model())
+        require_finder(model(), task)
 
     def see(self, frame: Frame) -> list[Part]:
         sight, predictor = Sight.of(frame), self._model()
-        answer = predictor.predict(sight.image, name := self._check(predictor), heatmap=True)
+        require_finder(predictor, self._task)  # a new version may have lost it
+        answer = predictor.predict(sight.image, self._task, heatmap=True)
         assert isinstance(answer, ObjectsPrediction)
-        marks = predictor.entries[name]["marks"]
+        marks = predictor.entries[self._task]["marks"]
         found = answer.objects + [x for x in answer.unsure or () if x["confidence"] >= FAINT * marks[x["class_id"]]]
         boxes = np.array([(x["x"], x["y"], x["x"] + x["width"], x["y"] + x["height"]) for x in found], float)
         boxes = boxes.reshape(-1, 4)
@@ -46,11 +47,3 @@ class ObjectsFinder:
 
     def end(self) -> list[Part]:
         return self._follower.end()
-
-    def _check(self, predictor: Predictor) -> str:
-        """The task's name, as this version of the model has it."""
-        finders = [name for name, entry in predictor.entries.items() if entry.get("kind") == "objects"]
-        if (name := normal_name(self._task)) not in finders:
-            others = f"a task of objects: {', '.join(finders)}" if finders else "learn one from pictures with boxes"
-            raise InputError(f"There is no task of objects called {name!r}. Give --find motion, or {others}.")
-        return name

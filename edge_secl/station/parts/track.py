@@ -7,12 +7,12 @@ import numpy as np
 from PIL import Image
 
 from edge_secl.core.framing import Box
+from edge_secl.inference.cutting import cut_out
 from edge_secl.station.parts.matching import centres, sizes
 from edge_secl.station.results import Part
 from edge_secl.station.sources.source import Frame
 
-MARGIN = 0.05  # of a part's size: the background that is cut out with it, on each side
-GRAZE = 0.04  # likewise: by how much its box may vary
+GRAZE = 0.04  # of a part's size: by how much its box may vary
 JITTER = 0.015  # of the view's longer side: a box that moves no more lies still
 TRAVEL = 0.06  # likewise: one that has moved so far has a direction
 
@@ -40,6 +40,7 @@ class Track:
     view: np.ndarray  # width, height
     seen: tuple[int, float]  # the number and time of the last frame that showed it
     speed: np.ndarray  # pixels a frame
+    margin: float  # of its size: the background that is cut out with it, on each side
     sightings: int = 1
     misses: int = 0  # frames since
     splits: int = 0  # frames in a row that showed it in pieces
@@ -104,11 +105,10 @@ class Track:
             x, y, width, height = self.best.box
             if abs(self.to_middle(centres(self.box))) >= abs(self.to_middle(np.array([x + width / 2, y + height / 2]))):
                 return
-        size = np.minimum(self.view, np.rint(sizes(self.box) + 2 * MARGIN * np.sqrt(sizes(self.box).prod())))
+        size = np.minimum(self.view, np.rint(sizes(self.box) + 2 * self.margin * np.sqrt(sizes(self.box).prod())))
         corner = np.rint(centres(self.box) - size / 2).clip(0, self.view - size)
-        x, y, width, height = (int(value) for value in (*corner, *size))
-        cut = sight.image.crop((x, y, x + width, y + height))
-        self.best, self._best_whole = Part(cut, Box(x, y, width, height), sight.number, sight.time), self.whole
+        box = Box(*(int(value) for value in (*corner, *size)))
+        self.best, self._best_whole = Part(cut_out(sight.image, box), box, sight.number, sight.time), self.whole
 
     @property
     def past_its_best(self) -> bool:

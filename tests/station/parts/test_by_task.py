@@ -9,6 +9,7 @@ from PIL import Image
 
 from edge_secl import InputError, Predictor
 from edge_secl.data.images.trays import SIZE, render_tray
+from edge_secl.kinds.objects.answers import box_of
 from edge_secl.station.parts import finder
 from edge_secl.station.parts.following import Follower
 from edge_secl.station.parts.track import Sight
@@ -59,10 +60,12 @@ def test_each_object_of_a_tray_is_one_part(finding, moving):
     found = [(x.box.x + x.box.width / 2 - ways[x.frame], x.box.y + x.box.height / 2) for x in parts if not x.error]
     wanted = [(box.x + box.width / 2, box.y + box.height / 2) for _, box in boxes]
     assert len(parts) == 5
+    for part in parts:
+        assert part.box in [box_of(x) for x in predictor.predict(pictures[part.frame]).objects]
     assert np.linalg.norm(np.array(wanted)[:, None] - found, axis=2).min(1).max() < 8
 
 
-@pytest.mark.parametrize("name", ["lamps", "Motion"])
-def test_only_a_task_of_objects_finds_parts(learned, name):
-    with pytest.raises(InputError, match=f"no task of objects called '{name}'. Give --find motion"):
+@pytest.mark.parametrize(("name", "fault"), [("lamps", "takes a task that finds objects"), ("Motion", "has no task")])
+def test_only_a_task_of_objects_finds_parts(learned, name, fault):
+    with pytest.raises(InputError, match=fault):
         finder(name, lambda: Predictor(learned))
