@@ -46,7 +46,7 @@ class Controls:
         self._running = False
         self._problem: str | None = STOPPED
         self._beaten = time.monotonic()
-        self._alarm, self._alarm_ends = "", 0.0
+        self._alarms: dict[str, float] = {}  # when each ends, the latest last
 
     @property
     def problem(self) -> str | None:
@@ -58,7 +58,8 @@ class Controls:
     @property
     def fault(self) -> str | None:
         """That, or a wrong job, or what went wrong in the last few seconds."""
-        return self.problem or self.wrong_job or (self._alarm if time.monotonic() < self._alarm_ends else None)
+        standing = (reason for reason, ends in reversed(self._alarms.items()) if ends > time.monotonic())
+        return self.problem or self.wrong_job or next(standing, None)
 
     @property
     def ready(self) -> bool:
@@ -106,10 +107,14 @@ class Controls:
                 listener()
 
     def alarm(self, reason: str) -> None:
-        """Raises the fault for a few seconds, and logs it."""
-        if reason != self._alarm or time.monotonic() > self._alarm_ends:
+        """Raises the fault for a few seconds, and logs it unless it is up already."""
+        now = time.monotonic()
+        with self._lock:
+            standing = {text: ends for text, ends in self._alarms.items() if ends > now}
+            news = standing.pop(reason, None) is None
+            self._alarms = standing | {reason: now + ALARM_SECONDS}
+        if news:
             log.warning("%s", reason)
-        self._alarm, self._alarm_ends = reason, time.monotonic() + ALARM_SECONDS
 
     # The rest is for the loop.
 

@@ -12,6 +12,7 @@ from served import served, until
 
 import edge_secl
 from edge_secl.station import controls, requests
+from edge_secl.station.jobs import Job
 from edge_secl.station.questions import Questions
 from tools.servers import Subscriber, mosquitto
 
@@ -170,3 +171,11 @@ def test_a_camera_is_inspected_with_no_browser_and_no_trigger_is_taken_unasked(j
 def test_options_that_do_not_go_together_are_refused(options, complaint):
     with pytest.raises(edge_secl.InputError, match=complaint):
         edge_secl.watch("a.mp4", **options)
+
+
+def test_two_faults_that_take_turns_are_each_logged_once(caplog):
+    line = controls.Controls([Job()], 30)
+    line.beat(None)
+    for reason in ("late", "lost", "late", "lost", "late"):
+        line.alarm(reason)
+    assert (caplog.messages, line.fault) == (["late", "lost"], "late")
