@@ -23,6 +23,7 @@ class Outline:
     weights: int  # the block's bytes
     activations: int  # values a window
     macs: int
+    held: int  # further bytes that the trainer holds
 
 
 @dataclass(frozen=True)

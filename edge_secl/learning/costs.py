@@ -33,7 +33,6 @@ READING = 8 * MIB  # decoders' libraries, and the search for duplicates
 PIXEL_BYTES = 60  # an input pixel on its way into a trunk: copied, varied, widened, normalised and reordered
 HISTORY_COPIES = 30  # a commit parses store.json, and writes it again
 OPEN_COPIES = 6  # a task's open lessons are read, widened and centred as they are applied
-COURSE_BYTES = 70 * MIB  # the targets of a kind's own trainer, and the features of the objects in its windows
 IMAGE_BYTES = 800  # of bookkeeping an image
 CORE_MACS, TRAINING_MACS, GPU_MACS = 40e9, 25e9, 1e12  # multiply-adds a second; a Jetson's core does a third of this
 DECODE_SECONDS, DECODE_BYTES_A_SECOND, TORCH_SECONDS = 3e-4, 4e8, 2.0
@@ -125,7 +124,7 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
             phases["extract"] = base + plan.threads * (plan.frozen_batch * an_image + decoding)
     if trains:
         kept_by_autograd = plan.batch * (13 * trained.activations + 14 * trained.inputs)
-        kept_by_autograd += COURSE_BYTES if work.outline else 0
+        kept_by_autograd += work.outline.held if work.outline else 0
         in_torch("train", METHODS[model.method].weight_copies * trained.weights + kept_by_autograd)
     if plan.copies:
         phases["fit"] = after + _fitting(plan, work, shapes[POOLED][0], maps)

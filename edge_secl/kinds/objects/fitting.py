@@ -25,6 +25,7 @@ from edge_secl.model.structure import Model, Task, weights
 from edge_secl.trunks import capacity
 
 BATCH_PIXELS = 8 * 256**2
+TARGET_BYTES = 60 << 20  # of all the windows' targets, and of the kernels that only this block needs
 FEW_HELD = 20  # objects
 
 
@@ -63,6 +64,7 @@ def outline(listing: Listing, model: Model, region: Region | None, extended: Tas
         windows=course.window_count(sum(sample.split == "train" for sample in listing.samples), side),
         batch=min(8, BATCH_PIXELS // side**2),
         weights=sum(tensor.nbytes for tensor in weights(layers)),
+        held=TARGET_BYTES + 16 * sum(widths.values()) ** 2,  # and a covariance, several times over
         activations=sum(count * layer.filters for count, layer in zip(cells, layers, strict=True)),
         macs=sum(count * prod(x.shape) for count, layer in zip(cells, layers, strict=True) for x in weights([layer])),
     )

@@ -33,7 +33,7 @@ def learn(job: CourseJob, progress: Progress) -> tuple[Block, Block]:
     widths = {name: len(spread) for name, spread in data.spreads.items()}
     layers = blueprint(widths, job.filters, len(course.classes))
     network = Pyramid(layers, data.spreads, float(np.log(sides / STRIDE).mean())).to(job.device)
-    optimizer, looks = AdamW(network.parameters(), DECAY), Looks(len(course.classes))
+    optimizer, looks = AdamW(network.parameters(), DECAY), Looks(len(course.classes), widths)
     last = max(1, round(LAST_SHARE * job.epochs)) if course.first < len(everything) else 0
     first, prune = max(1, job.epochs - last), PRUNE if job.settings.prune is None else job.settings.prune
     done, total = 0, first * course.first + last * len(everything)

@@ -19,19 +19,21 @@ MOST_A_WINDOW = 16  # objects
 
 
 class Looks:
-    def __init__(self, classes: int) -> None:
-        self._classes, self._seen = classes, set[int]()
-        self._widths: dict[str, int] = {}
-        self._features: list[torch.Tensor] = []
-        self._labels: list[np.ndarray] = []
+    """It keeps sums alone. They are about the first objects' mean, or the covariance would be all rounding error."""
+
+    def __init__(self, classes: int, widths: Mapping[str, int]) -> None:
+        width, self._widths, self._seen = sum(widths.values()) * (classes > 1), widths, set[int]()
+        self._counts, self._sums = torch.zeros(classes), torch.zeros(classes, width)
+        self._products = torch.zeros(width, width)
+        self._origin: torch.Tensor | None = None
 
     @torch.no_grad()
     def observe(self, rows: np.ndarray, maps: Mapping[str, torch.Tensor], boxes: Sequence[np.ndarray]) -> None:
         """Each window counts once. The maps are [N, C, side, side], finest first."""
-        self._widths, cells = {name: x.shape[1] for name, x in maps.items()}, max(x.shape[2] for x in maps.values())
+        cells = max(x.shape[2] for x in maps.values())
         for i, row in enumerate(rows.tolist()):
             own = boxes[i][boxes[i][:, TRUST] > CUT][:MOST_A_WINDOW]
-            if row in self._seen or self._classes == 1 or not len(own):
+            if row in self._seen or len(self._counts) == 1 or not len(own):
                 continue
             self._seen.add(row)
             low, high = torch.from_numpy(own[:, :CLASS, None] / STRIDE).split(2, 1)
@@ -41,20 +43,22 @@ class Looks:
                 enlarging = F.interpolate(torch.eye(value.shape[2])[None], cells, mode="linear")[0]
                 across, down = (bells.softmax(2) @ enlarging.T).to(value.device).unbind(1)
                 pooled.append((down[:, :, None] * across[:, None]).flatten(1) @ value[i].flatten(1).T)
-            self._features.append(torch.cat(pooled, 1).cpu())
-            self._labels.append(own[:, CLASS].astype(np.int64))
+            features, labels = torch.cat(pooled, 1).cpu(), torch.from_numpy(own[:, CLASS]).long()
+            self._origin = features.mean(0) if self._origin is None else self._origin
+            features -= self._origin
+            self._counts += torch.bincount(labels, minlength=len(self._counts))
+            self._sums.index_add_(0, labels, features)
+            self._products.addmm_(features.T, features)
 
     def fitted(self) -> Layer | None:
-        if not self._features:
+        if self._origin is None:
             return None
-        features, labels = torch.cat(self._features), torch.from_numpy(np.concatenate(self._labels))
-        counts = torch.bincount(labels, minlength=self._classes).clamp_min(1)
-        centre = features.mean(0)
-        means = torch.zeros(self._classes, len(centre)).index_add_(0, labels, features.sub_(centre)) / counts[:, None]
-        features -= means[labels]
-        covariance = features.T @ features / len(features)
+        means, overall = self._sums / self._counts.clamp_min(1)[:, None], self._sums.sum(0) / self._counts.sum()
+        covariance = torch.addmm(self._products, self._sums.T, means, alpha=-1).div_(self._counts.sum())
+        means, centre = means - overall, self._origin + overall
         diagonal = covariance.diagonal() + 0.01 * covariance.diagonal().mean() + 1e-12
-        weight = torch.linalg.solve(covariance + torch.diag(SHRINKAGE * diagonal), means.T).T
+        covariance.diagonal().add_(SHRINKAGE * diagonal)
+        weight = torch.linalg.solve(covariance, means.T).T
         bias = -0.5 * (weight * means).sum(1)
         own = means @ weight.T + bias
         gaps = (own.diagonal()[:, None] - own).fill_diagonal_(torch.inf).amin(1)
