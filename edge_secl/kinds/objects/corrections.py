@@ -9,9 +9,9 @@ from edge_secl.kinds.objects.finds import Finding, Found, Maps, matched, overlap
 from edge_secl.kinds.objects.parameters import CENTRE, CLASSES, MARK, STRIDE, Block, Corrections
 from edge_secl.kinds.objects.windows import CLASS
 
-ROUNDS = 6  # a false find that goes may uncover its neighbour's
-LEAST_REACH, MOST_REACH = 0.95, 0.995
-SURE, CLASS_LOGIT = 4.0, 100.0  # the logits that a corrected cell gets
+ROUNDS = 5  # a box that is put right may uncover another
+LEAST_REACH, MOST_REACH = 0.88, 0.99
+SURE, VOID, CLASS_LOGIT = 5.0, 4.0, 100.0  # the logits that a corrected cell gets: a true box outranks a void one
 NEAR_ENOUGH = 0.6  # the IoU of a box from a neighbouring cell, which may then be corrected along with the centre
 MOST_KEYS = 1024  # of a block. Beyond that, its oldest lessons lapse
 
@@ -62,7 +62,7 @@ def _keys(found: Found, true: np.ndarray, columns: int, used: set[int]) -> Itera
         spared |= (np.abs(middles - centre) <= np.maximum(size / 4, 0.5)).all(1)
     for cell in sorted(set(found.cells[sure][matches < 0].tolist()) - used):
         says = found.said[cell].copy()
-        says[CENTRE] = -SURE
+        says[CENTRE], says[-1] = VOID, 1
         yield cell, reach(cell, spared), says
 
 

@@ -10,7 +10,7 @@ from edge_secl.core.framing import Size
 from edge_secl.data.labels.boxes.marks import Marked
 from edge_secl.kinds.objects import metrics
 from edge_secl.kinds.objects.nodes import add_block
-from edge_secl.kinds.objects.parameters import STRIDE, Block
+from edge_secl.kinds.objects.parameters import KEY_WIDTH, STRIDE, Block
 from edge_secl.kinds.objects.windows import CLASS, EXACT
 from edge_secl.model.graph import Graph
 from edge_secl.model.session import Session
@@ -34,9 +34,9 @@ class Finding:
         for name, values in like.items():
             graph.declare(name, (values.shape[3], *values.shape[1:3]))
         finds, cells = add_block(graph, block, list(like)), self.view.width * self.view.height // STRIDE**2
-        shapes = [(finds.length,), (finds.length, 4), (finds.length,), (finds.length,), (cells, block.head.filters)]
+        shapes = [(finds.length,), (finds.length, 4), (finds.length,), (finds.length,), (cells, block.head.filters + 1)]
         types = [TensorProto.FLOAT] * 2 + [TensorProto.INT64] * 2 + [TensorProto.FLOAT] * 2
-        shapes.append((cells, sum(layer.filters for layer in block.layers if layer.stage == 0)))
+        shapes.append((cells, 2 * KEY_WIDTH))
         outputs = list(map(graph.declare, finds[:-1], shapes, types))
         self._session = Session(graph.cut(list(like), outputs), arena=False)
 

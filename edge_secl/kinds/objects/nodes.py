@@ -8,7 +8,17 @@ import numpy as np
 from onnx import TensorProto
 
 from edge_secl.kinds.objects.answers import output_named
-from edge_secl.kinds.objects.parameters import CENTRE, CLASSES, MARK, OFFSET, SIZE, Block, Corrections, finder_of
+from edge_secl.kinds.objects.parameters import (
+    CENTRE,
+    CLASSES,
+    KEY_WIDTH,
+    MARK,
+    OFFSET,
+    SIZE,
+    Block,
+    Corrections,
+    finder_of,
+)
 from edge_secl.model.graph import Graph
 from edge_secl.model.nodes import add_reshaped, add_sum
 from edge_secl.model.structure import Layer, Task
@@ -60,10 +70,9 @@ def add_block(graph: Graph, block: Block, sources: Sequence[str], answers_for: S
     def by_cell(value: str, width: int) -> str:
         return add("Transpose", add_reshaped(graph, value, width, rows * columns), perm=[0, 2, 1])
 
-    finest = [layer for layer in block.layers if maps[layer.name][1] == grid]
-    keys = by_cell(add("Concat", *(maps[x.name][0] for x in finest), axis=1), sum(x.filters for x in finest))
-    keys = add("Div", keys, add("Max", add("ReduceL2", keys, axes=[2]), number(1e-6)))
+    keys = by_cell(add("Concat", *(_digest(graph, name, grid) for name in sources[:2]), axis=1), 2 * KEY_WIDTH)
     said = by_cell(_summed(graph, block.head, maps), block.head.filters)
+    said = add("Pad", said, graph.constant(np.array([0, 0, 0, 0, 0, 1], np.int64)))  # no box is void
     said = _corrected(graph, said, keys, block.corrections) if block.corrections else said
 
     # The likeliest cells and their boxes; then those of them that no likelier box overlaps.
@@ -78,14 +87,16 @@ def add_block(graph: Graph, block: Block, sources: Sequence[str], answers_for: S
     boxes, cells = _rows(graph, boxes, kept), add("GatherElements", cells, kept, axis=1)
     centres, sizes = _part(graph, boxes, 0, 2), _part(graph, boxes, 2, 4)
 
-    logits = _part(graph, _rows(graph, chosen, kept), CLASSES, CLASSES + classes)
+    chosen, last = _rows(graph, chosen, kept), CLASSES + classes
+    logits, void = _part(graph, chosen, CLASSES, last), _part(graph, chosen, last, last + 1)
+    heat = add("Mul", add_reshaped(graph, heat, count, 1), add("Sub", number(1), void))
     if block.looks:
         looks = _averaged(graph, _summed(graph, block.looks, maps), grid, centres, sizes, block)
         logits = add("Mul", add("Add", logits, looks), number(block.decoding.blend))
     runners = min(RUNNERS, classes)
     chances, ids = _top(graph, add("Softmax", logits, axis=2), runners)
     likeliest = _part(graph, chances, 0, 1)
-    scores = _calibrated(graph, add("Mul", add_reshaped(graph, heat, count, 1), add("Sqrt", likeliest)), block)
+    scores = _calibrated(graph, add("Mul", heat, add("Sqrt", likeliest)), block)
     shares = add("Mul", add("Div", chances, likeliest), number([1] + [RUNNER_UP] * (runners - 1)))
     shares = add("Mul", shares, add("Gather", number(np.broadcast_to(answers_for, classes)), ids))
     scores, best = _top(graph, add_reshaped(graph, add("Mul", scores, shares), count * runners), count)
@@ -112,14 +123,28 @@ def _summed(graph: Graph, layer: Layer, maps: Mapping[str, tuple[str, tuple[int,
     return add_sum(graph, terms)
 
 
+def _digest(graph: Graph, source: str, grid: tuple[int, ...]) -> str:
+    """A map on the `grid`, with its filters folded by alternating signs, and half of the squared length of a key.
+
+    A block's own activations would not do: it has learned to make all objects look alike.
+    """
+    filters, *own = graph.types[source][1]
+    places = np.arange(filters)
+    signs = (places * KEY_WIDTH // filters == np.arange(KEY_WIDTH)[:, None]) * (-1.0) ** places
+    folded = graph.add("Conv", source, _number(graph, signs[:, :, None, None]))
+    length = graph.add("Max", graph.add("ReduceL2", folded, axes=[1]), _number(graph, 1e-6))
+    unit = graph.add("Div", folded, graph.add("Mul", length, _number(graph, 2**0.5)))
+    return graph.add("Resize", unit, "", _number(graph, [1, 1, *np.divide(grid, own)]), mode="nearest")
+
+
 def _corrected(graph: Graph, said: str, keys: str, lessons: Sequence[Corrections]) -> str:
-    """A key has its full say from halfway between its reach and itself. Among equals, the newest has it."""
+    """A key has its full say from a third of the way between its reach and itself. Among equals, the newest has it."""
 
     def joined(field: str) -> np.ndarray:
         return np.concatenate([np.asarray(getattr(lesson, field), np.float32) for lesson in lessons])
 
-    weight = graph.constant(lambda: 2 * joined("keys").T / (1 - joined("reach")))
-    bias = graph.constant(lambda: -2 * joined("reach") / (1 - joined("reach")))
+    weight = graph.constant(lambda: 3 * joined("keys").T / (1 - joined("reach")))
+    bias = graph.constant(lambda: -3 * joined("reach") / (1 - joined("reach")))
     says = graph.add("Add", graph.add("MatMul", keys, weight), bias)
     says = graph.add("Clip", says, _number(graph, 0), _number(graph, 1))
     nearest = graph.add("ArgMax", says, axis=2, keepdims=0, select_last_index=1)

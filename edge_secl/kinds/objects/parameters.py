@@ -7,6 +7,7 @@ from edge_secl.model.structure import Layer, Task
 from edge_secl.model.tensors import Tensor
 
 STRIDE = 8  # pixels of the view between the cells that objects are found in
+KEY_WIDTH = 64  # of each of the two finest maps, in a correction's key
 MARK = 0.5  # scores are calibrated so that an object counts as found from here on
 # What a block says of a cell: the logit that an object's centre is there; the offset of that centre, in cells; the
 # logarithms of its width and height, in cells; and from `CLASSES` on, a logit for each class.
@@ -37,9 +38,11 @@ def decoding_for(most: int) -> Decoding:
 class Corrections:
     """Cells that lessons put right. A cell that is like one of the `keys` moves towards what that one `says`."""
 
-    keys: Tensor  # [n, width], fp16: the block's activations at the cell, at unit length
-    reach: Tensor  # [n]: the cosine from which a key has a say. At 1 it has all of it
-    says: Tensor  # [n, CLASSES + classes]
+    keys: Tensor  # [n, width], fp16: a digest of the trunk's maps at the cell, at unit length
+    reach: Tensor  # [n]: the cosine from which a key has a say
+    says: (
+        Tensor  # [n, CLASSES + classes + 1]. The last is 1 for a void box, which suppresses others and is then dropped
+    )
     serial: int = 0  # of their lesson
 
 
