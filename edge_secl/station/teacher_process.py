@@ -19,7 +19,7 @@ from edge_secl.station.settings import Teaching
 from edge_secl.station.teacher import Change, Made
 from edge_secl.store import Store
 
-BACKGROUND = 4  # the niceness of a long learn, so that answers come first
+BACKGROUND = 4  # its niceness, so that a part's answer comes before a lesson
 EDITS: dict[str, Callable[..., dict[str, Any]]] = {"undo": undo, "approve": approve, "rollback": rollback}
 
 
@@ -30,6 +30,7 @@ def _teacher(store: Path, **settings: Any) -> Teacher:
 
 
 def work(job: tuple[Path, Teaching, Change], progress: Progress, _: Callable[[int], None]) -> Made:
+    os.nice(max(0, BACKGROUND - os.nice(0)))
     before = _version(job[0])
     try:
         result = _make(*job, progress)
@@ -45,7 +46,6 @@ def _make(store: Path, teaching: Teaching, change: Change, progress: Progress) -
         return asdict(_teacher(store, check=teaching.check, **settings).teach(**options))
     if verb in EDITS:
         return EDITS[verb](store=store, **options)
-    os.nice(BACKGROUND)
     return asdict(learn(store=store, progress=progress, **settings, **options))
 
 
