@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -150,7 +151,7 @@ def run(plc: ModbusTcpClient, camera: Camera, url: str, triggers: int, rng: rand
     return trials, len([lesson.result() for lesson in lessons])
 
 
-def summary(trials: list[Trial], sent: list[float], counts: list[int]) -> dict[str, Any]:
+def summary(trials: list[Trial], sent: list[float], counts: Sequence[int]) -> dict[str, Any]:
     def spread(chosen: list[Trial]) -> dict[str, float]:
         times = [1000 * (x.seen - x.written) for x in chosen]
         found = np.percentile(times, [50, 99, 100]).tolist() if times else []
