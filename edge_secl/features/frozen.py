@@ -30,7 +30,6 @@ class Features:
     variation: Variation | None = None  # only with one do validation images have copies
     pretrained: bool = True  # else the trunk has seen only the store's first task
     twinned: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # training images that have a nudged twin
-    seamless: bool = False  # as in `Copies`
 
     @classmethod
     def create(
@@ -56,7 +55,7 @@ class Features:
         channels_last = {name: (*shapes[name][1:], shapes[name][0]) for name in maps}
         caches = cache(train, {POOLED: shapes[POOLED]}), cache(sample, channels_last) if maps else None
         pretrained = bool(model.trunk.fingerprint)
-        return cls(copies.images, copies.count, *caches, copies.variation, pretrained, twinned, copies.seamless)
+        return cls(copies.images, copies.count, *caches, copies.variation, pretrained, twinned)
 
     @property
     def map_names(self) -> tuple[str, ...]:
@@ -77,7 +76,7 @@ class Features:
 
     def fill(self, pixels: Rows, frozen: Frozen, batch: int, threads: int, progress: Progress) -> None:
         """`pixels` has the copies too."""
-        pixels = WithTwins(pixels, self.copies * self.images, self.seamless)
+        pixels = WithTwins(pixels, self.copies * self.images)
 
         def work(rows: np.ndarray) -> int:
             values = frozen(pixels.read(rows)["image"])

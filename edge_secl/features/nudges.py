@@ -31,17 +31,19 @@ class Nudge(NamedTuple):
 
 @dataclass(frozen=True)
 class WithTwins:
-    """`pixels`, and from row `first` on each image's twin: a nudged copy of it, made when it is read."""
+    """`pixels`, and from row `first` on each image's twin: a nudged copy of it, made when it is read.
+
+    Twins differ in their border, since what a shift brings into view may be anything.
+    """
 
     pixels: Rows
     first: int
-    seamless: bool  # else twins differ in their border, since what a shift brings into view may be anything
 
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         images = self.pixels.read(np.where(rows < self.first, rows, rows - self.first))["image"].copy()
         for i in np.flatnonzero(rows >= self.first):
             random = np.random.default_rng([zlib.crc32(images[i].tobytes()), int(rows[i]) - self.first])
-            images[i] = nudged(images[i], Nudge.drawn(random), BORDERS[0 if self.seamless else random.integers(3)])
+            images[i] = nudged(images[i], Nudge.drawn(random), BORDERS[random.integers(3)])
         return {"image": images}
 
 

@@ -132,7 +132,7 @@ class Classroom:
 
         def passed(sample: Sample) -> Mapping[str, np.ndarray]:
             pixels = Arrays({"image": load_pixels(sample.source, self._framing)[None]})
-            return self._frozen(WithTwins(pixels, 1, seamless=False).read(np.array([int(nudged)]))["image"])
+            return self._frozen(WithTwins(pixels, 1).read(np.array([int(nudged)]))["image"])
 
         rows = list(in_parallel(passed, samples, cores()))
         values = {name: np.concatenate([row[name] for row in rows], dtype=np.float16) for name in rows[0]}

@@ -12,6 +12,7 @@ import os
 import shutil
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -37,6 +38,7 @@ from tools.measure import EDGE_SECL, task_folders, write_results
 
 FEW, FEW_DRAWS, MANY, PEER_IMAGES = 13, 2, 100, 50
 PEER_MEMORY = 12 << 30  # bytes of data that the peer may map
+TRUNKS = {"default": "dinov2", "fast": "resnet18"}
 FIGURES = ("auroc", "pixel_auroc", "located")
 Result = dict[str, Any]
 
@@ -92,19 +94,21 @@ class Bench:
             assert isinstance(answer, DefectPrediction)
             yield answer
 
-    def figures(self, store: Path, paths: Sequence[Path] = (), drift: bool = False, located: bool = False) -> Result:
-        """Masks are compared only for `located`, which takes long."""
+    def figures(self, store: Path, paths: Sequence[Path] = (), drift: bool = False) -> Result:
         paths = paths or list(self.samples)
+        return self.summed(dict(zip(paths, self.answers(store, paths, drift), strict=True)))
+
+    def summed(self, answers: dict[Path, DefectPrediction], located: bool = False) -> Result:
+        """Masks are compared only for `located`, which takes long."""
         scores = PartScores(self.listing if located else replace(self.listing, masks=[]), ["good"])
-        reasons: dict[str, int] = {}
-        failed: dict[str, list[bool]] = {"caught": [], "rejected": []}
-        for path, answer in zip(paths, self.answers(store, paths, drift), strict=True):
+        for path, answer in answers.items():
             scores.add(self.samples[path], answer)
-            failed["caught" if path in self.bad else "rejected"].append(answer.verdict == "fail")
-            if answer.reason and path in self.bad:
-                reasons[answer.reason] = reasons.get(answer.reason, 0) + 1
-        found = {key: value for key, value in scores.result().items() if key in FIGURES}
-        return found | {key: mean(flags) for key, flags in failed.items()} | {"reasons": reasons}
+        good, bad = ([x for path, x in answers.items() if (path in self.bad) == side] for side in (False, True))
+        return {key: value for key, value in scores.result().items() if key in FIGURES} | {
+            "caught": mean(answer.verdict == "fail" for answer in bad),
+            "rejected": mean(answer.verdict == "fail" for answer in good),
+            "reasons": Counter(answer.reason for answer in bad if answer.reason),
+        }
 
     def half(self, odd: bool) -> list[Path]:
         folders = sorted({path.parent for path in self.samples})
@@ -126,17 +130,21 @@ class Bench:
             "answer_cpu_ms": 1000 * (time.process_time() - started) / len(pictures),
             "images": learned["images"]["train"],
             "planned_mib": learned["plan"]["peak_mib"],
-            "expected_rejected": learned["rejected"],
-            "suspects": len(learned["suspects"]),
             "stored_mb": task["bytes"] / 1e6,
         }
 
-    def judged(self, name: str) -> Result:
-        store = self.store(name)
+    def judged(self, name: str, trunk: str) -> Result:
+        """From all the good pictures."""
+        store = self.store(name, empty=True)
+        learned = edge_secl.learn(self.folder / "train" / "good", store, name="part", kind="defect", trunk=trunk)
+        assert isinstance(learned, edge_secl.Learned)
+        answers = dict(zip(self.samples, self.answers(store, list(self.samples)), strict=True))
         return {
-            "all": self.figures(store, located=True),
-            "chosen_on": self.figures(store, self.half(False)),
-            "held_out": self.figures(store, self.half(True)),
+            "expected_rejected": learned.rejected,
+            "good_listed": len(learned.suspects),
+            "all": self.summed(answers, located=True),
+            "chosen_on": self.summed({path: answers[path] for path in self.half(False)}),
+            "held_out": self.summed({path: answers[path] for path in self.half(True)}),
             "drifted": self.figures(store, drift=True),
         }
 
@@ -201,9 +209,8 @@ def means(rows: Sequence[Any]) -> Any:
 
 def measure(bench: Bench, others: list[Path], peer: Path | None) -> Result:
     row: Result = {}
-    for name, options in (("default", ()), ("fast", ("--trunk", "resnet18"))):
-        row[name] = bench.once(f"learn-{name}", bench.learn, name, bench.folder, *options)
-        row[name] |= bench.once(name, bench.judged, name)
+    for name, trunk in TRUNKS.items():
+        row[name] = bench.once(name, bench.judged, name, trunk)
     row["strangers"] = bench.once("strangers", bench.strangers, bench.store("default"), others)
     row["taught"] = bench.once("taught", bench.taught)
     many = spread(bench.good, MANY)
@@ -230,8 +237,13 @@ def main() -> None:
         for bench in benches:
             sets[bench.folder.name] = measure(bench, [x.good[0] for x in benches if x is not bench], args.peer)
             seen.cache_clear()
+    largest = max(benches, key=lambda bench: len(bench.good))
+    spent = {
+        name: largest.once(f"costs-{name}", largest.learn, "costs", largest.folder, "--trunk", trunk)
+        for name, trunk in TRUNKS.items()
+    }
     print(json.dumps(overall := means(list(sets.values())), indent=1))
-    write_results(args.out, {"mean": overall, "sets": sets})
+    write_results(args.out, {"mean": overall, "largest_set": spent, "sets": sets})
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ class Drawing:
         ]
         pool, test = [x for pool in self._pools for x in pool], [x for x in listed if x.split == "test"]
         if not (path := work / f"{folder.name}.npy").exists():
-            pixels = WithTwins(Redecoded([x.source for x in pool + test], self._framing), len(pool + test), False)
+            pixels = WithTwins(Redecoded([x.source for x in pool + test], self._framing), len(pool + test))
             frozen, rows = frozen_in_onnxruntime(model, []), np.arange(2 * len(pool) + len(test))
             np.save(path, np.concatenate([frozen(pixels.read(x)["image"])[POOLED] for x in batches(rows, 4)]))
         self._plain, self._test, self._twins = np.split(np.load(path), [len(pool), len(pool + test)])

@@ -33,7 +33,9 @@ SHRINKAGE = {SURFACE: 4, LAYOUT: 0.1, AMOUNT: 0.01}
 UNSCALED = 20.0  # the offset until `scales` gives one: it keeps every logarithm above 0
 DISCOUNT = {SURFACE: 0.5, LAYOUT: 0.7, AMOUNT: 0.0, COLOUR: 0.0}
 # The standard deviations by which an evidence must stand out more than the surface, so that it adds few false alarms.
-HANDICAP = {LAYOUT: 0.25, AMOUNT: 2.0, COLOUR: 2.0}
+HANDICAP = 2.0
+# The layout's rises from 0 to this while the share of the areas' variance that their place leaves unexplained does so.
+LOOSE_HANDICAP, LOOSE = 3.0, (0.1, 0.3)
 # Of the median, for that deviation: a few parts may be alike by chance.
 LEAST_SPREAD = {SURFACE: 0.04, LAYOUT: 0.06, AMOUNT: 0.2, COLOUR: 0.2}
 
@@ -59,6 +61,10 @@ class GoodParts:
             lambda graph, x: nodes.add_areas(graph, x, window, stride), (*areas, cached.shape[2]), self._whole
         )
 
+        by_place = sum(row.var(0).mean() for row in self._areas.swapaxes(0, 1)) / areas[0]
+        between = self._areas.mean(0).var((0, 1)).mean()
+        self._looseness = by_place / (by_place + between + 1e-12)
+
         self._whitening = mean, projection = mixture.whitening(self._patches, SHRINKAGE[SURFACE])
         for chunk in np.array_split(self._patches, 16):
             chunk[:] = (chunk - mean) @ projection.T.astype(np.float32)
@@ -73,6 +79,21 @@ class GoodParts:
         floor = np.full(len(centres), -(SAME_COLOUR**2), np.float32)
         colour = Evidence(COLOUR, np.zeros(3, np.float32), self._hues, centres, floor, DISCOUNT[COLOUR])
         return surface, *(replace(x, offset=UNSCALED) for x in (self._layout(self._areas[whole]), amounts, colour))
+
+    def scales(self, evidence: Sequence[Evidence], unseen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gains and offsets for the distances [parts, evidence] of good parts that were not fitted.
+
+        They go by quantiles, which a few bad parts hardly move. An evidence by which many good parts stand out counts
+        less, and so does the layout of a texture or of parts that lie anyhow.
+        """
+        low, median, high, higher = np.quantile(unseen, [0.25, 0.5, 0.75, 0.9], axis=0)
+        least = np.array([LEAST_SPREAD[x.name] * (median[0] if x.name == SURFACE else 1) for x in evidence]).clip(1e-6)
+        spreads = np.max([(high - low) / 1.349, (higher - median) / 1.282, least], 0)  # 1 for a normal distribution
+        handicaps = {SURFACE: 0.0, LAYOUT: float(np.interp(self._looseness, LOOSE, (0, LOOSE_HANDICAP)))}
+        gains = spreads[0] / spreads
+        return gains, median[0] - gains * median - spreads[0] * np.array(
+            [handicaps.get(x.name, HANDICAP) for x in evidence]
+        )
 
     def _layout(self, areas: np.ndarray) -> Evidence:
         """Changes `areas`."""
@@ -94,18 +115,6 @@ def _around_their_mean(vectors: np.ndarray, name: str) -> Evidence:
     return Evidence(
         name, mean, projection, np.zeros((1, len(mean)), np.float16), np.zeros(1, np.float32), DISCOUNT[name]
     )
-
-
-def scales(evidence: Sequence[Evidence], unseen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The gains and offsets for the distances [parts, evidence] of good parts that were not fitted.
-
-    They go by quantiles, which a few bad parts hardly move. An evidence by which many good parts stand out counts less.
-    """
-    low, median, high, higher = np.quantile(unseen, [0.25, 0.5, 0.75, 0.9], axis=0)
-    least = np.array([LEAST_SPREAD[x.name] * (median[0] if x.name == SURFACE else 1) for x in evidence]).clip(1e-6)
-    spreads = np.max([(high - low) / 1.349, (higher - median) / 1.282, least], 0)  # each is 1 for a normal distribution
-    gains = spreads[0] / spreads
-    return gains, median[0] - gains * median - spreads[0] * np.array([HANDICAP.get(x.name, 0) for x in evidence])
 
 
 def held_bytes(patches: tuple[int, int, int], pictures: int) -> int:

@@ -9,7 +9,7 @@ from edge_secl.errors import InputError
 from edge_secl.kinds import gaussian
 from edge_secl.kinds.defect import novelty, pass_mark, screening
 from edge_secl.kinds.defect.cached import CachedImages
-from edge_secl.kinds.defect.evidence import DISCOUNT, GoodParts, scales
+from edge_secl.kinds.defect.evidence import DISCOUNT, GoodParts
 from edge_secl.kinds.defect.parameters import CLASSES, SCORING, Detector, Evidence
 from edge_secl.kinds.fitting import Fitted, Fitting
 from edge_secl.kinds.metrics import score
@@ -77,7 +77,7 @@ def _cross_validated(
             job.progress("Cross-validating", fold, steps)
             evidence = good_parts.fit(rows[sound & (folds != fold)])
             each[sound & (folds == fold)] = cached.each_distance(evidence, rows[sound & (folds == fold)])
-        gains, offsets = scales(evidence, each[sound])
+        gains, offsets = good_parts.scales(evidence, each[sound])
         unseen = (each * gains + offsets).max(1)
         mark, left = pass_mark.from_good(unseen[sound]), most - int((plain & ~sound).sum())
         found = screening.suspects(unseen[sound & plain], mark, left)

@@ -35,7 +35,7 @@ from edge_secl.model.tensors import parameters_digest
 from edge_secl.trunks.catalog import family_of
 
 FITTING_BYTES = 60 * MIB  # beside the patches
-AS_RELEASED = Scoring(3, 384, (1, 8, 1), 49, 0.05, 10)  # what release 0.2 had in its code
+AS_RELEASED = Scoring(3, 384, (1, 8, 1), 1.0, 49, 0.05, 10)  # what release 0.2 had in its code
 SURFACE_AS_RELEASED = {
     "name": SURFACE,
     "discount": 0.5,

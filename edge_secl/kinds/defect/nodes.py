@@ -101,7 +101,10 @@ def add_heat(graph: Graph, distances: str, evidence: Evidence, scoring: Scoring,
     if evidence.discount:
         usual = graph.add("GlobalAveragePool", distances)
         heat = graph.add("Sub", heat, graph.add("Mul", usual, graph.constant(np.float32(evidence.discount))))
-    if evidence.name != SURFACE:
+    if evidence.name == SURFACE:
+        weights = np.pad(np.ones(np.maximum(grid, 2) - 2), 1, constant_values=scoring.rim)[: grid[0], : grid[1]]
+        heat = graph.add("Mul", heat, graph.constant(weights.astype(np.float32)[None, None]))
+    else:
         gain, offset = (graph.constant(np.float32(value)) for value in (evidence.gain, evidence.offset))
         positive = graph.add("Add", graph.add("Relu", heat), graph.constant(np.float32(1e-6)))
         heat = graph.add("Add", graph.add("Mul", graph.add("Log", positive), gain), offset)

@@ -16,12 +16,13 @@ class Scoring:
     window: int  # a convolutional map is averaged over so many cells each way
     widest: int  # values a patch; of more, every second or third is kept
     blur: tuple[float, ...]  # over neighbouring cells, each way: a flaw moves its neighbours too, and noise does not
+    rim: float  # the weight of the surface's outermost cells, where a camera that has moved shows something new
     typical_odds: float  # that a part is good, at a typical good part's score
     least_gap: float  # between that score and 1, for those odds
     most_boxes: int
 
 
-SCORING = Scoring(window=3, widest=384, blur=(1, 4, 1), typical_odds=49, least_gap=0.05, most_boxes=10)
+SCORING = Scoring(window=3, widest=384, blur=(1, 4, 1), rim=0.8, typical_odds=49, least_gap=0.05, most_boxes=10)
 
 
 @dataclass(frozen=True, eq=False)

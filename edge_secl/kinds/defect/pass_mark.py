@@ -8,7 +8,7 @@ from edge_secl.kinds.defect.parameters import Detector
 from edge_secl.model.structure import Task
 
 REJECTED = 0.05  # of good parts, at the default pass mark
-FARTHEST = 2.0  # standard deviations above the median, which the default pass mark never exceeds
+FARTHEST = 2.5  # standard deviations above the median, which the default pass mark never exceeds
 LEAST_SPREAD = 0.05  # of the median, for that deviation: a few parts may be alike by chance
 MOST_REJECTED = 0.2  # what bad parts in the folder may raise that to
 UNSEEN_FLAWS = 10  # a folder's bad parts are weighed as if this many more were caught, so that a few cannot decide
@@ -23,8 +23,10 @@ def from_good(good: np.ndarray) -> float:
 
     Those that do lie far out may be bad parts that were not noticed.
     """
-    low, median, high, worst = summary(good)[[round(x * (len(LEVELS) - 1)) for x in (0.25, 0.5, 0.75, 1 - REJECTED)]]
-    return max(float(min(worst, median + FARTHEST * max((high - low) / 1.349, LEAST_SPREAD * median))), LEAST_DISTANCE)
+    shares = np.array([0.25, 0.5, 0.75, 0.85, 1 - REJECTED])
+    low, median, high, higher, worst = summary(good)[np.round(shares * (len(LEVELS) - 1)).astype(int)]
+    spread = max((high - low) / 1.349, (higher - median) / 1.036, LEAST_SPREAD * median)  # as for a normal distribution
+    return max(float(min(worst, median + FARTHEST * spread)), LEAST_DISTANCE)
 
 
 def with_bad(mark: float, good: np.ndarray, bad: np.ndarray) -> float:
