@@ -80,20 +80,22 @@ class GoodParts:
         colour = Evidence(COLOUR, np.zeros(3, np.float32), self._hues, centres, floor, DISCOUNT[COLOUR])
         return surface, *(replace(x, offset=UNSCALED) for x in (self._layout(self._areas[whole]), amounts, colour))
 
-    def scales(self, evidence: Sequence[Evidence], unseen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def scales(self, evidence: Sequence[Evidence], unseen: np.ndarray, plain: np.ndarray) -> np.ndarray:
         """The gains and offsets for the distances [parts, evidence] of good parts that were not fitted.
 
-        They go by quantiles, which a few bad parts hardly move. An evidence by which many good parts stand out counts
-        less, and so does the layout of a texture or of parts that lie anyhow.
+        They go by quantiles, which a few bad parts hardly move, of the `plain` pictures or the others, whichever lie
+        higher. An evidence by which many good parts stand out counts less, and so does the layout of a texture.
         """
-        low, median, high, higher = np.quantile(unseen, [0.25, 0.5, 0.75, 0.9], axis=0)
+        groups = [unseen[chosen] for chosen in (plain, ~plain) if chosen.any()]
+        medians = [np.median(group, axis=0) for group in groups]
+        deviations = np.concatenate([group - middle for group, middle in zip(groups, medians, strict=True)])
+        median, (low, high, higher) = np.max(medians, 0), np.quantile(deviations, [0.25, 0.75, 0.9], axis=0)
         least = np.array([LEAST_SPREAD[x.name] * (median[0] if x.name == SURFACE else 1) for x in evidence]).clip(1e-6)
-        spreads = np.max([(high - low) / 1.349, (higher - median) / 1.282, least], 0)  # 1 for a normal distribution
+        spreads = np.max([(high - low) / 1.349, higher / 1.282, least], 0)  # each is 1 for a normal distribution
         handicaps = {SURFACE: 0.0, LAYOUT: float(np.interp(self._looseness, LOOSE, (0, LOOSE_HANDICAP)))}
         gains = spreads[0] / spreads
-        return gains, median[0] - gains * median - spreads[0] * np.array(
-            [handicaps.get(x.name, HANDICAP) for x in evidence]
-        )
+        lowered = spreads[0] * np.array([handicaps.get(x.name, HANDICAP) for x in evidence])
+        return np.stack([gains, median[0] - gains * median - lowered])
 
     def _layout(self, areas: np.ndarray) -> Evidence:
         """Changes `areas`."""

@@ -77,7 +77,7 @@ def _cross_validated(
             job.progress("Cross-validating", fold, steps)
             evidence = good_parts.fit(rows[sound & (folds != fold)])
             each[sound & (folds == fold)] = cached.each_distance(evidence, rows[sound & (folds == fold)])
-        gains, offsets = good_parts.scales(evidence, each[sound])
+        gains, offsets = good_parts.scales(evidence, each[sound], plain[sound])
         unseen = (each * gains + offsets).max(1)
         mark, left = pass_mark.from_good(unseen[sound]), most - int((plain & ~sound).sum())
         found = screening.suspects(unseen[sound & plain], mark, left)

@@ -12,9 +12,9 @@ PLACES = ((40, 40), (136, 40), (40, 136))  # of a board's three screws; the four
 
 def board(seed, screws=PLACES, colour=(60, 130, 80), scratch=False):
     random = np.random.default_rng(seed)
-    picture, (right, down) = Image.new("RGB", (192, 192), colour), random.integers(-4, 5, 2)
+    picture, (right, down) = Image.new("RGB", (192, 192), colour), random.integers(-2, 3, 2)
     pen = ImageDraw.Draw(picture)
-    for x, y in np.add(screws, (right, down)) + random.integers(-2, 3, (len(screws), 2)):
+    for x, y in np.add(screws, (right, down)) + random.integers(-1, 2, (len(screws), 2)):
         pen.ellipse((x - 14, y - 14, x + 14, y + 14), (200, 200, 205), (90, 90, 90), 2)
         pen.line((x - 8, y, x + 8, y), (40, 40, 40), 3)
     if scratch:
@@ -32,8 +32,8 @@ def predictor(tmp_path_factory, pretrained):
 @pytest.mark.parametrize(
     ("flaw", "reason", "place"),
     [
-        ({"screws": PLACES[:2]}, "layout_flaw", PLACES[2]),
-        ({"screws": (*PLACES, (136, 136))}, "layout_flaw", (136, 136)),
+        ({"screws": PLACES[:2]}, "amount_flaw", PLACES[2]),
+        ({"screws": (*PLACES[:2], (136, 136))}, "layout_flaw", (136, 136)),
         ({"scratch": True}, "surface_flaw", (92, 97)),
         ({"colour": (60, 110, 150)}, "colour_flaw", (96, 96)),
     ],

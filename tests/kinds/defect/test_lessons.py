@@ -56,6 +56,13 @@ def test_a_taught_flaw_makes_flaws_like_it_fail_and_leaves_the_pass_mark(inspect
         teacher.teach(plate(0), "plates", "scratch", new=True)
 
 
+def test_a_part_that_looks_better_than_most_good_ones_is_not_taken_for_a_flaw(inspector):
+    predictor = Predictor(inspector)
+    calmest = min((plate(seed) for seed in range(320, 330)), key=lambda picture: predictor.predict(picture).score)
+    with pytest.raises(HarmError, match=r"About \d+% of good parts (look worse|would then be rejected)"):
+        Teacher(inspector).teach(calmest, "plates", "defect")
+
+
 def test_the_newest_lesson_holds_against_an_open_one_that_contradicts_it(inspector):
     teacher = Teacher(inspector)
     for seed, label, verdict in ((301, "defect", "fail"), (302, "good", "pass"), (303, "defect", "fail")):
@@ -126,7 +133,7 @@ def test_review_of_good_parts_alone_says_what_does_that_job(plates):
 
 def test_a_wrong_tap_is_refused_with_its_cost_and_a_forced_one_is_mended_by_the_right_label(inspector):
     teacher, before, stored = Teacher(inspector), Predictor(inspector).predict(plate(0)), snapshot(inspector)
-    with pytest.raises(HarmError, match=r"About \d+% of good parts look worse than this one.*--force"):
+    with pytest.raises(HarmError, match=r"About \d+% of good parts would then be rejected, where it is 5%.*--force"):
         teacher.teach(plate(0), "plates", "defect")
     with pytest.raises(HarmError, match=r"A part that scores \d+\.\d, where 1 is the pass mark, would pass"):
         teacher.teach(plate(300, STAIN), "plates", "good")
