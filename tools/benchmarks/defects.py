@@ -31,6 +31,7 @@ from edge_secl.data.labels.listing import list_task
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.defect.answers import DefectPrediction
 from edge_secl.kinds.defect.scores import PartScores
+from edge_secl.learning.results import Learned
 from edge_secl.store import Store
 from tools.benchmarks.second_day import drifted
 from tools.benchmarks.trunk_cache import cached_pass, caching
@@ -137,7 +138,7 @@ class Bench:
         """From all the good pictures."""
         store = self.store(name, empty=True)
         learned = edge_secl.learn(self.folder / "train" / "good", store, name="part", kind="defect", trunk=trunk)
-        assert isinstance(learned, edge_secl.Learned)
+        assert isinstance(learned, Learned)
         answers = dict(zip(self.samples, self.answers(store, list(self.samples)), strict=True))
         return {
             "expected_rejected": learned.rejected,
@@ -159,7 +160,7 @@ class Bench:
         for name, paths in (("clean", good), ("spoiled", mixed)):
             store = self.store(name, empty=True)
             learned = edge_secl.learn([(path, "good") for path in paths], store, name="part", kind="defect")
-            assert isinstance(learned, edge_secl.Learned)
+            assert isinstance(learned, Learned)
             listed = {Path(suspect["path"]) for suspect in learned.suspects}
             found[name] = self.figures(store, tested) | {"good_listed": len(listed.difference(bad))}
         found["spoiled"] |= {"bad": len(bad), "bad_listed": len(listed.intersection(bad))}

@@ -15,6 +15,7 @@ MOST_CENTRES = {SURFACE: 1664, LAYOUT: 128, AMOUNT: 256, COLOUR: 256}
 MOST_FLAWS = 64
 MOST_ADDED = 600  # centres, by one batch: a picture has no more patches than this at the default size
 SHRINKAGE = 1.0  # of the centres' covariance, times their mean variance
+MOST_RAISED = 3  # times its distance: an evidence that sees less of a flaw does not see it
 ALIKE = (0.3, 0.7)  # of the way from a typical good vector to a flaw's worst: where likeness begins, and is full
 
 
@@ -64,7 +65,7 @@ def flaw(evidence: Evidence, cached: CachedImages, row: int, level: float) -> Fu
         direction = np.linalg.solve(shrunk, direction)
     typical, farthest, peak = middle @ direction, (centres @ direction).max(), vectors[worst] @ direction
     begin, full = (typical + share * (peak - typical) for share in ALIKE)
-    if (begin := max(begin, farthest)) >= full or heat.flat[worst] <= 0:
+    if (begin := max(begin, farthest)) >= full or level > MOST_RAISED * heat.flat[worst]:
         return Further()
     weights = np.append(direction, -begin) / (full - begin)
     return Further(flaws=np.append(weights, level / heat.flat[worst] - 1).astype(np.float32)[None])

@@ -59,8 +59,11 @@ def _change(detector: Detector, cached: CachedImages, good: np.ndarray, bad: np.
             add(place, growing.covering(evidence[place], cached, rows, risk, level))
     for row in bad[cached.distances(evidence, bad) <= detector.pass_mark]:
         (each,) = cached.each_distance(evidence, np.array([row]))
-        if each.max() <= detector.pass_mark:  # else it is like one before it
-            add(place := each.argmax(), growing.flaw(evidence[place], cached, row, FLAW_SCORE * detector.pass_mark))
+        for place in np.argsort(-each) if each.max() <= detector.pass_mark else ():  # else it is like one before it
+            found = growing.flaw(evidence[place], cached, row, FLAW_SCORE * detector.pass_mark)
+            if found.flaws is not None:
+                add(place, found)
+                break
     return Change(tuple(further), float(cached.distances(evidence, bad).min()) if len(bad) else None)
 
 
