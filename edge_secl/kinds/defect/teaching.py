@@ -122,7 +122,7 @@ def harm(approved: Task, before: Task, after: Task, given: Given, added: Added) 
             f"About {now:.0%} of good parts would then be rejected, where it is {was:.0%}. If this part is flawed, the "
             f"flaw hardly shows to the task: {remedy}."
         )
-    if added.mildest is not None and added.mildest < pass_mark.typical(np.asarray(start.good)):
+    if added.mildest is not None and added.mildest < pass_mark.MARGIN * pass_mark.typical(np.asarray(start.good)):
         return (
             f"About {pass_mark.share_above(start, added.mildest):.0%} of good parts look worse than this one, so good "
             f"parts that are like it would be rejected. If it is flawed, the flaw hardly shows to the task: {remedy}."

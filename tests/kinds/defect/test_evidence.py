@@ -10,11 +10,12 @@ from edge_secl.features.nudges import Nudge, nudged
 PLACES = ((40, 40), (136, 40), (40, 136))  # of a board's three screws; the fourth corner has none
 
 
-def board(seed, screws=PLACES, colour=(60, 130, 80), scratch=False):
+def board(seed, screws=PLACES, colour=(60, 130, 80), scratch=False, play=1):
+    """`play` is the pixels by which a screw may lie off its place. The board may by twice that."""
     random = np.random.default_rng(seed)
-    picture, (right, down) = Image.new("RGB", (192, 192), colour), random.integers(-2, 3, 2)
+    picture, (right, down) = Image.new("RGB", (192, 192), colour), random.integers(-2 * play, 2 * play + 1, 2)
     pen = ImageDraw.Draw(picture)
-    for x, y in np.add(screws, (right, down)) + random.integers(-1, 2, (len(screws), 2)):
+    for x, y in np.add(screws, (right, down)) + random.integers(-play, play + 1, (len(screws), 2)):
         pen.ellipse((x - 14, y - 14, x + 14, y + 14), (200, 200, 205), (90, 90, 90), 2)
         pen.line((x - 8, y, x + 8, y), (40, 40, 40), 3)
     if scratch:
@@ -45,9 +46,12 @@ def test_the_reason_says_what_is_wrong_and_a_box_where(predictor, flaw, reason, 
     assert any(0 <= place[0] - x["x"] <= x["width"] and 0 <= place[1] - x["y"] <= x["height"] for x in answer.boxes)
 
 
-def test_good_parts_pass_after_a_small_drift(predictor):
-    drifted = [nudged(board(seed), Nudge((0.93, 0.9, 0.87), (0.03, 0.03), 2)) for seed in range(100, 120)]
-    assert sum(predictor.predict(picture).verdict == "fail" for picture in drifted) <= 2
+def test_good_parts_pass_after_a_small_drift(tmp_path, pretrained):
+    boards = [(board(seed, play=2), "good") for seed in range(24)]
+    edge_secl.learn(boards, tmp_path, name="boards", kind="defect", trunk=pretrained, size=192)
+    predictor, drift = edge_secl.Predictor(tmp_path), Nudge((0.93, 0.9, 0.87), (0.03, 0.03), 2)
+    verdicts = [predictor.predict(nudged(board(seed, play=2), drift)).verdict for seed in range(100, 120)]
+    assert verdicts.count("fail") <= 2
 
 
 def test_too_many_loose_things_fail_though_each_is_good_and_may_lie_anywhere(tmp_path, pretrained):
@@ -55,7 +59,7 @@ def test_too_many_loose_things_fail_though_each_is_good_and_may_lie_anywhere(tmp
         places = np.random.default_rng(seed).permutation(
             [(x, y) for x in range(32, 170, 42) for y in range(32, 170, 42)]
         )
-        return board(seed, places[:count])
+        return board(seed, places[:count], play=2)
 
     trays = [(tray(seed), "good") for seed in range(30)]
     edge_secl.learn(trays, tmp_path, name="trays", kind="defect", trunk=pretrained, size=192)

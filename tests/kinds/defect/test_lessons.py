@@ -56,13 +56,6 @@ def test_a_taught_flaw_makes_flaws_like_it_fail_and_leaves_the_pass_mark(inspect
         teacher.teach(plate(0), "plates", "scratch", new=True)
 
 
-def test_a_part_that_looks_better_than_most_good_ones_is_not_taken_for_a_flaw(inspector):
-    predictor = Predictor(inspector)
-    calmest = min((plate(seed) for seed in range(320, 330)), key=lambda picture: predictor.predict(picture).score)
-    with pytest.raises(HarmError, match=r"About \d+% of good parts (look worse|would then be rejected)"):
-        Teacher(inspector).teach(calmest, "plates", "defect")
-
-
 def test_the_newest_lesson_holds_against_an_open_one_that_contradicts_it(inspector):
     teacher = Teacher(inspector)
     for seed, label, verdict in ((301, "defect", "fail"), (302, "good", "pass"), (303, "defect", "fail")):
@@ -99,9 +92,10 @@ def test_tune_does_not_guess_that_a_second_folder_of_good_parts_is_bad(inspector
 
 
 def test_replace_still_fails_what_a_lesson_called_bad_and_refuses_to_end_the_verdict(inspector, plates, tasks, learn):
-    Teacher(inspector).teach(plate(0), "plates", "defect", force=True)
-    learn(plates, inspector, replace=True)
-    assert verdicts(inspector, plate(0)) == ["fail"]
+    assert verdicts(inspector, plate(301, SPECK)) == ["pass"]
+    Teacher(inspector).teach(plate(301, SPECK), "plates", "defect")
+    learn(plates, inspector, replace=True, size=128)
+    assert verdicts(inspector, plate(301, SPECK)) == ["fail"]
     with pytest.raises(InputError, match="lose its pass mark"):
         learn(tasks["lamps"], inspector, name="plates", replace=True, kind="classes")
 
@@ -132,15 +126,17 @@ def test_review_of_good_parts_alone_says_what_does_that_job(plates):
 
 
 def test_a_wrong_tap_is_refused_with_its_cost_and_a_forced_one_is_mended_by_the_right_label(inspector):
-    teacher, before, stored = Teacher(inspector), Predictor(inspector).predict(plate(0)), snapshot(inspector)
-    with pytest.raises(HarmError, match=r"About \d+% of good parts would then be rejected, where it is 5%.*--force"):
-        teacher.teach(plate(0), "plates", "defect")
+    predictor, teacher, stored = Predictor(inspector), Teacher(inspector), snapshot(inspector)
+    calm = min((plate(seed) for seed in range(320, 330)), key=lambda picture: predictor.predict(picture).score)
+    before = predictor.predict(calm)
+    with pytest.raises(HarmError, match=r"About \d+% of good parts (look worse|would then be rejected).*--force"):
+        teacher.teach(calm, "plates", "defect")
     with pytest.raises(HarmError, match=r"A part that scores \d+\.\d, where 1 is the pass mark, would pass"):
         teacher.teach(plate(300, STAIN), "plates", "good")
     assert snapshot(inspector) == stored
-    wrong = teacher.teach(plate(0), "plates", "defect", force=True)
-    assert wrong.doubtful and teacher.teach(plate(0), "plates", "good").replaced == [wrong.id]
-    assert Predictor(inspector).predict(plate(0)).score == before.score
+    wrong = teacher.teach(calm, "plates", "defect", force=True)
+    assert wrong.doubtful and teacher.teach(calm, "plates", "good").replaced == [wrong.id]
+    assert Predictor(inspector).predict(calm).score == before.score
 
 
 def test_undo_leaves_the_task_that_never_had_the_lessons(inspector, tmp_path):
