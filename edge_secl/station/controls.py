@@ -38,7 +38,7 @@ class Controls:
         self.on_job: list[Callable[[Job], None]] = []  # called on the thread that changes it
         self.on_reset: list[Callable[[], None]] = []
         self.arrived: deque[Trigger] = deque()  # for the loop to take
-        self.wrong_job: str | None = None  # a fault: the PLC wants a job that is not there. Choosing any job ends it
+        self.wrong_job: str | None = None  # a fault: a job is wanted that is not there. Choosing any job ends it
         self.refused: deque[Result] = deque(maxlen=REFUSED)  # for the loop to report
         self.blind: str | None = None  # why no part can be found
         self._timeout, self._lock = timeout, threading.RLock()

@@ -12,6 +12,7 @@ from PIL import Image
 
 from edge_secl.core.threads import in_parallel
 from edge_secl.errors import ImageError, InputError
+from edge_secl.kinds.answers import OTHER_JOB
 from edge_secl.station.answers import Answer, States, Subject, placed
 from edge_secl.station.camera import STARTING
 from edge_secl.station.controls import Controls
@@ -116,7 +117,8 @@ class Loop:
         if error and not (self.frames or alone or self._patient):
             raise error
         for subject, look in looks.items():
-            self._station.drift.observe(predictions[subject], look, subject[1])
+            if predictions[subject].reason != OTHER_JOB:  # or it would advise teaching the wrong product
+                self._station.drift.observe(predictions[subject], look, subject[1])
         self._count(turn)
         answers = self._placed(judged, self._results + 1)
         self._follow(turn.job)

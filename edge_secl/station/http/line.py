@@ -38,9 +38,10 @@ def add_line(app: FastAPI, running: "Inspector | None") -> None:
     async def line() -> dict[str, Any]:
         """Whether a part would be judged now, any fault, the jobs, the counts and the last result."""
         controls = inspector().controls
+        fault = controls.fault
         return {
-            "ready": controls.ready,
-            "fault": controls.fault,
+            "ready": controls.ready and not fault,
+            "fault": fault,
             "trigger": controls.triggered,
             "job": controls.job.name,
             "jobs": [{"number": x.number, "name": x.name, "tasks": x.tasks} for x in controls.jobs if x.name],

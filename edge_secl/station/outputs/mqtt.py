@@ -6,6 +6,7 @@ answers. A hung broker would deliver what it holds whenever it wakes, so an answ
 """
 
 import json
+import logging
 import math
 import os
 import socket
@@ -33,6 +34,7 @@ QUEUE = 1000  # answers that wait for the broker; the oldest make room
 LATE_SECONDS = 2.0
 STALL_SECONDS = 10.0  # with no `tell`, the loop is stuck: on a full pipe, say, or a dead disk
 FAREWELL_SECONDS = 3.0  # that closing waits for a broker that takes nothing
+log = logging.getLogger(__name__)
 
 
 class _Queued(NamedTuple):
@@ -83,8 +85,9 @@ class Publisher(Output):
         def change_job(wanted: str) -> None:
             try:
                 controls.change_job(wanted)
-            except InputError as error:
-                controls.alarm(str(error))
+            except InputError as error:  # the sender hears no refusal, so the fault stays
+                controls.wrong_job = str(error)
+                log.warning("%s", error)
 
         def name_job(job: Job) -> None:
             self._job = {topic("job"): json.dumps({"number": job.number, "name": job.name})}

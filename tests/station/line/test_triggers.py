@@ -125,15 +125,13 @@ def test_mqtt_triggers_changes_the_job_and_resets_but_a_retained_order_is_not_ob
         settings = {"trigger": True, "config": jobs, "mqtt": f"mqtt://127.0.0.1:{broker.port}", "device_name": "line"}
         with served(judging, camera=video, watching=settings) as (client, _):
             until(lambda: heard.last("edge-secl/line/status") == "online")
-            for topic, text in [
-                *(("trigger", n) for n in "abc"),
-                ("job/set", "9"),
-                ("job/set", "2\r\n"),
-                ("trigger", ""),
-            ]:
+            for topic, text in [*(("trigger", name) for name in "abc"), ("job/set", "9")]:
                 heard.client.publish(f"{orders}/{topic}", text, qos=1)
-            until(lambda: heard.last("edge-secl/line/fasteners"))
-            assert "no job '9'" in client.get("/line").json()["fault"]
+            until(lambda: "no job '9'" in (client.get("/line").json()["fault"] or ""))
+            assert not client.get("/line").json()["ready"]
+            for topic, text in (("job/set", "2\r\n"), ("trigger", "")):
+                heard.client.publish(f"{orders}/{topic}", text, qos=1)
+            until(lambda: heard.last("edge-secl/line/fasteners") and client.get("/line").json()["ready"])
             heard.client.publish("homeassistant/status", "online")  # which has a frame's answer sent again
             heard.client.publish(f"{orders}/counts/reset", qos=1)
             until(lambda: not client.get("/counts").json()["total"])
