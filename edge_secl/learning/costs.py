@@ -33,6 +33,7 @@ READING = 8 * MIB  # decoders' libraries, and the search for duplicates
 PIXEL_BYTES = 60  # an input pixel on its way into a trunk: copied, varied, widened, normalised and reordered
 HISTORY_COPIES = 30  # a commit parses store.json, and writes it again
 OPEN_COPIES = 6  # a task's open lessons are read, widened and centred as they are applied
+AFTER_WINDOWS = 25 * MIB  # what the windows' pass and their layout leave held
 IMAGE_BYTES = 800  # of bookkeeping an image
 CORE_MACS, TRAINING_MACS, GPU_MACS = 40e9, 25e9, 1e12  # multiply-adds a second; a Jetson's core does a third of this
 DECODE_SECONDS, DECODE_BYTES_A_SECOND, TORCH_SECONDS = 3e-4, 4e8, 2.0
@@ -119,6 +120,7 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
         if work.outline:  # torch is there only while the windows pass
             share = work.outline.side**2 / prod(model.view.framing.size)
             beside_torch -= int((1 - share) * plan.threads * plan.frozen_batch * an_image)
+            running += AFTER_WINDOWS
         phases["extract"] = base + max(building, running, beside_torch + preloaded)
         if work.loaded:
             phases["extract"] = base + plan.threads * (plan.frozen_batch * an_image + decoding)
