@@ -150,7 +150,7 @@ class Bench:
         (task,) = edge_secl.status(self.work / store)["tasks"]
         return {
             "view": f"{result['view']['width']}x{result['view']['height']}",
-            "cpu_seconds": spent["cpu_seconds"],
+            "cpu_seconds": spent,
             "peak_mib": result["peak_mib"],
             "planned_mib": result["plan"]["peak_mib"],
             "task_mb": task["bytes"] / 1e6,
