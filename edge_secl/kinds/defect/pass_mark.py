@@ -12,6 +12,7 @@ FARTHEST = 2.5  # standard deviations above the median, which the default pass m
 LEAST_SPREAD = 0.05  # of the median, for that deviation: a few parts may be alike by chance
 MOST_REJECTED = 0.2  # what bad parts in the folder may raise that to
 UNSEEN_FLAWS = 10  # a folder's bad parts are weighed as if this many more were caught, so that a few cannot decide
+LIKE_A_FLAW = 0.05  # of good parts have a place like one that was wrongly taught as a flaw, by trials of wrong taps
 MARGIN = 1.02  # a bad part that sets the pass mark scores this much
 FIRM = 40  # good parts; with fewer, one or two of them decide the pass mark
 LEAST_DISTANCE = 1e-3
@@ -23,9 +24,9 @@ def from_good(good: np.ndarray) -> float:
 
     Those that do lie far out may be bad parts that were not noticed.
     """
-    shares = np.array([0.25, 0.5, 0.75, 0.85, 1 - REJECTED])
-    low, median, high, higher, worst = summary(good)[np.round(shares * (len(LEVELS) - 1)).astype(int)]
-    spread = max((high - low) / 1.349, (higher - median) / 1.036, LEAST_SPREAD * median)  # as for a normal distribution
+    shares = np.array([0.25, 0.5, 0.75, 1 - REJECTED])
+    low, median, high, worst = summary(good)[np.round(shares * (len(LEVELS) - 1)).astype(int)]
+    spread = max((high - low) / 1.349, LEAST_SPREAD * median)  # the deviation of a normal distribution
     return max(float(min(worst, median + FARTHEST * spread)), LEAST_DISTANCE)
 
 
@@ -50,8 +51,7 @@ def inherited(mark: float, levels: np.ndarray, old: Task) -> tuple[float, float 
     def moved(distance: float) -> float:
         return max(distance * float(np.interp(distance, before, levels / before)), LEAST_DISTANCE)
 
-    flaws = [np.asarray(x.flaws)[:, -1].max() for x in old.parameters.evidence if x.flaws is not None]
-    faintest = old.parameters.faintest and moved(old.parameters.faintest / (1 + float(max(flaws, default=0))))
+    faintest = old.parameters.faintest and moved(old.parameters.faintest / (1 + max(_rises(old.parameters), default=0)))
     if old.pass_mark and old.pass_mark.tuning:
         return moved(old.parameters.pass_mark), faintest
     return faintest / MARGIN if faintest and faintest <= mark else mark, faintest
@@ -63,8 +63,15 @@ def summary(good: np.ndarray) -> np.ndarray:
 
 
 def expected_rejected(detector: Detector) -> float:
-    """The share of good parts that the pass mark should reject, by `learn`'s cross-validation."""
-    return share_above(detector, detector.pass_mark)
+    """The share of good parts that should fail: by `learn`'s cross-validation, and a rough one for each taught flaw."""
+    at_mark = share_above(detector, detector.pass_mark)
+    exposed = sum(share_above(detector, detector.pass_mark / (1 + rise)) - at_mark for rise in _rises(detector))
+    return round(min(at_mark + LIKE_A_FLAW * exposed, 1), 3)
+
+
+def _rises(detector: Detector) -> list[float]:
+    """The share by which each taught flaw raises a distance."""
+    return [rise for x in detector.evidence if x.flaws is not None for rise in np.asarray(x.flaws)[:, -1].tolist()]
 
 
 def share_above(detector: Detector, distance: float) -> float:

@@ -16,7 +16,7 @@ SAME_DETAIL = 0.5  # of a picture's fine detail. Two pieces of a faint texture d
 COMPARED = 128  # different pictures that each one is compared with
 COMPANY = 0.15  # of the pictures: a stranger has fewer like it than this
 FAR = 4  # times the usual squared distance from such company
-FENCE = 3.25  # a suspect lies this many standard deviations above the median, on a log scale
+FENCE = 3.0  # a suspect lies this many standard deviations above the median, on a log scale
 LEAST_SPREAD = 0.05  # of that deviation: a few parts may be alike by chance
 MOST_SUSPECTS = 0.2  # of the pictures
 

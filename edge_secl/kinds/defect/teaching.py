@@ -18,7 +18,7 @@ from edge_secl.model.structure import Task
 BATCH = 8  # good parts whose patches may share a new centre
 SAFE_SCORE = 0.9  # a good part that scores above this is taken in, and then scores no more than a typical one
 FLAW_SCORE = 1.1  # that a bad part is brought to, so that it still fails when it lies a little otherwise
-GROSS = 1.5  # a part that scores above this is plainly flawed: false alarms stay below it
+GROSS = 1.3  # a part that scores above this is plainly flawed: false alarms seldom do
 MOST_RISE = 2.0  # of the share of good parts that are expected to fail
 
 
