@@ -85,7 +85,7 @@ def test_a_released_store_and_its_files_give_reasons(tmp_path):
         predictor = Predictor(source)
         found += [predictor.predict(picture, task) for task in predictor.tasks for picture in pictures]
     assert all((answer.verdict == "fail") == (answer.reason is not None) for answer in found)
-    assert {"unknown", "colour_flaw"} <= {answer.reason for answer in found}
+    assert {"unknown", "surface_flaw"} <= {answer.reason for answer in found}
 
 
 def test_eval_counts_the_verdicts_and_says_them_before_the_accuracy(store, tasks):

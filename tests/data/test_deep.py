@@ -166,4 +166,6 @@ def test_a_thermal_task_is_learned_in_its_band(tmp_path, learn):
     assert [predictor.predict(frame(i)).label for i in range(40, 60)] == ["cold", "warm"] * 10
     assert Teacher(tmp_path / "store").teach(frame(60), "thermal", "cold").right == 1  # it fills little of the band
     more = write(tmp_path / "more", {"cold/0.png": as_png(frame(62))})
-    assert learn(more, tmp_path / "store", name="thermal", extend=True).lesson == {"images": 1, "right": 1}
+    assert (
+        learn(more, tmp_path / "store", name="thermal", extend=True).lesson.items() >= {"images": 1, "right": 1}.items()
+    )

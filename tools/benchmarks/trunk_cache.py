@@ -19,7 +19,7 @@ def cached_pass(folder: Path, model: Model, maps: Sequence[str]) -> Frozen:
     real = cache(lambda: frozen_in_onnxruntime(model, maps))
 
     def one(image: np.ndarray) -> dict[str, np.ndarray]:
-        path = folder / f"{model.trunk.name}-{hashlib.sha256(image.tobytes()).hexdigest()}.npz"
+        path = folder / f"{model.trunk.name}-{len(image)}-{hashlib.sha256(image.tobytes()).hexdigest()}.npz"
         if not path.exists():
             folder.mkdir(parents=True, exist_ok=True)
             np.savez(path, **real()(image[None]))  # type: ignore[arg-type]
