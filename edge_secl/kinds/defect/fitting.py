@@ -47,14 +47,16 @@ def fit(task: Task, job: Fitting) -> Fitted:
     evidence, unseen, sound = _cross_validated(cached, rows, part_of, sound, most, job)
 
     checked = [data.val[data.labels[data.val] == label] for label in (0, 1)]
-    good = np.concatenate([unseen[sound], cached.distances(evidence, cached.rows(checked[0]))])
-    bad, levels = cached.distances(evidence, checked[1]), pass_mark.summary(good)
-    mark, faintest = pass_mark.with_bad(pass_mark.from_good(good), good, bad), None
+    plain = np.concatenate([unseen[sound & (rows == part_of)], cached.distances(evidence, checked[0])])
+    copies = np.setdiff1d(cached.rows(checked[0]), checked[0])
+    changed = np.concatenate([unseen[sound & (rows != part_of)], cached.distances(evidence, copies)])
+    good, bad = np.concatenate([plain, changed]), cached.distances(evidence, checked[1])
+    levels, mark = pass_mark.summary(good), pass_mark.with_bad(pass_mark.from_good(plain, changed), good, bad)
+    faintest = None
     if job.replaced and job.replaced.kind == task.kind:
         mark, faintest = pass_mark.inherited(mark, levels, job.replaced)
     detector = Detector(cached.sources, SCORING, evidence, levels, mark, faintest)
 
-    plain = np.concatenate([unseen[sound & (rows == part_of)], cached.distances(evidence, checked[0])])
     record = replace(task.record, head="patches", validation=_validation(plain / mark, bad / mark))
     known = _known(cached, rows[sound], part_of[sound])
     task = replace(task, parameters=detector, gaussian=known, record=record, pass_mark=PassMark(good=(0,), value=1.0))
@@ -79,8 +81,8 @@ def _cross_validated(
             each[sound & (folds == fold)] = cached.each_distance(evidence, rows[sound & (folds == fold)])
         gains, offsets = good_parts.scales(evidence, each[sound], plain[sound])
         unseen = (each * gains + offsets).max(1)
-        mark, left = pass_mark.from_good(unseen[sound]), most - int((plain & ~sound).sum())
-        found = screening.suspects(unseen[sound & plain], mark, left)
+        mark = pass_mark.from_good(unseen[sound & plain], unseen[sound & ~plain])
+        found = screening.suspects(unseen[sound & plain], mark, most - int((plain & ~sound).sum()))
         if not len(found):
             break
         sound = sound & ~np.isin(part_of, rows[sound & plain][found])

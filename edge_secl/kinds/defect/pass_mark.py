@@ -8,7 +8,7 @@ from edge_secl.kinds.defect.parameters import Detector
 from edge_secl.model.structure import Task
 
 REJECTED = 0.05  # of good parts, at the default pass mark
-FARTHEST = 2.5  # standard deviations above the median, which the default pass mark never exceeds
+FARTHEST = 2.0  # standard deviations above the median, which the default pass mark never exceeds
 LEAST_SPREAD = 0.05  # of the median, for that deviation: a few parts may be alike by chance
 MOST_REJECTED = 0.2  # what bad parts in the folder may raise that to
 UNSEEN_FLAWS = 10  # a folder's bad parts are weighed as if this many more were caught, so that a few cannot decide
@@ -19,15 +19,15 @@ LEAST_DISTANCE = 1e-3
 LEVELS = np.linspace(0, 1, 201)  # at which good parts' distances are kept
 
 
-def from_good(good: np.ndarray) -> float:
-    """A new good part lies above it with a chance of `REJECTED`, unless that is far out from most of them.
+def from_good(*groups: np.ndarray) -> float:
+    """A new good part lies above it with a chance of `REJECTED`, unless that is far out from every group.
 
-    Those that do lie far out may be bad parts that were not noticed.
+    Those that do lie far out may be bad parts that were not noticed. Plain and nudged pictures are a group each.
     """
-    shares = np.array([0.25, 0.5, 0.75, 1 - REJECTED])
-    low, median, high, worst = summary(good)[np.round(shares * (len(LEVELS) - 1)).astype(int)]
-    spread = max((high - low) / 1.349, LEAST_SPREAD * median)  # the deviation of a normal distribution
-    return max(float(min(worst, median + FARTHEST * spread)), LEAST_DISTANCE)
+    worst = summary(np.concatenate(groups))[round((1 - REJECTED) * (len(LEVELS) - 1))]
+    low, median, high = np.transpose([np.quantile(group, [0.25, 0.5, 0.75]) for group in groups if len(group)])
+    spread = np.maximum((high - low) / 1.349, LEAST_SPREAD * median)  # the deviation of a normal distribution
+    return max(float(min(worst, (median + FARTHEST * spread).max())), LEAST_DISTANCE)
 
 
 def with_bad(mark: float, good: np.ndarray, bad: np.ndarray) -> float:
