@@ -44,7 +44,7 @@ def use(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(scan, "load_picture"), (in_onnxruntime, "Session"), (heads, "scored"), (manifest, "dumps")]
+    ("owner", "name"), [(scan, "load_picture"), (in_onnxruntime, "Session"), (heads, "tried"), (manifest, "dumps")]
 )
 def test_a_peak_above_the_budget_in_any_phase_changes_nothing(store, tasks, learn, use, owner, name):
     before = snapshot(store)
