@@ -102,7 +102,8 @@ class PartScores(LabelScores):
 def _by_picture(listing: Listing, good: Collection[str]) -> dict[Source, list[Source]]:
     """crack/017_mask.png and crack/017/000.png both annotate crack/017, though other folders have a 017 too."""
     paths = {sample: PurePosixPath(str(sample.source).lower()) for sample in listing.samples}
-    folders, named, found = {path.parent.name for path in paths.values()}, defaultdict(list), defaultdict(list)
+    folders, named = {path.parent.name for path in paths.values()}, defaultdict(list)
+    found: dict[Source, list[Source]] = defaultdict(list)
     for sample, path in paths.items():
         named[path.stem].append(sample)
     for mask in listing.masks:

@@ -29,7 +29,7 @@ def originals(pixels: Rows, images: np.ndarray) -> np.ndarray:
         spots = np.asarray(small, np.float32)
         detail = np.square(spots - np.asarray(small.filter(ImageFilter.BoxBlur(1)))).mean()
         spots *= 1 / max(float(spots.mean()), 1)  # so that flicker does not count
-        rough, level = spots.reshape(8, 8, 8, 8, 3).mean((1, 3)), max(float(np.mean(small)), 1)
+        rough, level = spots.reshape(8, 8, 8, 8, 3).mean((1, 3)), max(float(np.asarray(small).mean()), 1)
         for other, its_rough, its_spots in reversed(recent):
             if level * abs(rough - its_rough).max() <= SAME_SPOT:
                 difference = level * (spots - its_spots)

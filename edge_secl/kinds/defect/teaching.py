@@ -56,13 +56,13 @@ def _change(detector: Detector, cached: CachedImages, good: np.ndarray, bad: np.
     level = min(risk, pass_mark.typical(np.asarray(detector.good)))
     for rows in batches(cached.rows(good), BATCH) if len(good) else ():
         for place in np.flatnonzero(cached.each_distance(evidence, rows).max(0) > risk):
-            add(place, growing.covering(evidence[place], cached, rows, risk, level))
+            add(int(place), growing.covering(evidence[place], cached, rows, risk, level))
     for row in bad[cached.distances(evidence, bad) <= detector.pass_mark]:
         (each,) = cached.each_distance(evidence, np.array([row]))
         for place in np.argsort(-each) if each.max() <= detector.pass_mark else ():  # else it is like one before it
             found = growing.flaw(evidence[place], cached, row, FLAW_SCORE * detector.pass_mark)
             if found.flaws is not None:
-                add(place, found)
+                add(int(place), found)
                 break
     return Change(tuple(further), float(cached.distances(evidence, bad).min()) if len(bad) else None)
 
