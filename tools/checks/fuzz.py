@@ -57,11 +57,12 @@ def frames(_: Path) -> Target:
     device = Device(lambda *_: answer, lambda: (1, {"parts": ["good"]}), _Learner())
     values: dict[Request, tuple[Any, ...]] = {Request.TASK: (0,), Request.CLASS: (0, "parts"), Request.STATUS: ()}
     values |= {Request.CLASSIFY: (3, 12, 12, ""), Request.SAVE: (1, 18, 16, "parts", "good"), Request.LEARN: ("parts",)}
+    values[Request.COUNT] = values[Request.CLASSIFY]
 
     def run(rng: random.Random) -> bool:
         request = rng.choice(list(Request))
         data = bytes([request]) + REQUESTS[request].pack(*values[request])
-        data += rng.randbytes(288) if request in (Request.CLASSIFY, Request.SAVE) else b""
+        data += rng.randbytes(288) if request in (Request.CLASSIFY, Request.COUNT, Request.SAVE) else b""
         data = changed_bytes(data, rng) if (in_request := rng.random() < 0.6) else data
         starts = range(0, len(data) or 1, 200)
         kinds = [Kind.MIDDLE | (start == 0) | 2 * (start == starts[-1]) for start in starts]

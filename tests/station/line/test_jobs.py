@@ -37,7 +37,7 @@ SECOND = "<b>=nuts & bolts"
         (ONE + ONE, "job 2: An earlier job is called 'a'"),
         (ONE + ONE.replace('"a"', '"b"') + 'find = "motion"', "job 2: Some jobs find"),
         (ONE + ONE.replace('"a"', '"b"').replace("lamps", "lams"), "Job 2, b: The model has no task 'lams'"),
-        (ONE + 'find = "lamps"', "Job 1, a: There is no task of objects"),
+        (ONE + 'find = "lamps"', "Job 1, a: --find takes a task that finds objects"),
         (ONE.encode("utf-16"), "not UTF-8"),
     ],
 )
