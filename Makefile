@@ -61,13 +61,15 @@ opencv: .venv/installed-test .venv-opencv/installed
 	touch $@
 
 # Video, cameras and the service on the newest Python and the newest release of each dependency, without torch.
+# The page does not depend on those, and its tests are slow.
 newest:
 	$(PYTHON_NEWEST) -m venv --clear .venv-newest
 	.venv-newest/bin/pip install --quiet --requirement requirements-inference.txt \
 		pytest pytest-xdist hypothesis httpx pillow-heif playwright pypng 'tritonclient[http]' trustme
 	.venv-newest/bin/pip install --quiet --no-deps .
 	.venv-newest/bin/edge-secl doctor
-	.venv-newest/bin/pytest --numprocesses 2 tests/data/test_clips.py tests/station/watch tests/station/line tests/station/http
+	.venv-newest/bin/pytest --numprocesses 2 tests/data/test_clips.py tests/station/watch tests/station/line tests/station/http \
+		--ignore-glob="*page*"
 
 # The constraints name the torch release that the tests and figures were run with.
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt

@@ -83,10 +83,12 @@ def test_the_formats_keep_their_numbers_and_clash_with_no_name_of_espressifs(lan
 
 @needs("gcc")
 def test_the_manuals_example_compiles_beside_unistd():
-    (example,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "bridge.md").read_text(), re.DOTALL)
-    static, body = example.split("\n", 1)
+    examples = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "bridge.md").read_text(), re.DOTALL)
+    static, body = "".join(examples).split("\n", 1)
     yours = """
-        void uart_write(void *, const uint8_t *, size_t), sort(int);
+        void uart_write(void *, const uint8_t *, size_t), sort(int), reject(void);
+        extern const uint8_t *jpeg;
+        extern size_t jpeg_bytes;
         int uart_read_or_minus_1(void *);
         uint32_t milliseconds(void *);
         const void *camera_row(int);
