@@ -47,7 +47,7 @@ class GoodParts:
         self._patches, colours, self._origins = _sample(cached, rows)
         self._hues = (HUES * 255 * trunk.std).astype(np.float16)
         self._colours = colours @ self._hues.T.astype(np.float32)
-        self._whole = rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_WHOLE)).astype(int)]
+        self._whole = _spaced(rows, MOST_WHOLE)
         means, spread = mixture.k_means(self._patches[:: 1 + len(self._patches) // 10_000], SORTS)
         self._sorts = sorts = Sorts(means, SOFTNESS * max(spread, 1e-6))
         self._amounts = cached.through(
@@ -126,11 +126,16 @@ def held_bytes(patches: tuple[int, int, int], pictures: int) -> int:
     return int(4 * width * (2.5 * min(SAMPLE, pictures * down * across) + areas))
 
 
+def _spaced(rows: np.ndarray, most: int) -> np.ndarray:
+    """Evenly, from the first to the last."""
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]
+
+
 def _sample(cached: CachedImages, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The patches and colours of at most `SAMPLE` cells, and the row of each."""
     down, across, width = cached.shape
     each = min(down * across, max(FEWEST_AN_IMAGE, SAMPLE // len(rows)))
-    chosen = rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE // each)).astype(int)]
+    chosen = _spaced(rows, SAMPLE // each)
     patches, colours = (np.empty((len(chosen), each, size), np.float32) for size in (width, 3))
 
     def add(graph: Graph, cells: Cells) -> list[str]:

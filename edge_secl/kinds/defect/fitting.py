@@ -17,7 +17,7 @@ from edge_secl.model.gaussian import Gaussian
 from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.structure import Task
 
-FEWEST_PARTS = 3
+FEWEST_PARTS, FEW = 3, 24
 FOLDS, FOLDS_OF_FEW = 3, 6  # of few parts, a third less to learn from would make the pass mark far too lenient
 STRETCHES = 12  # neighbours in a folder are often much alike, so folds are dealt whole stretches of it
 ROUNDS = 2  # of cross-validation, at most: a bad picture can hide another until it is left out
@@ -96,7 +96,7 @@ def _folds(part_of: np.ndarray, sound: np.ndarray) -> np.ndarray:
     """All rows of one part are in one fold."""
     parts = np.unique(part_of[sound])
     stretches = np.searchsorted(parts, part_of).clip(max=len(parts) - 1) * min(STRETCHES, len(parts)) // len(parts)
-    return stretches % (FOLDS_OF_FEW if len(parts) <= FEWEST_TWINS else FOLDS)
+    return stretches % (FOLDS_OF_FEW if len(parts) <= FEW else FOLDS)
 
 
 def _known(cached: CachedImages, rows: np.ndarray, part_of: np.ndarray) -> Gaussian:

@@ -38,8 +38,8 @@ def lesson(approved: Task, current: Task, given: Given) -> tuple[Any, dict[str, 
     added = Added(_change(start, cached, good, bad), np.array(variants) if variants else None, worst, mildest)
     if others := [x.serial for x in (approved.ledger.open if approved.ledger else ()) if _has_rows(x.added.alone)]:
         now = detector_of(with_faintest(_grown(current, [added.alone]), added.alone.faintest))
-        failed = (cached.distances(now.evidence, images) > now.pass_mark for images in (good, bad))
-        if next(failed).any() or not next(failed).all():
+        good_fails = (cached.distances(now.evidence, good) > now.pass_mark).any()
+        if good_fails or not (cached.distances(now.evidence, bad) > now.pass_mark).all():
             added = replace(added, among=(_change(now, cached, good, bad), tuple(others)))
     return added, dict(Counter(labels))
 
