@@ -28,7 +28,7 @@ gpu: .venv/installed-test
 install-check: .venv/installed
 	PYTHON=$(PYTHON) tools/checks/install.sh
 
-# docs/jetson.md's installs and `make demo` on a stand-in for JetPack 6, with every dependency at its lower bound.
+# The manual's Jetson installs and `make demo` on a stand-in for JetPack 6, with every dependency at its lower bound.
 jetpack6-install:
 	tools/checks/jetpack6.sh $(PYTHON310) $(VENVS)/.venv-jetpack6
 

@@ -14,7 +14,10 @@ import psutil
 from edge_secl.device import builds, jetson, memory
 from edge_secl.device.installation import Finding, installed
 
-JETSON_WHEELS = "Install NVIDIA's build for your JetPack, in a venv with --system-site-packages (docs/jetson.md)."
+JETSON_WHEELS = (
+    "Install NVIDIA's build for your JetPack, in a venv with --system-site-packages "
+    "(docs/guides/install-on-a-jetson.md)."
+)
 LEAST_MEMORY = 300 * memory.MIB
 
 # What a failed probe printed, the cause, and the remedy.
@@ -33,7 +36,7 @@ _KNOWN_FAILURES = (
         "No module named 'onnxruntime'",
         "not installed",
         "Run `pip install onnxruntime`. For a Jetson's GPU, install NVIDIA's onnxruntime-gpu instead, and make the "
-        "venv with --system-site-packages (docs/jetson.md).",
+        "venv with --system-site-packages (docs/guides/install-on-a-jetson.md).",
     ),
 )
 

@@ -58,7 +58,7 @@ def batch_gain(run: Callable[[np.ndarray], object], shape: tuple[int, ...]) -> f
 
 
 def choose_batch(view: Runner, providers: tuple[str, ...]) -> int:
-    """One image already fills a CPU (see docs/service.md), so only an accelerator is measured."""
+    """One image already fills a CPU (see docs/reference/http.md), so only an accelerator is measured."""
     if providers == CPU or not view.entries:
         return 1
     gain = batch_gain(lambda pixels: view.trunk({"image": pixels}), view.framing.shape)

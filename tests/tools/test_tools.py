@@ -17,7 +17,7 @@ from tools.measure import forgetting, measure
 
 
 def example(containing):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(), re.DOTALL)
     return next(block for block in blocks if containing in block)
 
 
@@ -42,7 +42,7 @@ def test_the_camera_loop_turns_bgr_into_rgb(learned, tasks, tmp_path, monkeypatc
 
 
 def test_links_between_the_docs_lead_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"

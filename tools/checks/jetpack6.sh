@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Follows docs/jetson.md on a stand-in for JetPack 6's Python, with every dependency at its lower bound.
+# Follows docs/guides/install-on-a-jetson.md on a stand-in for JetPack 6, with every dependency at its lower bound.
 # Usage: jetpack6.sh PYTHON310 WORK_DIR. It leaves WORK_DIR/checkout, a copy of this one with its .venv.
 set -euo pipefail
 source=$(cd "$(dirname "$0")/../.." && pwd)
@@ -29,7 +29,7 @@ make_system() {
 
 follow_manual() { # the first shell block under this heading
     awk -v heading="$1" '$0 == heading {found = 1} inside && /```/ {exit} inside; found && /```sh/ {inside = 1}' \
-        docs/jetson.md > steps.sh
+        docs/guides/install-on-a-jetson.md > steps.sh
     grep -q 'pip install' steps.sh
     bash -ex steps.sh
 }

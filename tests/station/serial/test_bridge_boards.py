@@ -83,7 +83,7 @@ def test_the_formats_keep_their_numbers_and_clash_with_no_name_of_espressifs(lan
 
 @needs("gcc")
 def test_the_manuals_example_compiles_beside_unistd():
-    examples = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "bridge.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```c\n(.*?)```", (ROOT / "docs/reference/serial.md").read_text(), re.DOTALL)
     static, body = "".join(examples).split("\n", 1)
     yours = """
         void uart_write(void *, const uint8_t *, size_t), sort(int), reject(void);

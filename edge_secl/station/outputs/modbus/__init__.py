@@ -1,4 +1,4 @@
-"""The station as a Modbus TCP server, for a PLC. docs/plc.md has the map."""
+"""The station as a Modbus TCP server, for a PLC. docs/reference/modbus.md has the map."""
 
 from edge_secl.errors import InputError
 from edge_secl.station.controls import Controls
