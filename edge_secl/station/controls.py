@@ -5,10 +5,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from edge_secl.station.jobs import Job, LastJob, job_called
-from edge_secl.station.results import Result, Trigger
+from edge_secl.station.results import Followed, Result, Trigger
+from edge_secl.station.sources.source import Frame
 
 QUEUE = 64  # triggers that wait for a frame or for the model. Any more fail
 REFUSED = 10_000  # of those, that wait for their lines
@@ -34,6 +36,7 @@ class Controls:
         self.triggered = triggered  # with --trigger
         self.counts = Counts()  # since the last reset
         self.last: Result | None = None
+        self.in_view: tuple[Frame, Sequence[Followed]] | None = None  # what the finder saw last
         self.heartbeat = 0  # rises about ten times a second or with each result, and stops if the loop does
         self.on_job: list[Callable[[Job], None]] = []  # called on the thread that changes it
         self.on_reset: list[Callable[[], None]] = []
@@ -99,6 +102,12 @@ class Controls:
                 log.info("Now on job %d, %s.", job.number, job.name)
             self.wrong_job = None
         return job
+
+    def choose_tasks(self, tasks: Sequence[str]) -> None:
+        """For a station without a file of jobs: these judge what comes from now on."""
+        with self._lock:
+            self.job = replace(self.job, tasks=[*tasks])
+            self.jobs = [self.job]
 
     def reset_counts(self) -> None:
         with self._lock:

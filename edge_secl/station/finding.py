@@ -56,6 +56,7 @@ class _Following:
         try:
             yield from self._see(frame)
         except (InputError, BudgetError) as error:
+            self._line.controls.in_view = None
             self.fault = f"No parts can be found. {error}"
             self._line.controls.alarm(self.fault)
         else:
@@ -70,10 +71,12 @@ class _Following:
         self._finder = self._finder or parts.finder(job.find, lambda: self._line.model.current)
         self._mind_the_gap(frame)
         self._last, self._skipped, self._seen = frame, frame.number - self._seen, self._seen + 1
-        yield from self._turns(self._finder.see(frame))
+        found = self._finder.see(frame)
+        self._line.controls.in_view = frame, self._finder.followed()
+        yield from self._turns(found)
 
     def end(self) -> list[Turn]:
-        self._last = None
+        self._last = self._line.controls.in_view = None
         return self._turns(self._finder.end()) if self._finder else []
 
     def _mind_the_gap(self, frame: Frame) -> None:

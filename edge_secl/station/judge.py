@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from edge_secl.errors import BudgetError, EdgeSeclError, ImageError, InputError
 from edge_secl.inference.predictor import Prediction, Predictor
@@ -26,9 +27,15 @@ class Judged(NamedTuple):
 class Judge:
     def __init__(self, station: Station, jobs: list[Job]) -> None:
         self._model, self._budget = station.model, station.budget
-        self.questions = {job: Questions(job.tasks, job.regions) for job in jobs}
+        self._questions = WeakKeyDictionary({job: Questions(job.tasks, job.regions) for job in jobs})
         self._foreign = {job: foreign_tasks(jobs, job) for job in jobs}
         self._last: Judged | None = None  # of a trigger, for others that got the same frame
+
+    def questions(self, job: Job) -> Questions:
+        """The page can make a new job of other tasks at any time."""
+        if job not in self._questions:
+            self._questions[job] = Questions(job.tasks, job.regions)
+        return self._questions[job]
 
     def check(self, job: Job) -> None:
         """Raises what the first part would, without waiting for the camera."""
@@ -36,7 +43,7 @@ class Judge:
             if job.find:
                 parts.finder(job.find, lambda: self._model.current)
             if job.tasks or not job.find:
-                self.questions[job].check(self._model.current)
+                self.questions(job).check(self._model.current)
         except InputError as error:
             raise type(error)(f"Job {job.number}, {job.name}: {error}" if job.name else error) from None
 
@@ -44,7 +51,7 @@ class Judge:
         """Why no part of this job could be judged now. Its trunks are loaded, so that no part waits for that."""
         try:
             if job.tasks or not job.find:
-                self.questions[job].check(self._model.current, load=True)
+                self.questions(job).check(self._model.current, load=True)
         except (InputError, BudgetError) as error:
             return str(error)
         return None
@@ -59,7 +66,7 @@ class Judge:
 
     def fail(self, turn: Turn, error: EdgeSeclError) -> Judged:
         predictor = self._model.loaded
-        return Judged(turn, predictor, self.questions[turn.job].fail(predictor), {}, error)
+        return Judged(turn, predictor, self.questions(turn.job).fail(predictor), {}, error)
 
     def _judge(self, turn: Turn) -> Judged:
         if turn.error or not turn.frame:
@@ -68,7 +75,7 @@ class Judge:
             return Judged(turn, None, {(None, None): Prediction(None, None, None, None, {}, None, None, 0)}, {})
         try:
             predictor = self._model.current  # one version for the whole frame
-            found = self.questions[turn.job].answer(predictor, turn.frame, self._budget.spare)
+            found = self.questions(turn.job).answer(predictor, turn.frame, self._budget.spare)
         except (InputError, BudgetError) as error:
             return self.fail(turn, error.with_traceback(None))
         predictions = {subject: self._for_job(turn.job, answer) for subject, (answer, _) in found.items()}
@@ -76,7 +83,7 @@ class Judge:
 
     def _for_job(self, job: Job, answer: Prediction) -> Prediction:
         """A job is for one product, so anything else fails, even where the task has no pass mark."""
-        if answer.other_task in self._foreign[job]:
+        if answer.other_task in self._foreign.get(job, ()):
             return replace(answer, verdict="fail", reason=OTHER_JOB)
         if job.name and answer.unknown and not answer.verdict:
             return replace(answer, verdict="fail", reason=UNKNOWN)

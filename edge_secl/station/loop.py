@@ -139,7 +139,7 @@ class Loop:
         news = News(not self.problem and fresh_for >= 0, [*self._states.current.values()], reported, fresh_for)
         cut = frame.image if frame and turn.box and isinstance(frame.image, Image.Image) else None
         if frame and (cut or not turn.box):  # a part that found no room has lost its cut
-            lesson = partial(self._judge.questions[turn.job].lesson, predictor, frame)
+            lesson = partial(self._judge.questions(turn.job).lesson, predictor, frame)
             news = news._replace(pictures=[(x, partial(lesson, x)) for x in answers.values()], cut=cut)
         if separate or (reported and self._states.complete):
             self._results += 1

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from PIL import Image
 
@@ -26,6 +26,13 @@ class Part:
     error: str | None = None  # why it cannot be judged. It is counted, and fails
 
 
+class Followed(NamedTuple):
+    """A part in view."""
+
+    box: Box  # where it is now
+    cut: tuple[int, Box] | None  # the `frame` and `box` of its `Part`, once that has been handed over
+
+
 class Finder(Protocol):
     """Follows parts, and hands each over once. It has a thread to itself, so a slow model does not hold it up."""
 
@@ -33,6 +40,9 @@ class Finder(Protocol):
 
     def see(self, frame: Frame) -> Sequence[Part]:
         """The parts whose best moment is over. `InputError` and `BudgetError` are faults that may pass."""
+
+    def followed(self) -> Sequence[Followed]:
+        """The parts in the frame that it saw last."""
 
     def end(self) -> Sequence[Part]:
         """No more frames come for now: the parts that are still owed. After an outage it is shown frames again."""

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from edge_secl.core.framing import Box
 from edge_secl.station.parts.matching import centres, pairs, shared, sizes
 from edge_secl.station.parts.returns import Likeness, Returns
 from edge_secl.station.parts.track import Sight, Track
-from edge_secl.station.results import Part
+from edge_secl.station.results import Followed, Part
 
 MARGIN = 0.05  # of a part's size
 PLACED = 0.5  # seconds for which a part that was put down lies still before it is judged
@@ -59,6 +60,10 @@ class Follower:
             track.others += len(parts)
         return parts
 
+    def followed(self) -> list[Followed]:
+        seen = [track for track in self.tracks if not track.misses and track.sightings > 1]
+        return [Followed(Box(*map(int, (*track.box[:2], *sizes(track.box)))), track.cut) for track in seen]
+
     def end(self) -> list[Part]:
         parts = [part for track in list(self.tracks) for part in self.drop(track)]
         self._returns = Returns()
@@ -86,6 +91,7 @@ class Follower:
         likeness = self._likeness[track] = Likeness.of(part)
         if track.first_heading is not None and self._returns.is_back(likeness, track.first_heading, part.time):
             return []
+        track.cut = part.frame, part.box
         return [part if track.wholes else replace(part, error=CUT_OFF)]
 
     def _join_pieces(

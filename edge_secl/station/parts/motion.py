@@ -8,7 +8,7 @@ from edge_secl.station.parts.background import Background
 from edge_secl.station.parts.following import STOPPED, Follower
 from edge_secl.station.parts.ghosts import DARK
 from edge_secl.station.parts.track import Sight
-from edge_secl.station.results import Part
+from edge_secl.station.results import Followed, Part
 from edge_secl.station.sources.source import Frame
 
 CELLS = 16_000  # about so many make up the small picture in which parts are sought
@@ -44,6 +44,9 @@ class MotionFinder:
             if spanning or track.others >= PASSED_BY:
                 parts += self._follower.drop(track, owed=spanning)
         return parts
+
+    def followed(self) -> list[Followed]:
+        return self._follower.followed()
 
     def end(self) -> list[Part]:
         return self._follower.end()

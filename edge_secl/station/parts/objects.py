@@ -11,7 +11,7 @@ from edge_secl.kinds.objects.answers import ObjectsPrediction
 from edge_secl.station.parts.following import Follower
 from edge_secl.station.parts.matching import overlaps, sizes
 from edge_secl.station.parts.track import Sight
-from edge_secl.station.results import Part
+from edge_secl.station.results import Followed, Part
 from edge_secl.station.sources.source import Frame
 
 PATIENCE = 0.5  # seconds for which the task may overlook a part
@@ -44,6 +44,9 @@ class ObjectsFinder:
         parts = self.end() if sight.image.size != self._size else []
         self._size = sight.image.size
         return parts + self._follower.see(sight, boxes[single], np.flatnonzero(single) < len(answer.objects))
+
+    def followed(self) -> list[Followed]:
+        return self._follower.followed()
 
     def end(self) -> list[Part]:
         return self._follower.end()

@@ -46,6 +46,7 @@ class Track:
     splits: int = 0  # frames in a row that showed it in pieces
     wholes: int = 0  # sightings in which all of it was in view
     done: bool = False  # it has been handed over
+    cut: tuple[int, Box] | None = None  # as the part of this frame and box
     best: Part | None = None
     way: np.ndarray = field(default_factory=lambda: np.zeros(2))  # how far it has come
     heading: np.ndarray | None = None  # its latest direction, of length 1

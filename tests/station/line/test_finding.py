@@ -29,6 +29,9 @@ class EveryOther:
         self.free.wait()
         return [] if frame.number % 2 else [Part(frame.image, BOX, frame.number, frame.time)]
 
+    def followed(self):
+        return []
+
     def end(self):
         return []
 
