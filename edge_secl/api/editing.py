@@ -12,11 +12,9 @@ from edge_secl.errors import InputError, OutdatedError
 from edge_secl.kinds import ledger
 from edge_secl.kinds.good import require_both_sides
 from edge_secl.kinds.kind import fixed_classes, kind_named
-from edge_secl.kinds.metrics import relabelled
 from edge_secl.learning.validation import require_frozen
 from edge_secl.model.contents import Contents
 from edge_secl.model.structure import TRUNK, Task
-from edge_secl.model.usual import with_light_relabelled
 from edge_secl.store import Store, retention
 from edge_secl.store.versions import Verb
 
@@ -66,7 +64,8 @@ def rename(
                 ways = "Choose another name, or make the two one class with --join."
                 raise InputError(f"Task {task!r} already has a class {new!r}. {ways}")
             for sharing in [t for t in contents.tasks if t.output == owner.output]:
-                contents = contents.with_task(_with_class_renamed(sharing, old, new))
+                renamed = kind_named(sharing.kind).renamed(sharing, old, new)
+                contents = contents.with_task(ledger.relabelled(renamed, old, new))
         contents = target.commit(contents, Verb.RENAME, f"{old} {'into' if join else 'to'} {new}")
     return {"old": old, "new": new, "task": task, "joined": join, "version": contents.version}
 
@@ -74,18 +73,11 @@ def rename(
 def _owner(contents: Contents, task: str, name: str) -> Task:
     """The task, once it is known to have this class and to let it be changed."""
     owner = contents.task(task)
-    if kind_named(owner.kind).classes:
+    if kind_named(owner.kind).classes == owner.classes:
         raise fixed_classes(owner)
     if name not in owner.classes:
         raise InputError(f"Task {task!r} has no class {name!r}. Its classes are: {', '.join(owner.classes)}.")
     return owner
-
-
-def _with_class_renamed(task: Task, old: str, new: str) -> Task:
-    usual = with_light_relabelled(task.record.usual, old, new)
-    record = replace(task.record, validation=relabelled(task.record.validation, old, new), usual=usual)
-    task = replace(task, classes=tuple(new if name == old else name for name in task.classes), record=record)
-    return ledger.relabelled(task, old, new)
 
 
 def set_threshold(task: str, value: float, store: StorePath = None) -> dict[str, Any]:

@@ -20,13 +20,14 @@ from edge_secl.kinds.answers import BAD_CLASS, PASS_MARK, Prediction
 from edge_secl.kinds.courses import Outline, Preparing
 from edge_secl.kinds.fitting import Fitted, Fitting
 from edge_secl.kinds.lesson import Given, Parted
+from edge_secl.kinds.metrics import relabelled
 from edge_secl.kinds.scores import LISTED_MISTAKES, LabelScores, Scores
 from edge_secl.model.graph import Graph
 from edge_secl.model.ledger import Approved, Lesson
 from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.structure import POOLED, Model, Task
 from edge_secl.model.tensors import parameters_digest
-from edge_secl.model.usual import Usual
+from edge_secl.model.usual import Usual, with_light_relabelled
 from edge_secl.settings import DEFAULT_KIND, KINDS, Settings
 
 Entry = Mapping[str, Any]  # a task in an ONNX file's metadata, or a result as `--json` prints it
@@ -129,6 +130,12 @@ class Kind(ABC):
     def calibrated(self, model: Model, name: str, logits: np.ndarray, data: Dataset) -> Model:
         """For a kind that `trains`: in place of `fit`, under a method that has no frozen trunk."""
         raise NotImplementedError
+
+    def renamed(self, task: Task, old: str, new: str) -> Task:
+        """With the class `old` called `new`."""
+        usual = with_light_relabelled(task.record.usual, old, new)
+        record = replace(task.record, validation=relabelled(task.record.validation, old, new), usual=usual)
+        return replace(task, classes=tuple(new if name == old else name for name in task.classes), record=record)
 
     def joined(self, task: Task, old: str, new: str) -> Task:
         """With the class `old` made part of `new`."""

@@ -33,7 +33,9 @@ class Finding:
         graph, self.view = Graph(), view_of(like)
         for name, values in like.items():
             graph.declare(name, (values.shape[3], *values.shape[1:3]))
-        finds, cells = add_block(graph, block, list(like)), self.view.width * self.view.height // STRIDE**2
+        finds = add_block(graph, block, list(like), list(map(bool, block.labels)))
+        cells = self.view.width * self.view.height // STRIDE**2
+        self._ids = np.array([block.labels.index(name) for name in block.labels])  # joined classes share the first's
         shapes = [(finds.length,), (finds.length, 4), (finds.length,), (finds.length,), (cells, block.head.filters + 1)]
         types = [TensorProto.FLOAT] * 2 + [TensorProto.INT64] * 2 + [TensorProto.FLOAT] * 2
         shapes.append((cells, 2 * KEY_WIDTH))
@@ -44,7 +46,7 @@ class Finding:
         planes = {name: np.ascontiguousarray(x.transpose(0, 3, 1, 2), np.float32) for name, x in maps.items()}
         scores, boxes, classes, cells, said, keys = (batch[0] for batch in self._session(planes).values())
         corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]) * np.tile(self.view, 2)
-        return Found(scores, np.column_stack([corners, classes]), cells, said, keys)
+        return Found(scores, np.column_stack([corners, self._ids[classes]]), cells, said, keys)
 
 
 def view_of(maps: Maps) -> Size:
@@ -52,7 +54,7 @@ def view_of(maps: Maps) -> Size:
     return Size(STRIDE * columns, STRIDE * rows)
 
 
-def boxes_of(marks: Sequence[Marked], classes: Sequence[str], view: Size) -> np.ndarray:
+def boxes_of(marks: Sequence[Marked], classes: Sequence[str | None], view: Size) -> np.ndarray:
     """Those of these classes, as `windows` has boxes. One of no size is ignored."""
     own = [
         (x.x, x.y, x.x + x.width, x.y + x.height, classes.index(x.label), EXACT) for x in marks if x.label in classes

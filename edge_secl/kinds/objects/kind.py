@@ -13,7 +13,7 @@ from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.kind import Entry
-from edge_secl.kinds.objects import answers, fitting, nodes, sizes, teaching
+from edge_secl.kinds.objects import answers, editing, fitting, nodes, sizes, teaching
 from edge_secl.kinds.objects.answering import Answering
 from edge_secl.kinds.objects.parameters import MARK, Added, Block, Finder, finder_of
 from edge_secl.model.structure import Layer, Model, Task, weights
@@ -37,6 +37,8 @@ class Objects(Answering):
     harm = staticmethod(teaching.harm)
     remarks = staticmethod(teaching.remarks)
     merged = staticmethod(teaching.merged)
+    renamed = joined = staticmethod(editing.relabelled)
+    forgetting = staticmethod(editing.forgetting)
     add_outputs = staticmethod(nodes.add_outputs)
 
     def to_learn(self, listing: Listing, settings: Settings) -> Listing:
@@ -83,7 +85,8 @@ class Objects(Answering):
 
     def rules(self, task: Task) -> list[Any]:
         blocks = finder_of(task).blocks
-        return [finder_of(task).sources, [[vars(x.decoding), list(map(task.classes.index, x.classes))] for x in blocks]]
+        ids: dict[str | None, int] = {name: class_id for class_id, name in enumerate(task.classes)}
+        return [finder_of(task).sources, [[vars(x.decoding), list(map(ids.get, x.labels))] for x in blocks]]
 
     def describe(self, task: Task) -> dict[str, Any]:
         return {key: answers.output_named(task, key) for key in answers.KEYS} | {"marks": self.marks(task)}

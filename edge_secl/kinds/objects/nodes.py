@@ -42,15 +42,19 @@ class Finds(NamedTuple):
 
 
 def add_outputs(graph: Graph, task: Task) -> list[str]:
-    finder, parts, seen = finder_of(task), [], set[str]()
-    for block in finder.blocks:
+    finder, parts, seen = finder_of(task), [], set[tuple[str, str | None]]()
+    for block in (block for block in finder.blocks if any(block.labels)):
         # Where two merged copies have each added a class, the earlier block answers for it.
-        finds = add_block(graph, block, finder.sources, [name not in seen for name in block.classes])
-        ids = graph.constant(np.array([task.classes.index(name) for name in block.classes], np.int64))
+        own = list(zip(block.classes, block.labels, strict=True))
+        finds = add_block(graph, block, finder.sources, [bool(pair[1]) and pair not in seen for pair in own])
+        ids = graph.constant(np.array([task.classes.index(x) if x else 0 for x in block.labels], np.int64))
         parts.append(finds._replace(classes=graph.add("Gather", ids, finds.classes)))
-        seen.update(block.classes)
+        seen.update(pair for pair in own if pair[1])
     scores, boxes, ids = (graph.add("Concat", *names, axis=1) for names in list(zip(*parts, strict=True))[:3])
-    scores, order = _top(graph, scores, count := sum(finds.length for finds in parts))
+    count = sum(finds.length for finds in parts)
+    if len(seen) > len(task.classes):
+        scores = _joined_once(graph, scores, boxes, ids, count, finder.blocks[0].decoding.overlap)
+    scores, order = _top(graph, scores, count)
     ids = graph.add("Cast", graph.add("GatherElements", ids, order, axis=1), to=TensorProto.INT32)
     outputs = (
         (task.output, scores, [count], TensorProto.FLOAT),
@@ -58,6 +62,14 @@ def add_outputs(graph: Graph, task: Task) -> list[str]:
         (output_named(task, "class_ids"), ids, [count], TensorProto.INT32),
     )
     return [graph.declare(graph.add("Identity", value, name=name), *typed) for name, value, *typed in outputs]  # type: ignore[arg-type]
+
+
+def _joined_once(graph: Graph, scores: str, boxes: str, ids: str, count: int, overlap: float) -> str:
+    """`scores`, with 0 for each box that doubles a surer one of its class, as those of joined classes may."""
+    corners, sizes = _part(graph, boxes, 0, 2), _part(graph, boxes, 2, 4)
+    apart = add_reshaped(graph, graph.add("Cast", ids, to=TensorProto.FLOAT), count, 1)  # a picture's width a class
+    centres = graph.add("Add", graph.add("Add", corners, graph.add("Mul", sizes, _number(graph, 0.5))), apart)
+    return _suppressed(graph, graph.add("Concat", centres, sizes, axis=2), scores, count, count, overlap)
 
 
 def add_block(graph: Graph, block: Block, sources: Sequence[str], answers_for: Sequence[bool] = (True,)) -> Finds:

@@ -51,7 +51,7 @@ class Block:
     """The filters that find some classes. No block reads or suppresses another, so a new one changes no old score."""
 
     name: str
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # as it learned them
     layers: tuple[Layer, ...]  # a source that is coarser than a layer's first one is enlarged to its grid
     head: Layer  # with no ReLU
     looks: Layer | None  # class logits from the trunk's maps, averaged over a box; None for a single class
@@ -60,6 +60,12 @@ class Block:
     slope: float = 1.0  # of the calibrated logit against the raw one
     corrections: tuple[Corrections, ...] = ()  # oldest first
     serial: int = 0  # of the lesson that added it
+    renamed: tuple[str | None, ...] = ()  # `labels`, once a class was renamed, joined or forgotten
+
+    @property
+    def labels(self) -> tuple[str | None, ...]:
+        """The task's class for each of its own. Joined ones share a name, and a forgotten one has None."""
+        return self.renamed or self.classes
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,7 @@ def lesson(approved: Task, current: Task, given: Given) -> tuple[Added, dict[str
     maps, folded = given.features.maps.read(given.images), {block.name: block for block in finder_of(approved).blocks}
     made = {}
     for block in finder_of(current).blocks:
-        true = boxes_of(marks_of(given.samples[0]), block.classes, view_of(maps))
+        true = boxes_of(marks_of(given.samples[0]), block.labels, view_of(maps))
         made[block.name] = corrections(folded.get(block.name) or replace(block, corrections=()), maps, true)
     return Added(None, {name: own for name, own in made.items() if own}), {PICTURE: 1}
 
@@ -75,7 +75,7 @@ def _with(task: Task, blocks: Iterable[Block], more: Sequence[tuple[str, Correct
         replace(block, corrections=newest([*block.corrections, *(own for name, own in more if name == block.name)]))
         for block in sorted(named.values(), key=lambda block: block.serial)
     )
-    known = dict.fromkeys(name for block in joined for name in block.classes)
+    known = dict.fromkeys(name for block in joined for name in block.labels if name)
     classes = (*(name for name in task.classes if name in known), *(x for x in known if x not in task.classes))
     return replace(task, classes=classes).with_parameters(blocks=joined)
 

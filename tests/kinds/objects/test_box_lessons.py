@@ -163,3 +163,38 @@ def test_a_lesson_that_does_worse_on_the_check_folder_is_refused(store, trays):
     with pytest.raises(HarmError, match="would fall"):
         Teacher(store).teach(picture, "trays", boxes=boxes[2:], check=trays)
     assert Teacher(store).teach(picture, "trays", boxes=boxes, check=trays).right == 1
+
+
+def called(found, names):
+    return [[x | {"label": names.get(x["label"], x["label"]), "class_id": 0} for x in each] for each in found]
+
+
+def test_a_class_is_renamed_and_forgotten_and_both_outlast_an_undo(store):
+    before, (image, boxes) = objects(store), tray(7)
+    edge_secl.tune(store=store, expect="nut=2")
+    lesson = Teacher(store).teach(image, "trays", boxes=boxes[1:])
+    edge_secl.rename("nut", "ring", store)
+    (task,) = edge_secl.status(store)["tasks"]
+    assert task["expected"] == {"ring": [2, 2]} and "ring" in task["validation"]["per_class"]
+    with pytest.raises(InputError, match="expects a count of 'ring'"):
+        edge_secl.forget("trays", store, label="ring")
+    assert task["classes"] == ["screw", "ring"]
+
+    edge_secl.forget("trays", store, label="screw")
+    edge_secl.undo(lesson.id, store)
+    nuts = [[x for x in each if x["label"] == "nut"] for each in before]
+    assert called(objects(store), {}) == called(nuts, {"nut": "ring"}) and any(nuts)
+    edge_secl.rollback(1, store)
+    assert Predictor(store).tasks == {"trays": ["nut"]}
+
+
+def test_joined_classes_count_each_object_once_and_can_be_corrected(extended, tmp_path):
+    store = shutil.copytree(extended, tmp_path / "store")
+    image, boxes = tray(3, ("screw", "nut", "nut", "chip", "chip"))
+    edge_secl.tune(store=store, expect=["nut=2", "chip=1..2"])
+    edge_secl.rename("chip", "nut", store, join=True)
+    assert Predictor(store).predict(image).expected == {"nut": [3, 4]}
+    edge_secl.rename("screw", "nut", store, join=True)
+    Teacher(store).teach(image, "trays", boxes=[("nut", box) for _, box in boxes])  # so both blocks find all five
+    answer = Predictor(store).predict(image)
+    assert (answer.counts, answer.expected) == ({"nut": 5}, {"nut": [3, None]})

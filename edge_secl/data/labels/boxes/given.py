@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from edge_secl.core.names import checked_name
+from edge_secl.core.names import checked_name, natural_order
 from edge_secl.data.images.pixels import picture_size
-from edge_secl.data.labels.boxes.marks import Marked
+from edge_secl.data.labels.boxes.marks import Marked, marks_of
 from edge_secl.data.labels.listing import Listing
+from edge_secl.data.labels.samples import Sample
 from edge_secl.errors import ImageError, InputError
 
 GivenBox = str | tuple[str, Sequence[float]]
@@ -48,7 +49,17 @@ def with_boxes(listing: Listing, boxes: Sequence[Marked]) -> Listing:
     """Its one picture, with these as its truth."""
     if len(listing.samples) != 1:
         raise InputError(f"Boxes belong to one picture, and this lesson has {len(listing.samples)}. Teach each alone.")
-    (sample,) = listing.samples
+    return replace(listing, samples=[_boxed(listing.samples[0], boxes)])
+
+
+def with_all_boxes(listing: Listing, boxes: Sequence[Iterable[GivenBox]]) -> Listing:
+    """Pictures to learn objects from, each with its own boxes."""
+    samples = [_boxed(sample, parsed(own)) for sample, own in zip(listing.samples, boxes, strict=True)]
+    names = sorted({mark.label for sample in samples for mark in marks_of(sample)}, key=natural_order)
+    return replace(listing, samples=samples, objects=tuple(names))
+
+
+def _boxed(sample: Sample, boxes: Sequence[Marked]) -> Sample:
     try:
         across, down = picture_size(sample.source)
     except ImageError as error:
@@ -60,4 +71,4 @@ def with_boxes(listing: Listing, boxes: Sequence[Marked]) -> Listing:
                 "pixels. A box is X,Y,WIDTH,HEIGHT, not two corners."
             )
     truth = tuple(Marked(x.label, x.x / across, x.y / down, x.width / across, x.height / down) for x in boxes)
-    return replace(listing, samples=[replace(sample, truth=truth)])
+    return replace(sample, truth=truth)
