@@ -67,4 +67,5 @@ def _cuts(model: Model) -> list[str]:
         return sorted({source for task in model.tasks for source in task.sources})
     read = [link.source for layer in model.layers if layer.block != TRUNK for link in layer.links]
     read += [source for task in model.tasks for source in task.sources]
-    return [*([INPUT] if INPUT in read else []), *model.trunk.outputs, POOLED]
+    checks_light = any(task.pass_mark and task.pass_mark.expected for task in model.tasks)
+    return [*([INPUT] if INPUT in read or checks_light else []), *model.trunk.outputs, POOLED]

@@ -16,6 +16,7 @@ from edge_secl.errors import InputError
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.kind import Entry, Kind
 from edge_secl.kinds.objects import answers
+from edge_secl.kinds.objects.darkness import add_too_dark
 from edge_secl.kinds.objects.expecting import add_miscounts, expecting
 from edge_secl.kinds.objects.scores import BoxScores, tell_mistakes, tell_scores
 from edge_secl.kinds.scores import Scores
@@ -63,10 +64,11 @@ class Answering(Kind):
         ]
 
     def add_score(self, graph: Graph, task: Task) -> str:
-        return add_miscounts(graph, task, self.marks(task))
+        return graph.add("Add", add_miscounts(graph, task, self.marks(task)), add_too_dark(graph, task))
 
     def reason(self, entry: Entry, answer: Prediction) -> str:
-        return "wrong_count"
+        assert isinstance(answer, answers.ObjectsPrediction)
+        return "wrong_count" if answers.unmet(answer.counts, answer.expected) else "too_dark"
 
     def scores(self, task: str, classes: Sequence[str], listing: Listing, good: Sequence[str]) -> Scores:
         if good:

@@ -15,7 +15,7 @@ from edge_secl.errors import InputError
 from edge_secl.features.frozen import Features
 from edge_secl.kinds.courses import Outline, Preparing, Trained
 from edge_secl.kinds.fitting import Fitted, Fitting
-from edge_secl.kinds.objects import course, marks, sizes
+from edge_secl.kinds.objects import course, darkness, marks, sizes
 from edge_secl.kinds.objects.blueprint import blueprint
 from edge_secl.kinds.objects.finds import Finding, Found, boxes_of, matched, sized
 from edge_secl.kinds.objects.metrics import Tally
@@ -119,7 +119,8 @@ def fit(task: Task, job: Fitting) -> Fitted:
         trained=tuple(count * sum(x.stage == i for x in block.layers) for i, count in enumerate(job.course.filters)),
         kept=tuple(sum(x.filters for x in block.layers if x.stage == i) for i in stages),
     )
-    finder, objects = Finder(job.features.map_names, (block,)), figures["objects"]
+    finder = Finder(job.features.map_names, (block,), darkness.least_light(job.pixels, job.data.train))
+    objects = figures["objects"]
     note = (
         f"The confidence mark was set on only {objects} objects that the task had not seen, so it and the figures are "
         "rough. More pictures make them firm."

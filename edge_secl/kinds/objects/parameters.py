@@ -72,6 +72,7 @@ class Block:
 class Finder:
     sources: tuple[str, ...]  # the trunk's maps, finest first
     blocks: tuple[Block, ...]  # oldest first
+    least_light: float  # a picture whose mean level is below this fails, whatever is counted in it
 
 
 @dataclass(frozen=True, eq=False)

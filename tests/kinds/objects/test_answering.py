@@ -133,6 +133,12 @@ def test_eval_names_each_sort_of_mistake_and_keeps_to_a_region(finding, kits, tm
     assert 0 < part["objects"] < 16 and part["recall"] > 0.7
 
 
+def test_a_black_picture_fails_though_it_has_none_of_what_is_unwanted(own, kits):
+    edge_secl.tune(store=own, expect="nut=0")
+    lit, covered = map(Predictor(own).predict, [kits / "0.png", Image.new("RGB", SIZE, (6, 6, 6))])
+    assert [(x.verdict, x.reason) for x in (lit, covered)] == [("pass", None), ("fail", "too_dark")]
+
+
 def test_expected_counts_are_a_verdict_in_the_exported_graph_too(own, kits, tmp_path):
     assert "4 screw, no nut" in run(own, "tune", "--name", "trays", *(f"--expect={x}" for x in EXPECT))
     answers = run(own, "predict", kits, "--json")
