@@ -13,6 +13,7 @@ from edge_secl.station.sources.source import Frame
 
 CELLS = 16_000  # about so many make up the small picture in which parts are sought
 DAWN = 3.0  # a gain in light that shows the background to have been learned in the dark
+WAKING_SECONDS = 1.0  # for which a camera that has just been opened may give black frames
 PASSED_BY = 5  # what lies still while so many parts go by is a fixture
 
 
@@ -23,6 +24,8 @@ class MotionFinder:
         self._follower = Follower(outlines=True)
         self._background: Background | None = None
         self._size = (0, 0)
+        self._first_time: float | None = None
+        self._has_seen_light = False
 
     def see(self, frame: Frame) -> list[Part]:
         sight = Sight.of(frame)
@@ -30,8 +33,7 @@ class MotionFinder:
         if self._background is None or sight.image.size != self._size or self._background.gain > DAWN:
             parts = self.end()
             self._background, self._size = Background(small), sight.image.size
-        if small.max() < DARK and 2 * small.mean() < self._background.picture.mean():
-            raise InputError("The picture is too dark to find parts in. Check the light, and that the lens is clear.")
+        self._require_light(small, self._background, frame.time)
         cell = np.tile(sight.view / small.shape[:0:-1], 2)
         parts += self._follower.see(sight, self._background.boxes_in(small) * cell)
         for track in list(self._follower.tracks):
@@ -44,6 +46,20 @@ class MotionFinder:
             if spanning or track.others >= PASSED_BY:
                 parts += self._follower.drop(track, owed=spanning)
         return parts
+
+    def _require_light(self, small: np.ndarray, background: Background, now: float) -> None:
+        """A covered lens looks like an empty black belt, so a view counts as covered until something shows in it."""
+        if self._first_time is None:
+            self._first_time = now
+        if small.max() >= DARK:
+            self._has_seen_light = True
+        elif 2 * small.mean() < background.picture.mean():
+            raise InputError("The picture is too dark to find parts in. Check the light, and that the lens is clear.")
+        elif not self._has_seen_light and now - self._first_time > WAKING_SECONDS:
+            raise InputError(
+                "The picture has been black from the start. Check the light, and that the lens is clear. If the belt "
+                "itself is black, send one part along it."
+            )
 
     def followed(self) -> list[Followed]:
         return self._follower.followed()

@@ -106,6 +106,15 @@ def test_darkness_is_a_fault_and_a_part_that_lay_there_is_not_counted_again():
     assert parts_in(belt.run(range(136, 240, 8)), finder, range(60, 73)) == []
 
 
+def test_a_view_that_is_black_from_the_start_is_a_fault_until_a_part_shows_in_it():
+    belt, finder = Belt(row(2), colour=(4, 4, 4)), MotionFinder()
+    assert finder.see(Frame(0, 0.0, "", lambda: belt.at(0))) == []
+    with pytest.raises(InputError, match="black from the start"):
+        finder.see(Frame(1, 2.0, "", lambda: belt.at(0)))
+    pictures = belt.run(range(32, 400, 8))  # which end with the belt empty again
+    assert len(parts_in(pictures, finder, range(60, 60 + len(pictures)))) == 2
+
+
 def journey(*stops, speed=8):
     """The belt goes to each way in turn. A list stands for itself."""
     ways = [0]
