@@ -5,6 +5,8 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
+from statistics import median
 
 from edge_secl.station.camera import STARTING
 from edge_secl.station.results import Trigger
@@ -12,6 +14,9 @@ from edge_secl.station.sources.source import Frame
 from edge_secl.station.turns import TICK_SECONDS, Chosen, Line, Turn
 
 HELD = 16  # frames that wait for the model
+# A frame that follows its trigger by more than both of these came after a stall, and may show the next part.
+LATE_SECONDS, LATE_FRAMES = 1.0, 3
+TIMED = 16  # the latest frames, which tell the camera's rate
 
 
 @contextmanager
@@ -27,6 +32,7 @@ class _Requests:
         self._camera, self._waiting, self._timeout = line.camera, line.controls.arrived, line.settings.timeout
         self._alarm = line.controls.alarm
         self._turns: deque[Turn] = deque()
+        self._times: deque[float] = deque(maxlen=TIMED)
         self._changed = threading.Condition()
 
     def hear(self, frame: Frame | None) -> None:
@@ -34,11 +40,21 @@ class _Requests:
         with self._changed:
             self._give_up()
             while frame and self._waiting and self._waiting[0].time <= frame.time:
-                if len({turn.frame.number for turn in self._turns if turn.frame} - {frame.number}) >= HELD:
+                if self._stalled(delay := frame.time - self._waiting[0].time):
+                    self._take(None, f"The camera stalled, and gave its next frame only {delay:.1f} s later.")
+                elif len({turn.frame.number for turn in self._turns if turn.frame} - {frame.number}) >= HELD:
                     self._alarm(reason := f"{HELD} frames are waiting for the model already. Trigger less often.")
                     self._take(None, reason)
                 else:
                     self._take(frame)
+            if frame:
+                self._times.append(frame.time)
+
+    def _stalled(self, delay: float) -> bool:
+        """A folder has no rate, and nor has a camera that has only just started."""
+        if delay <= LATE_SECONDS or self._camera.source.triggered or len(self._times) <= LATE_FRAMES:
+            return False
+        return delay > LATE_FRAMES * median(later - earlier for earlier, later in pairwise(self._times))
 
     def turns(self) -> Chosen:
         while True:

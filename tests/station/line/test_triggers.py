@@ -86,6 +86,19 @@ def test_a_dead_camera_and_a_missing_task_fail_each_trigger_until_they_are_back(
         recovers()
 
 
+def test_a_frame_that_comes_after_a_stall_is_not_taken_for_the_triggered_part(judging, camera):
+    with served(judging, camera=camera.url, watching=TRIGGERED | {"timeout": 30}) as (_, service):
+        until(lambda: (frame := service.camera.newest()) and frame.number > requests.TIMED)
+        camera.frozen = True
+        time.sleep(0.3)  # for the frames that are under way
+        asked = service.inspector.controls.trigger()
+        time.sleep(requests.LATE_SECONDS + 0.2)
+        camera.frozen = False
+        result = asked.result.result(30)
+    assert result.verdict == "fail"
+    assert "stalled" in result.error
+
+
 def test_a_busy_model_still_judges_each_trigger_on_its_own_frame_and_turns_a_flood_away(judging, camera, monkeypatch):
     free, answer = threading.Event(), Questions.answer
     monkeypatch.setattr(Questions, "answer", lambda *given: free.wait() and answer(*given))
