@@ -7,10 +7,13 @@ VENVS ?= .
 # On a Jetson, torch and onnxruntime are NVIDIA's system-wide builds.
 VENV_FLAGS := $(if $(findstring tegra,$(shell $(PYTHON) -c "import platform; print(platform.release())")),--system-site-packages)
 
-.PHONY: demo test gpu install-check jetpack6 jetpack6-install aarch64 oracle opencv newest
+.PHONY: demo install test gpu install-check jetpack6 jetpack6-install aarch64 oracle opencv newest
 
-demo: .venv/installed
+# The demo does not wait for torch, which is most of the download. On a Jetson pip fetches no torch anyway.
+demo: $(if $(VENV_FLAGS),.venv/installed,.venv/installed-without-torch)
 	$(BIN)/edge-secl demo
+
+install: .venv/installed
 
 test: .venv/installed-test
 	$(BIN)/ruff check .
@@ -74,11 +77,20 @@ newest:
 # The constraints name the torch release that the tests and figures were run with.
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/made:
 	$(PYTHON) -m venv $(VENV_FLAGS) .venv
 	$(BIN)/pip install --quiet 'pip>=23'
-	$(PIP_INSTALL) --editable .
 	touch $@
+
+# Python compiles the few modules that the demo imports much sooner than pip would compile all of them.
+.venv/installed-without-torch: pyproject.toml requirements-inference.txt | .venv/made
+	$(PIP_INSTALL) --no-compile --requirement requirements-inference.txt
+	$(PIP_INSTALL) --no-deps --editable .
+	touch $@
+
+.venv/installed: pyproject.toml constraints.txt | .venv/made
+	$(PIP_INSTALL) --editable .
+	touch .venv/installed-without-torch $@
 
 .venv/installed-test: .venv/installed
 	$(PIP_INSTALL) --editable '.[test]'

@@ -14,7 +14,7 @@ from edge_secl.device.faults import is_out_of_memory
 from edge_secl.errors import BudgetError, EdgeSeclError
 
 JOBS: dict[str, dict[str, Callable[..., None]]] = {
-    "Learn": {"demo": demo.demo, "learn": learning.learn, "teach": teaching.teach},
+    "Learn": {"demo": demo.demo, "samples": demo.samples, "learn": learning.learn, "teach": teaching.teach},
     "Answer": {"predict": predicting.predict, "watch": watching.watch, "serve": serving.serve, "bridge": bridge.bridge},
     "Check": {
         "eval": using.evaluate,

@@ -5,10 +5,13 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edge_secl.core.progress import Progress
 from edge_secl.core.text import LISTED, Table, Text
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 
 def plain(text: object) -> str:
@@ -17,7 +20,7 @@ def plain(text: object) -> str:
 
 
 def say(text: str = "") -> None:
-    print(plain(text))
+    print(plain(text), flush=True)
 
 
 def complain(kind: str, text: str) -> None:
@@ -52,9 +55,9 @@ def show(text: Text) -> None:
             say(part)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1, indent: int = 0) -> None:
     """The first `left` columns are text, and the others numbers."""
-    from rich import box, table, text
+    from rich import box, padding, table, text
     from rich.console import Console
 
     shown = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -62,17 +65,34 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: i
         shown.add_column(text.Text(plain(title)), justify="left" if i < left else "right", overflow="fold")
     for row in rows:
         shown.add_row(*(text.Text(plain(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 1000).print(shown)
+    Console(width=None if sys.stdout.isatty() else 1000).print(padding.Padding.indent(shown, indent))
+
+
+def print_pictures(pictures: Sequence["Image.Image"], side: int = 36) -> None:
+    """Small and side by side, if the terminal has the colours for it. A character shows two pixels."""
+    from rich.console import Console
+
+    console = Console(highlight=False)
+    if console.color_system not in ("256", "truecolor") or console.no_color:
+        return
+    small = [picture.convert("RGB").resize((side, side)) for picture in pictures]
+
+    def cell(picture: "Image.Image", x: int, y: int) -> str:
+        upper, lower = (picture.crop((x, row, x + 1, row + 1)).tobytes().hex() for row in (y, y + 1))
+        return f"[#{upper} on #{lower}]▀[/]"
+
+    for y in range(0, side, 2):
+        console.print("".join("   " + "".join(cell(x, at, y) for at in range(side)) for x in small), no_wrap=True)
 
 
 @contextmanager
-def progress_bars() -> Iterator[Progress]:
-    """A bar with the time left on a terminal; in a log, a line as each step begins."""
+def progress_bars(logged: bool = True) -> Iterator[Progress]:
+    """On a terminal, a bar with the time left. Elsewhere a line as each step begins, if the steps are `logged`."""
     bars: dict[str, Any] = {}
     if not sys.stderr.isatty():
 
         def log(doing: str, done: int, total: int) -> None:
-            if doing not in bars:
+            if logged and doing not in bars:
                 bars[doing] = print(f"{doing} ...", file=sys.stderr, flush=True)
 
         yield log

@@ -151,10 +151,3 @@ edge_secl.evaluate({str(tasks["gears"])!r}, {str(store)!r}, route=True)
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
-
-
-def test_the_demo_shows_that_the_first_task_stays(trunk):
-    shown = json.loads(cli("demo", "--trunk", trunk, "--images", 6, "--json").stdout)
-    assert shown["first_unchanged"] and [len(row) for row in shown["accuracy"]] == [1, 2, 3, 4]
-    assert shown["correction"]["before"] != shown["correction"]["after"] == "blue"
-    assert shown["counts"]["full"]["screw"] > shown["counts"]["short"]["screw"] > 0

@@ -77,5 +77,5 @@ learn_and_predict 0
 
 echo "== make demo"
 enter_copy spare
-env -u MAKEFLAGS make demo PYTHON=python3
+env -u MAKEFLAGS make demo PYTHON=python3 < /dev/null # so that it asks no question
 rm -rf "$work/spare"
