@@ -70,7 +70,7 @@ def _task(model: Model, task: Task) -> dict[str, Any]:
     record = {key: list(value) if isinstance(value, tuple) else value for key, value in vars(task.record).items()}
     del record["usual"]
     if task.record.parameters is None:
-        del record["parameters"], record["frozen_parameters"]
+        del record["parameters"], record["frozen_parameters"], record["statistics"], record["damage"]
     return {
         "name": task.name,
         "kind": task.kind,

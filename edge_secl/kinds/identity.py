@@ -3,7 +3,7 @@
 from dataclasses import astuple
 
 from edge_secl.kinds.kind import kind_named
-from edge_secl.model.structure import POOLED, TRUNK, Model, Task, weights
+from edge_secl.model.structure import POOLED, TRUNK, Model, Task, choosing_tensors, weights
 from edge_secl.model.tensors import parameters_digest
 
 DIGITS = 16
@@ -18,7 +18,7 @@ def model_hash(model: Model, task: Task) -> str:
     parameters = [
         [model.trunk.fingerprint, *framing.size, framing.pixel_min, framing.pixel_max],
         task.region and astuple(task.region),
-        weights(layers),
+        [*weights(layers), *choosing_tensors(layers)],
         kind_named(task.kind).weights(task),
         gaussian and [gaussian.means, gaussian.variance, gaussian.factor, gaussian.novelty_scale],
         float(task.threshold),

@@ -5,6 +5,7 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto
 
+from edge_secl.model.choosing import add_normalised, add_shares
 from edge_secl.model.graph import Graph
 from edge_secl.model.structure import INPUT, POOLED, TRUNK, Layer, Model
 
@@ -33,6 +34,8 @@ def layer_graph(model: Model) -> Graph:
 
 
 def _add_layer(graph: Graph, layer: Layer) -> None:
+    if layer.statistics and layer.chooser:
+        add_shares(graph, layer)
     bias, terms = [graph.constant(layer.bias)], []
     for link in layer.links:
         if link.weight is None:
@@ -41,6 +44,10 @@ def _add_layer(graph: Graph, layer: Layer) -> None:
         geometry = {"strides": [link.stride] * 2, "pads": [link.padding] * 4, "kernel_shape": link.weight.shape[2:]}
         terms.append(graph.add("Conv", link.source, graph.constant(link.weight), *bias, **geometry))  # type: ignore[arg-type]
         bias = []
+    if layer.statistics:
+        residual = [link.source for link in layer.links if link.weight is None]
+        convolved = add_sum(graph, [term for term in terms if term not in residual])
+        terms = [add_normalised(graph, convolved, layer.statistics), *residual]
     value = graph.add("Relu", add_sum(graph, terms), name=None if layer.pool else layer.name)
     if layer.pool:
         kernel, stride, padding = layer.pool

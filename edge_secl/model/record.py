@@ -26,3 +26,5 @@ class Record:
     energy_joules: float | None = None
     parameters: int | None = None  # of the whole network, under sparsegrow
     frozen_parameters: int | None = None
+    statistics: int | None = None  # which set of BatchNorm statistics it was learned with, under sparsegrow
+    damage: Mapping[str, float | None] | None = None  # the estimated fall in each earlier task's accuracy

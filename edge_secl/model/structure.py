@@ -16,6 +16,7 @@ from edge_secl.model.gaussian import Gaussian
 from edge_secl.model.ledger import Ledger
 from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.record import Record
+from edge_secl.model.statistics import Chooser, Statistics
 from edge_secl.model.tensors import Tensor
 
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ class Layer:
     block: str = TRUNK
     stage: int | None = None  # the entry of `Model.capacity` that these filters count against
     extras: Mapping[str, Tensor] = field(default_factory=dict)  # a method's own state; never exported
+    statistics: Statistics | None = None  # if there are several sets; residual links are added after it
+    chooser: Chooser | None = None  # of the first layer, for all layers
 
     @property
     def filters(self) -> int:
@@ -235,3 +238,12 @@ def _side(side: int, kernel: int, stride: int, padding: int) -> int:
 def weights(layers: Iterable[Layer]) -> list[Tensor]:
     """The tensors that running `layers` takes."""
     return [t for layer in layers for t in (layer.bias, *(link.weight for link in layer.links)) if t is not None]
+
+
+def choosing_tensors(layers: Iterable[Layer]) -> list[Tensor]:
+    """What it takes besides, if a picture chooses among several sets of statistics."""
+    found: list[Tensor] = []
+    for layer in layers:
+        if layer.statistics:
+            found += [layer.statistics.scale, layer.statistics.shift, *(layer.chooser.tensors if layer.chooser else ())]
+    return found

@@ -1,7 +1,7 @@
 """Dataclasses from the JSON that `with_references` makes of them, with each value checked against its field's type."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
-from dataclasses import is_dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -35,10 +35,13 @@ def _reader(hint: Any) -> Callable[[Any], Any]:
     if origin is tuple or hasattr(hint, "_fields"):
         readers, make = list(map(_reader, inner or get_type_hints(hint).values())), getattr(hint, "_make", tuple)
         return lambda value: make(read(item) for read, item in zip(readers, value, strict=True))
-    if isinstance(hint, type) and is_dataclass(hint):
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         hints = get_type_hints(hint, localns={"Network": Network})  # `Trunk` cannot import it, as that would load onnx
         fields = {name: _reader(field) for name, field in hints.items()}
-        return lambda value: hint(**{name: read(value[name]) for name, read in fields.items()})
+        optional = {part.name for part in dataclasses.fields(hint) if part.default is None}  # newer than some stores
+        return lambda value: hint(
+            **{name: read(value.get(name) if name in optional else value[name]) for name, read in fields.items()}
+        )
 
     wanted = _STORED_AS.get(hint, hint)
 
