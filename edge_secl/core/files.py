@@ -1,4 +1,4 @@
-"""Files that are whole or absent, whenever the power goes, and that take the place of none but our own."""
+"""Writes files so that a power cut leaves each whole or absent, and never overwrites a file of the user's."""
 
 import hashlib
 import os
@@ -30,7 +30,7 @@ def file_digest(path: Path) -> str:
 
 
 def opening(path: Path, size: int = 1024) -> bytes:
-    """A file's first bytes; none for anything else, or one that cannot be read."""
+    """A file's first bytes. Empty if the path is no file, or cannot be read."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -39,7 +39,7 @@ def opening(path: Path, size: int = 1024) -> bytes:
 
 
 def is_vacant(path: Path) -> bool:
-    """Nothing is there, or an empty file."""
+    """Whether the path holds nothing, or only an empty file."""
     try:
         found = path.lstat()
     except (FileNotFoundError, NotADirectoryError, PermissionError):  # a write there will say why it fails
@@ -59,7 +59,7 @@ def require_replaceable(path: Path, option: str) -> None:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A failed write or flush names no file, and whoever reports it must know whose it was."""
+    """Adds `path` to an OSError that names no file, as that of a failed write or flush does not."""
     try:
         yield
     except OSError as error:
@@ -89,7 +89,7 @@ def publish(path: Path) -> None:
 
 
 def flush_folder(folder: Path) -> None:
-    """A rename is durable only once its folder is."""
+    """Flush a folder to disk. Until then, a power cut can undo a rename in it."""
     handle = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(handle)

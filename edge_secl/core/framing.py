@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from edge_secl.errors import ImageError, InputError
 
-SIDES = (16, 1024)  # the least and the most that an input may have
+SIDES = (16, 1024)  # the shortest and the longest side that a model's input may have, in pixels
 PROPORTIONS_DIFFER = 0.01
 
 
@@ -104,7 +104,7 @@ class Framing:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Of one image's pixels."""
+        """The shape of one image's array of pixels."""
         return self.size.height, self.size.width, 3
 
     def box(self, picture: Size) -> Box:
@@ -113,5 +113,5 @@ class Framing:
 
 
 def framed(framing: Framing | int) -> Framing:
-    """A number stands for the whole picture in a square of that side."""
+    """The argument as a `Framing`. A number stands for the whole picture, scaled to a square of that side."""
     return framing if isinstance(framing, Framing) else Framing(Size(framing, framing))

@@ -14,7 +14,7 @@ class Guard(Protocol):
     def check(self, ahead: int) -> None: ...
 
 
-current: ContextVar[Guard | None] = ContextVar("guard", default=None)  # other threads of a program have none
+current: ContextVar[Guard | None] = ContextVar("guard", default=None)  # set only on the thread that learns
 
 
 def check(ahead: int = 0) -> None:

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 
 from edge_secl.errors import InputError, UnknownTaskError
 
-NEAR = 0.8  # the share of their letters that two spellings of one name have in common
+NEAR = 0.8  # two names are near if they have this share of their letters in common
 
 
 def normal_name(name: str) -> str:
@@ -38,7 +38,7 @@ def nearest(name: str, names: Iterable[str]) -> list[str]:
 
 
 def near_names(name: str, names: Iterable[str]) -> list[str]:
-    """Those of `names` that `name` may be a slip for. Names with different numbers in them are different things."""
+    """The `names` that `name` may be a mistyping of. Names with different numbers in them never count."""
     numbers = re.findall(r"\d+", name)
     return [x for x in nearest(name, names) if _likeness(name, x) >= NEAR and re.findall(r"\d+", x) == numbers]
 

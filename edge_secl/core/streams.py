@@ -13,7 +13,7 @@ class OutputError(EdgeSeclError):
 
 
 class _Stream(io.FileIO):
-    """Drops what it cannot write. If it is `vital`, the first failure ends the command."""
+    """A stream that drops what it cannot write. If it is `vital`, the first failure ends the command instead."""
 
     vital = False
 
@@ -35,13 +35,17 @@ class _Stream(io.FileIO):
 
 
 def guard_streams(output_is_vital: bool) -> None:
-    """Standard error never is: work does not stop for want of room for its log."""
+    """Keep a full or closed stream from crashing the command.
+
+    A failure of standard output ends the command only if `output_is_vital`. One of standard error never does, since
+    work should not stop because its log has no room.
+    """
     sys.stdout, sys.stderr = _guarded(sys.stdout, output_is_vital), _guarded(sys.stderr, False)
 
 
 def _guarded(stream: TextIO | None, vital: bool) -> TextIO:
     raw = _Stream(stream.fileno(), "w", closefd=False) if stream else _Stream(os.devnull, "w")
     raw.vital = vital
-    encoding = stream.encoding if stream else None  # it may lack the letters of a name
+    encoding = stream.encoding if stream else None  # it may be unable to encode a name, hence "backslashreplace"
     # With a buffer in between, a line whose write was interrupted by Ctrl-C would be written again at exit.
     return io.TextIOWrapper(raw, encoding, "backslashreplace", line_buffering=True)

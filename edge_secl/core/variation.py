@@ -6,16 +6,17 @@ from dataclasses import dataclass
 
 from edge_secl.errors import InputError
 
-# The varied copies of an image that each way asks for. A turned part looks least like itself.
+# How many varied copies of each image a way needs. Turning changes a part's look the most, so it needs the most.
 COPIES = {"rotate": 5, "light": 2, "blur": 2}
 
 
 @dataclass(frozen=True)
 class Variation:
     ways: tuple[str, ...]  # keys of `COPIES`, in its order
-    # Width over height of what the task looks at, before it is squeezed to the view's size: a low, the median, a high.
+    # The aspect ratio of what the task looks at, before it is scaled to the model's input: a low value among the task's
+    # pictures, the median and a high one.
     proportions: tuple[float, ...] = (1.0, 1.0, 1.0)
-    whole: bool = True  # a turned copy shrinks to fit. Otherwise it loses what leaves the frame
+    whole: bool = True  # whether a turned copy is shrunk to fit the frame; if not, its corners are cut off
 
     def __str__(self) -> str:
         return ",".join(self.ways)
@@ -30,5 +31,8 @@ class Variation:
 
     @property
     def copies(self) -> int:
-        """Of each image, itself included. One copy varies in all ways at once, so a further way adds only one."""
+        """How many copies of each image are learned, counting the original.
+
+        A copy varies in all the ways at once, so each further way adds only one.
+        """
         return max(COPIES[way] for way in self.ways) + len(self.ways)

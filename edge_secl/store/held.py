@@ -31,5 +31,5 @@ class HeldFile:
         return ctypes.string_at(self._address, self._size)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The address means nothing to another process, nor to a copy that outlives this one."""
+        """A pickled copy is None, since the address means nothing in another process or after this object has gone."""
         return type(None), ()

@@ -1,4 +1,4 @@
-"""`store.json`: its format number and its hash, around what the format itself holds."""
+"""Reads and writes `store.json`: a format number and a hash, around the content that `format3.py` encodes."""
 
 import json
 import re
@@ -40,7 +40,11 @@ def loads(path: Path, tensors: Path) -> History:
 
 
 def _checked(history: History) -> History:
-    """The hash shows damage, but not an edit that mends it too. No edit may point a write outside the store."""
+    """Refuse a history that was edited into nonsense.
+
+    The hash shows damage, but not an edit that also recomputed the hash. Above all, no edited file name may make a
+    write land outside the store.
+    """
     if history.exported.keys() != {model.file for model in history.versions[-1].contents.models}:
         raise ValueError("its ONNX files are not those of its views")
     for contents in (version.contents for version in history.versions):

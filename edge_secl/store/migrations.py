@@ -1,6 +1,6 @@
-"""The JSON of each released store format, as that of the next. No tensor is read or changed.
+"""Converts the JSON of each released store format to that of the next. No tensor is read or changed.
 
-The numbers here are those that the release had in its code, so they must never follow a constant.
+The numbers here are the ones that the old release had in its code. They must stay, even if today's constants change.
 """
 
 from edge_secl.kinds.gaussian import from_format_2 as gaussian_from_format_2
@@ -14,7 +14,7 @@ NORMALISATION = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 def from_format_1(body: Entry) -> Entry:
-    """It had one view, and one kind of task."""
+    """Format 1 had only one view and one kind of task."""
     parts, versions = dict(body["parts"]), []
     for entry in body["versions"]:
         old = entry["model"]

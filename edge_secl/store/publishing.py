@@ -1,4 +1,7 @@
-"""Put a version on disk. Replacing `store.json` is the only commit point, and all that it names is flushed before."""
+"""Puts a new version on disk.
+
+The version counts from the moment that `store.json` is replaced. Everything that it names is flushed before then.
+"""
 
 import errno
 import hashlib
@@ -17,11 +20,12 @@ from edge_secl.store.tensors import StoredTensor, tensors_in
 from edge_secl.store.versions import History
 
 MANIFEST = "store.json"
-SPARE = b" " * (16 << 10)  # at the end of store.json: room for the next one, when the disk has no other
+# Blank space at the end of store.json. On a full disk, freeing it makes room to write the next store.json.
+SPARE = b" " * (16 << 10)
 
 
 def publish(folder: Path, history: History, rewritten: Collection[str]) -> None:
-    """`history` has the new versions, and the hashes of the ONNX files as they were."""
+    """Commit `history`, and write the `rewritten` ONNX files anew. `history.exported` still has their old hashes."""
     models = [model for model in history.versions[-1].contents.models if model.file in rewritten]
     digests = {model.file: files.stage(folder / model.file, _onnx(model)) for model in models}
     for name in _dropped(history):
@@ -34,7 +38,10 @@ def publish(folder: Path, history: History, rewritten: Collection[str]) -> None:
 
 
 def publish_on_full_disk(folder: Path, before: History, history: History, rewritten: Collection[str]) -> None:
-    """The ONNX files can be derived again, so the old ones go first and lend their room."""
+    """Like `publish`, but it first deletes the old ONNX files to make room.
+
+    They can be built again from the tensors.
+    """
     sweep(folder, before)
     lenders = {*rewritten, *_dropped(history)}
     if _size(folder, lenders) < 2 * _size(folder, [MANIFEST]):
@@ -103,7 +110,10 @@ def _after_commit(folder: Path, history: History) -> Iterator[None]:
 
 
 def _check_room_comes_back(path: Path) -> None:
-    """Free the spare room and take it again. Where root has filled its own share of a disk too, freeing gives none."""
+    """Check that freeing space really gives room, by freeing `SPARE` and writing it again.
+
+    It gives none on a disk where root has filled the share that is reserved for it.
+    """
     if path.read_bytes().endswith(SPARE):
         os.truncate(path, path.stat().st_size - len(SPARE))
         with path.open("ab") as file:

@@ -24,7 +24,7 @@ from edge_secl.store import manifest, publishing, retention, tidying
 from edge_secl.store.tensors import hold
 from edge_secl.store.versions import History, Verb, Version
 
-FREEING = (Verb.FORGET, Verb.ROLLBACK)  # these must work on a full disk
+FREEING = (Verb.FORGET, Verb.ROLLBACK)  # changes that free space, and so must work on a full disk
 
 
 class Store:
@@ -34,11 +34,11 @@ class Store:
         self.onnx_path = self.path / FIRST_FILE
         self._tensors = self.path / "tensors"
         self._is_writer = False
-        self._last_read: tuple[str, History] | None = None  # by a writer, which asks several times for each change
+        self._last_read: tuple[str, History] | None = None  # a writer's cache, since each change reads it often
 
     @property
     def checkpoint_path(self) -> Path:
-        """Absent, or ours."""
+        """Where training keeps its checkpoint. Any file that is there is one that we wrote."""
         return tidying.checkpoint_path(self.path)
 
     def exists(self) -> bool:
@@ -59,7 +59,7 @@ class Store:
         return contents
 
     def load(self, task: str | None = None) -> Model:
-        """The current model of a task's view, or of the first."""
+        """The current model that holds `task`, or the store's first model."""
         return self.contents().models[0] if task is None else self.contents().model_of(task)
 
     def require(self) -> None:
@@ -79,9 +79,9 @@ class Store:
 
     @contextmanager
     def writing(self, after: Sequence[Version] | None = None, wait: float = 2.0) -> Iterator[None]:
-        """Be the one writer, and the first since the versions `after` were read.
+        """Hold the store's lock. It fails if another writer has it, or has changed the store since `after` was read.
 
-        The short wait outlasts a reader that is repairing `model.onnx`.
+        The default `wait` is long enough for a reader to finish repairing `model.onnx`.
         """
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. --store takes a folder.")
@@ -157,9 +157,9 @@ class Store:
         return versions[-1].contents
 
     def repair(self) -> None:
-        """Finish a write that a crash cut short, and replace a lost or damaged ONNX file. A reader may be unable to.
+        """Finish a write that a crash cut short, and replace a lost or damaged ONNX file.
 
-        Lessons that have been open too long are folded in.
+        It also folds in the lessons that have been open too long. It does nothing if the store is locked or read-only.
         """
         history = self._manifest()
         if self._stale(history) or retention.due(history.versions) or any(self.path.glob("*" + tidying.DROPPED)):
@@ -176,7 +176,7 @@ class Store:
         }
 
     def _free_name(self, model: Model, contents: Contents) -> str:
-        """The one that it had in an earlier version, or `model-<view>.onnx`; never the name of a file that is there."""
+        """A name for the model's ONNX file that no file has: its earlier name, or else `model-<trunk>-<size>.onnx`."""
         trunk = "-".join(re.findall("[a-z0-9]+", model.trunk.name.lower()))[:40] or "trunk"
         stem = f"model-{trunk}-{model.view.framing.size}"
         names = (f"{stem}.onnx" if i == 1 else f"{stem}-{i}.onnx" for i in count(1))
@@ -198,7 +198,7 @@ class Store:
             raise StoreError(f"Cannot read {self.manifest_path}: {error.strerror}. Check its permissions.") from error
 
     def _refuse_orphans(self) -> None:
-        """A first commit would overwrite a model.onnx, and sweep away tensors, that are all the user has left."""
+        """Refuse a folder that has lost its store.json. A commit would destroy the model and tensors that are left."""
         if os.path.lexists(self.onnx_path) and not self.exists():
             raise StoreError(
                 f"{self.path} has a model.onnx but no store.json. Restore store.json from a copy, "
@@ -223,7 +223,7 @@ def _has(path: Path, digest: str) -> bool:
 
 
 def _related(path: Path, store: Path) -> bool:
-    """In the store, or a folder that had to be made for it."""
+    """Whether `path` is inside the store, or is one of the folders above it."""
     return path.is_relative_to(store) or store.is_relative_to(path)
 
 

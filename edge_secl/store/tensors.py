@@ -21,7 +21,7 @@ _PLAIN = ("record", "reply", "names", "was", "_own")  # fields that may be long,
 
 @dataclass(frozen=True)
 class StoredTensor:
-    """Read, and checked, each time its values are asked for: a model of many tasks takes no memory."""
+    """A tensor on disk. It is read and checked each time it is used, so a model of many tasks takes no memory."""
 
     folder: Path
     digest: str
@@ -103,7 +103,7 @@ def with_tensors(value: Any, folder: Path) -> Any:
     """The reverse of `with_references`."""
     if not isinstance(value, dict):
         return [with_tensors(item, folder) for item in value] if isinstance(value, list) else value
-    if isinstance(value.get("sha256"), str):  # a class may be called so too, but its entry is never text
+    if isinstance(value.get("sha256"), str):  # a class may be named "sha256" too, but then its value is not text
         if not value["sha256"].isalnum():
             raise ValueError("a tensor has no proper name")
         return StoredTensor(folder, value["sha256"], tuple(value["shape"]), value["bytes"])

@@ -1,4 +1,4 @@
-"""Which files in a store's folder are ours to replace or remove. A name alone does not tell."""
+"""Decides which files in a store's folder are ours to replace or remove. A file's name alone does not tell."""
 
 import logging
 import os
@@ -10,14 +10,14 @@ from pathlib import Path
 from edge_secl.core import files
 
 CHECKPOINT = "checkpoint.safetensors"
-DROPPED = ".edge-secl.dropped"  # an empty file that names an ONNX file which is to go with the next commit
+DROPPED = ".edge-secl.dropped"  # the suffix of an empty note that says: the next commit removes this ONNX file
 _TENSOR = re.compile(r"[0-9a-f]{64}\.safetensors")
 _HEADER_BYTES = 1 << 18
 log = logging.getLogger(__name__)
 
 
 def lock_path(folder: Path) -> Path:
-    """Ours is empty, and taking a lock empties a file."""
+    """The file to lock. Taking a lock empties the file, so a user's own file named `lock` is avoided."""
     path = folder / "lock"
     return path if files.is_vacant(path) else folder / "edge-secl.lock"
 
@@ -47,7 +47,7 @@ def remove_onnx(path: Path) -> None:
 
 
 def set_aside(path: Path) -> None:
-    """Move a file that someone has put in the place of one of our ONNX files."""
+    """If `path` holds a file that edge-secl did not write, rename it so that it is not overwritten."""
     if not files.is_replaceable(path):
         names = (path.with_name(f"{path.name}.found-{i}") for i in count(1))
         moved = path.rename(next(name for name in names if not os.path.lexists(name)))

@@ -26,7 +26,7 @@ class Verb(str, Enum):
 class Version:
     contents: Contents
     verb: Verb
-    subject: str  # the task's name; for a rename or a rollback, the rest in words
+    subject: str  # the task's name; for a rename or a rollback, a description of the change
     time: str  # ISO 8601, UTC
     parent: int | None  # where `rollback` goes from here
     name: str | None = None  # given by `approve`

@@ -13,8 +13,8 @@ from edge_secl.data.images.headers import is_deep, is_deep_colour, packing
 from edge_secl.errors import ImageError, InputError
 
 FULL_RANGE = (0, 65535)
-NARROW = 1 / 8  # values that fill less of the range than this leave the model some 30 grey levels
-CLIPPED = 1 / 3  # a range that shows less of the values than this was meant for another camera
+NARROW = 1 / 8  # values that fill less of the range than this leave the model only about 30 grey levels
+CLIPPED = 1 / 3  # a range that covers less of a picture's values than this was meant for another camera
 _BITS, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339  # TIFF's tags
 Range = tuple[int, int]
 
@@ -28,12 +28,15 @@ class Encoding(NamedTuple):
 
     @property
     def step(self) -> float:
-        """The file's values for one of Pillow's."""
+        """How far the file's own value rises when Pillow's rises by one."""
         return (self.highest - self.lowest) / 65535
 
 
 class Seen(NamedTuple):
-    """In the file's own values: those that a picture has, and those at the ends of the scale that it was given."""
+    """A picture's lowest and highest values, and the values that were taken as black and white.
+
+    All four are in the file's own units.
+    """
 
     low: int
     high: int
@@ -42,7 +45,7 @@ class Seen(NamedTuple):
 
 
 def encoding_of(image: Image.Image) -> Encoding | None:
-    """None for 8 bits. Ask before `image.load()`, which forgets much of it."""
+    """How a picture of more than 8 bits is encoded; None for 8 bits. Call it before `image.load()`, which forgets."""
     if image.format == "PPM":
         tiles = getattr(image, "tile", None)
         if tiles and isinstance(tiles[0][3], tuple):
@@ -57,7 +60,7 @@ def encoding_of(image: Image.Image) -> Encoding | None:
 
 
 def grey_levels(values: np.ndarray, encoding: Encoding, framing: Framing) -> tuple[np.ndarray, Seen]:
-    """uint8 for the values that Pillow gives."""
+    """Scale a deep grey picture's values, as Pillow gives them, to uint8."""
     scale = _scale(encoding, framing)
     sample = values[:: 1 + len(values) // 256, :: 1 + values.shape[1] // 256]
     if values.dtype.itemsize > 2:
@@ -70,7 +73,7 @@ def grey_levels(values: np.ndarray, encoding: Encoding, framing: Framing) -> tup
 
 
 def colour_levels(image: Image.Image, encoding: Encoding, framing: Framing) -> tuple[Image.Image, Seen]:
-    """Of deep colour, Pillow keeps the upper 8 bits."""
+    """Apply the pixel range to a deep colour picture, of which Pillow has kept only the upper 8 bits."""
     scale, bands = _scale(encoding, framing), len(image.getbands())
     filled = np.flatnonzero(np.reshape(image.histogram(), (bands, 256)).sum(0))
     low, high = (round(value * encoding.step) for value in (256 * int(filled[0]), 256 * int(filled[-1]) + 255))
@@ -93,14 +96,14 @@ def _levels(encoding: Encoding, scale: Range) -> np.ndarray:
 
 
 def _extent(values: np.ndarray, percent: float) -> Range:
-    """The least and the greatest, apart from a few that lie far out, as dead pixels and blank frames do."""
+    """The lowest and highest values, leaving out a few far outliers such as dead pixels or blank frames."""
     low, high = np.percentile(values, [percent, 100 - percent])
     near = values[(values >= low - (high - low)) & (values <= high + (high - low))]
     return int(near.min()), int(near.max())
 
 
 def require_range(pictures: Sequence[Seen] | np.ndarray, framing: Framing, lesson: bool = False) -> None:
-    """Refuse pictures of which the range leaves little, where other options would leave more."""
+    """Refuse pictures that the pixel range turns nearly flat, if another --pixel-min or --pixel-max would help."""
     if not len(pictures):
         return
     seen = np.array(pictures)
@@ -126,7 +129,7 @@ def require_range(pictures: Sequence[Seen] | np.ndarray, framing: Framing, lesso
 
 
 def _fitting_range(low: int, high: int) -> Range:
-    """A sensor's whole range for values that begin near 0; else round numbers just outside them."""
+    """A pixel range to suggest: a sensor's whole range if the values begin near 0, or else round numbers near them."""
     if 0 <= low < high / 3:
         return 0, min(65535, max(255, (1 << high.bit_length()) - 1))
     step = 10 ** int(math.log10(max(1, (high - low) / 2)))

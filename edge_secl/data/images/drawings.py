@@ -1,4 +1,4 @@
-"""Save a picture that we drew, marked so that the next one may replace it and a photograph never is."""
+"""Saves a picture that we drew. It carries a mark, so that we may replace it later but never a photograph."""
 
 import io
 from pathlib import Path
@@ -10,7 +10,7 @@ from edge_secl.errors import InputError
 
 
 def write_drawing(path: Path, drawing: Image.Image, option: str) -> None:
-    """As PNG or JPEG, by its name. `option` is the one that named the place."""
+    """Write a PNG or a JPEG, according to the name. `option` is the flag that gave the path, for errors to name."""
     file, notes = io.BytesIO(), PngImagePlugin.PngInfo()
     notes.add_text("Comment", files.DRAWN)
     kind = "PNG" if path.suffix.lower() == ".png" else "JPEG"

@@ -82,7 +82,7 @@ def _rare_formats() -> list[str]:
 
 
 def is_deep(image: Image.Image) -> bool:
-    """Grey with more than 8 bits."""
+    """Whether the picture is grey with more than 8 bits."""
     return image.mode.startswith("I")
 
 
@@ -97,7 +97,10 @@ def is_deep_colour(packed: str) -> bool:
 
 
 def turns_first(image: Image.Image, size: int) -> bool:
-    """Turning before the resize gives every orientation the same pixels; a large picture is spared the copy."""
+    """Whether to turn the picture upright before resizing it.
+
+    That gives the same pixels whatever the EXIF orientation, but costs a copy, so a large picture is resized first.
+    """
     return image.width * image.height <= (2 * OVERSAMPLING * size) ** 2
 
 
@@ -124,7 +127,7 @@ def decoding_bytes(image: Image.Image, full: tuple[int, int], framing: Framing) 
         compressed = image.info.get("compression") != "raw"
         library = (3 * bits // 8 + 1 if compressed else 0) + (stored if tags.get(274, 1) != 1 else 0)
     total = (stored + copies + library + (4 if turns_first(image, size) else 0)) * image.width * image.height
-    if image.format in ("JPEG", "MPO") and image.info.get("progressive"):  # all coefficients, whatever the scale
+    if image.format in ("JPEG", "MPO") and image.info.get("progressive"):  # it holds every coefficient, at any scale
         blocks = [across * down for _, across, down, _ in image.layer]  # type: ignore[attr-defined]
         total += 2 * full[0] * full[1] * sum(blocks) // max(blocks)
     # The resize holds a half-done picture and its weights; a decoder, some rows.

@@ -1,4 +1,4 @@
-"""JPEG files that Pillow decodes without complaint, though they are more or less than one picture."""
+"""Detects JPEG files that Pillow decodes without complaint, but which are cut short or are really a video."""
 
 import io
 import re
@@ -21,14 +21,14 @@ def check_jpeg(image: Image.Image, full: tuple[int, int], file: IO[bytes]) -> No
     most = 1 if image.info.keys().isdisjoint(("exif", "xmp")) else 2
     if "mp" not in image.info and _has_more_frames(image, full, file, most):
         raise ImageError(f"This is a video (Motion JPEG), not one picture. {VIDEO_HELP}")
-    # The decoder paints what is missing mid-grey, so only such a last pixel calls for the test.
+    # The decoder fills missing data with mid-grey, so the slow test is needed only if the last pixel is mid-grey.
     last = np.array(image.getpixel((image.width - 1, image.height - 1)))
     if (abs(last - 128) <= 1).all() and _ends_early(file):
         raise ImageError("The JPEG ends before its picture does: part of the frame was lost. Take or copy it again.")
 
 
 def _has_more_frames(image: Image.Image, full: tuple[int, int], file: IO[bytes], most: int) -> bool:
-    """Counts the frame headers of this size. Compressed data never holds their marker."""
+    """Whether the file has more than `most` frame headers of this size. Compressed data never imitates one."""
     bands = len(image.getbands())
     marker = 0xFFC2 if image.info.get("progressive") else 0xFFC0
     header, count, rest = struct.pack(">HHBHHB", marker, 8 + 3 * bands, 8, full[1], full[0], bands), 0, b""
@@ -40,7 +40,7 @@ def _has_more_frames(image: Image.Image, full: tuple[int, int], file: IO[bytes],
 
 
 def _ends_early(file: IO[bytes]) -> bool:
-    """Bytes put in before the end marker change the picture only if the decoder was still waiting for some."""
+    """Whether the compressed data is cut short. If it is, adding bytes to its end changes the decoded picture."""
     file.seek(0)
     JpegImagePlugin.JpegImageFile(file)  # reads up to the compressed data, past any thumbnail's end marker
     start = file.tell()

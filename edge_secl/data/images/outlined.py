@@ -11,8 +11,8 @@ from edge_secl.core.framing import Framing, Size
 from edge_secl.data.images.pixels import ImageLike, load_picture
 
 Colour = tuple[int, int, int]
-GOLDEN = 0.382  # of the circle of hues, by which each class's differs from the last
-MOST_CAPTIONS = 15  # more would hide the picture, so then only the first box of each colour has its own
+GOLDEN = 0.382  # the step in hue from one class to the next, as a share of the colour circle
+MOST_CAPTIONS = 15  # more would hide the picture, so then only the first box of each colour has a caption
 
 
 class Outlined(NamedTuple):

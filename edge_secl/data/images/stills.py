@@ -16,14 +16,20 @@ from edge_secl.errors import ImageError, InputError
 EACH_SECOND = 5
 MOST_SAMPLED = 200  # of one clip
 MOST_FRAMES = 100_000  # nearly an hour
-STRETCHES = 7  # so that one is about the share that validation takes
-GAP = 0.2  # the end of each stretch is left out, or its last frame would be all but the next one's first
+STRETCHES = 7  # sections of a clip; one of seven is about the share that validation takes
+# The share at the end of each section that is left out, so that its last frame differs from the next one's first.
+GAP = 0.2
 THUMBNAIL = (32, 32)
-DIFFERS = 10  # grey levels in any cell of the thumbnail, so a small part that moves on a fixed background counts
+# Two frames differ if any pixel of their thumbnails does by this many grey levels, so a small moving part counts.
+DIFFERS = 10
 
 
 def sample_clip(source: File, warn: Warn) -> list[Still]:
-    """Near-duplicates are dropped, but each stretch keeps a frame. A broken clip gives one, which names the fault."""
+    """The frames of a video to learn from.
+
+    Near-duplicates are dropped, but each section keeps at least one frame. A broken video gives a single `Still`, whose
+    clip names the fault.
+    """
     try:
         with open_file(source) as file:
             times = frame_times(file, "The file", MOST_FRAMES + 1)
@@ -36,7 +42,7 @@ def sample_clip(source: File, warn: Warn) -> list[Still]:
 
 
 def _stretches(times: list[float]) -> dict[int, int]:
-    """The number of each frame to look at → its stretch."""
+    """Maps the number of each frame that is worth decoding to its section of the clip."""
     # A pause has no frames to give, however long it is.
     clock = np.diff(times, prepend=times[:1]).clip(0, 1 / EACH_SECOND).cumsum()
     step = max(1 / EACH_SECOND, clock.max(initial=0) / (MOST_SAMPLED - STRETCHES))
@@ -71,7 +77,10 @@ def _decoded(source: File, warn: Warn = lambda _: None) -> Generator[Decoded, No
 
 
 class _Cursor(threading.local):
-    """Frames are nearly always asked for in order, so each thread reads on from its last. Not all formats can seek."""
+    """Where this thread last read in a video.
+
+    Frames are nearly always asked for in order, and not every format can seek, so reading goes on from here.
+    """
 
     clip: Clip | None = None
     number = 0

@@ -1,4 +1,4 @@
-"""Synthetic machine parts on a conveyor, for the demo and the tests."""
+"""Flat shapes that stand for machine parts. They are quick to draw and to learn, so tests and checks use them."""
 
 import math
 import random

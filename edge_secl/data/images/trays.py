@@ -1,4 +1,4 @@
-"""Drawn trays of small parts with their boxes, for the demo and the tests."""
+"""Trays of flat shapes with their boxes, for tests and checks."""
 
 import math
 import random
@@ -38,7 +38,7 @@ def render_tray(labels: Sequence[str], rng: random.Random) -> tuple[Image.Image,
 def write_trays(
     folder: Path, train: int, test: int = 0, seed: int = 0, labels: Sequence[str] = ("screw", "nut")
 ) -> Path:
-    """Write so many trays as YOLO has them: `folder`/{train,test}/{images,labels}/, and the names in data.yaml."""
+    """Write that many trays in YOLO's layout: `folder`/{train,test}/{images,labels}/, and the names in data.yaml."""
     rng = random.Random(f"trays{seed}")
     for split, count in (("train", train), ("test", test)):
         for number in range(count):

@@ -1,4 +1,4 @@
-"""Videos among a task's or a lesson's images: which are used, and the frames that then stand for them."""
+"""Decides which videos among a task's or a lesson's images are used, and replaces each with some of its frames."""
 
 import logging
 import mimetypes
@@ -20,19 +20,20 @@ VIDEO_SUFFIXES = frozenset(
     | {"mjpeg", "mjpg", "h264", "264", "h265", "265", "hevc", "y4m"}
 )
 BESIDE_PHOTOS = "A video beside photos. To use its frames too, pass --videos."
-_SIDELINES = {"video", "videos", "clips", "movies", "recordings", "footage"}  # beside photos, these are no classes
+# Folders with these names that lie beside photos are not taken for classes.
+_SIDELINES = {"video", "videos", "clips", "movies", "recordings", "footage"}
 log = logging.getLogger(__name__)
 
 
 def is_clip(source: Source) -> bool:
-    """FFmpeg is asked about a file whose name does not tell."""
+    """Whether a file is a video. If its extension does not tell, FFmpeg is asked."""
     ending = suffix(file_name(source))
     if isinstance(source, Still) or ending in SUFFIXES:
         return False
     if ending in VIDEO_SUFFIXES:
         return True
     if (mimetypes.guess_type(f"file.{ending}")[0] or "").endswith(("/plain", "/csv", "/json", "/xml")):
-        return False  # labels, of which there may be one for each photo
+        return False  # probably labels, and there may be one for each photo, so FFmpeg is not asked
     from edge_secl.data.images.video import moves
 
     with suppress(Exception), open_file(source) as file:  # FFmpeg's refusal, or zipfile's on damaged bytes
@@ -41,7 +42,10 @@ def is_clip(source: Source) -> bool:
 
 
 def count_as_images(root: Folder, asked: bool) -> None:
-    """Let the layouts see videos as they see photos, except where that would change what the photos mean."""
+    """Move videos into each folder's `images`, so that layouts treat them like photos.
+
+    Unless `asked`, videos that lie beside photos are left alone, since they could change which classes are found.
+    """
 
     def visit(folder: Folder) -> None:
         if asked or not folder.count:  # `count` is still that of the photos
@@ -59,7 +63,7 @@ def count_as_images(root: Folder, asked: bool) -> None:
 
 
 def replace_with_frames(found: Found, asked: bool) -> None:
-    """Unless `asked`, a class's videos are used only in a split where it has no photos."""
+    """Replace each video with its frames. Unless `asked`, a class's videos are skipped in a split that has photos."""
     if not asked:
         found.skipped.update({path: BESIDE_PHOTOS for path in found.skipped if suffix(path) in VIDEO_SUFFIXES})
     clips = {sample.source for sample in found.samples if is_clip(sample.source)}

@@ -19,8 +19,8 @@ from edge_secl.errors import InputError
 LABEL_FILES = ("labels.csv", "_classes.csv", "info.labels")
 JSON_SUFFIXES = ("json", "jsonl", "ndjson")
 MAX_LABEL_BYTES = 128 * 10**6
-TITLE_LINES = 30  # that may stand above the header
-FIRST_ROWS = 1000  # show what a column holds, where its name does not
+TITLE_LINES = 30  # the most lines that may stand above the header
+FIRST_ROWS = 1000  # so many rows are read to guess what a column holds, if its name does not tell
 # What a column may be called, in lower case without spaces or punctuation. The first set with a match decides.
 _COLUMNS = {
     "file": (
@@ -41,7 +41,7 @@ _COLUMNS = {
 }
 _DELIMITERS = ",;\t|"
 _EXAMPLE = "A file that works has the header `file,label` and rows such as `IMG_1.jpg,good`."
-Record = tuple[str, list[str]]  # a place, and the cells there
+Record = tuple[str, list[str]]  # where a row is, such as "line 7", and its cells
 
 
 class Row(NamedTuple):
@@ -61,7 +61,8 @@ class LabelFile:
     source: File
     names_image: Callable[[str], bool]
     # Known once `rows` has read the header:
-    classes: list[str] = field(default_factory=list)  # those with a column of their own
+    # In a table with one column of ones and zeros for each class, their names.
+    classes: list[str] = field(default_factory=list)
     guessed: str = ""  # the column that is taken for the label, though it is not called so
 
     def rows(self) -> Iterator[Row]:
@@ -147,7 +148,10 @@ class LabelFile:
             yield place, cells + [""] * (len(header) - len(cells))
 
     def _find_header(self, lines: list[str]) -> tuple[int, str]:
-        """The lines above the header, and the separator. The better its columns are named, the surer a line is."""
+        """How many lines stand above the header, and the separator.
+
+        The best candidate has both a file column and a label column by name.
+        """
         split = {
             (above, delimiter): _cells(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
             for above, line in enumerate(lines)
@@ -196,7 +200,7 @@ class LabelFile:
             yield Row(place, cells[file], labels, *("" if i is None else cells[i] for i in (split, group)))
 
     def _file_column(self, header: list[str], values: list[set[str]]) -> int:
-        """The one that is called so, unless it names no image and another does."""
+        """The column that names the images: the one with a name like `file`, unless only another holds image names."""
         named = self._column(header, "file")
         # A labelling tool numbers its rows under `id`, and gives the image's address in another column.
         addresses = [i for i, name in enumerate(header) if "url" in name.lower()]
@@ -244,7 +248,7 @@ class LabelFile:
 
 
 def _cells(row: list[str]) -> list[str]:
-    """Without spaces, the empty cells that spreadsheets add at the end, and the `="007"` that keeps text as text."""
+    """A row's cells, stripped of spaces, of empty cells at the end, and of the `="007"` that spreadsheets write."""
     cells = [cell.strip().strip("\ufeff\u200b") for cell in row]
     while cells and not cells[-1]:
         cells.pop()

@@ -1,4 +1,4 @@
-"""Find an image by what a table calls it."""
+"""Finds the image that a row of a table means."""
 
 import re
 import unicodedata
@@ -19,7 +19,7 @@ _UNSAFE = re.compile(r"[^-\w.]")
 
 
 class ImageIndex:
-    """Images are numbered in the folder's order. Masks follow them, in case a table says that one is no mask."""
+    """The images of a folder, numbered in its order. Masks come last, in case a table labels one as an image."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -47,7 +47,8 @@ class ImageIndex:
         return []
 
     def uploaded_as(self, written: str, split: str | None = None) -> list[int]:
-        """The images that fit a path or address in a labelling tool, which has folders of its own."""
+        """The images that match a path or URL from a labelling tool, whose folders and prefixes may differ from ours.
+        """
         asked = _address_parts(written)
         if found := self.named("/".join(asked), split):
             return found
@@ -57,7 +58,7 @@ class ImageIndex:
         return _best({i: (i < self.folder.count, in_common[i], self.split(i) == split) for i in in_common})
 
     def split(self, i: int) -> str | None:
-        """That of the folder which the image is in."""
+        """The split of the folder that image `i` is in."""
         return self._splits.get(folder_of(self.sources[i]))
 
     def _under(self, key: int) -> list[int]:
@@ -67,7 +68,7 @@ class ImageIndex:
         if not asked:
             return []
         name, extension = _upload_name(stem(asked[-1])), suffix(asked[-1])
-        # The hash is never taken off both names: 20240101-7 and 20240102-7 are two pictures.
+        # The upload's hash is never stripped from both names, since 20240101-7 and 20240102-7 are different pictures.
         buckets = (self._under(hash(key)) for key in (name, _UPLOAD_HASH.sub("", name), f"/{name}"))
         found: list[int] = next(filter(None, buckets), [])
         return [i for i in found if extension not in SUFFIXES or suffix(file_name(self.sources[i])) == extension]
@@ -76,7 +77,10 @@ class ImageIndex:
         return path_parts(str(self.sources[i])[self._start :])
 
     def _rank(self, i: int, asked: list[str], split: str | None, near: str) -> tuple[int, ...] | None:
-        """None unless one path is the end of the other: a row may hold only the name, or a path on another machine."""
+        """How well image `i` matches the path, as a tuple to compare.
+
+        It is None unless one path is the end of the other: a row may hold only the name, or a path on another machine.
+        """
         parts, path = self._parts(i), str(self.sources[i])
         if suffix(asked[-1]) not in SUFFIXES:
             parts[-1] = stem(parts[-1])
@@ -96,12 +100,12 @@ def _best(ranks: dict[int, tuple[int, ...] | None]) -> list[int]:
 
 
 def folder_of(source: File) -> str:
-    """With its last slash, as `Folder.below` writes it."""
+    """The file's folder, ending in a slash as `Folder.below` writes it."""
     return str(source).removesuffix(file_name(source))
 
 
 def path_parts(path: str) -> list[str]:
-    """NFKC, since pasted names bring no-break spaces, and macOS writes accents its own way."""
+    """A path's parts in Unicode NFKC, since pasted names have no-break spaces and macOS encodes accents its own way."""
     parts = unicodedata.normalize("NFKC", path).replace("\\", "/").split("/")
     return [part.strip() for part in parts if part not in ("", ".", "..")]
 
@@ -114,19 +118,19 @@ def _split_by_folder(folder: Folder, split: str | None) -> Iterator[tuple[str, s
 
 
 def _address_parts(written: str) -> list[str]:
-    """An address has its file before the `?`, or, as in `/data/local-files/?d=parts/1.jpg`, in a value after it."""
+    """The parts of the file's path in a URL. It stands before the `?`, or after it as in `/files/?d=parts/1.jpg`."""
     path, _, query = written.partition("?")
     places = [path, *(pair.partition("=")[2] for pair in query.split("&"))]
     return path_parts(unquote(next((place for place in places if suffix(place) in SUFFIXES), path)))
 
 
 def _upload_name(name: str) -> str:
-    """As web servers store it: `IMG 7 (2)` becomes `img_7_2`."""
+    """A file name as web servers store it: `IMG 7 (2)` becomes `img_7_2`."""
     return _UNSAFE.sub("", unicodedata.normalize("NFKC", name).casefold().replace(" ", "_").replace("+", "_"))
 
 
 def _keys(parts: list[str]) -> tuple[int, int, int]:
-    """An image is found by its folder and name, by its name, and by what follows an upload's hash.
+    """Three hashes to find an image by: of its folder and name, of its name, and of its name without an upload's hash.
 
     Without the first, a name that every folder has would make the search quadratic.
     """

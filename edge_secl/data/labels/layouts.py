@@ -82,7 +82,7 @@ def _table(folder: Folder) -> File | None:
 
 
 def _unwrapped(found: Found, folder: Folder, split: str | None = None) -> Folder:
-    """Go down through folders that only wrap another. A lone folder of images is a class, and so is a known name."""
+    """Go down through folders that only wrap another, and stop above one that is a class or a split."""
     while not _table(folder) and len(filled := folder.filled()) == 1 and len(folder.images) < filled[0].count:
         (inner,) = filled
         named = split if split and inner.name == folder.name else split_named(inner.name)
@@ -116,7 +116,8 @@ def _read_splits(found: Found, top: Folder) -> str:
     _skip_loose(found, top)
     found.warnings += map(_unused, rest)
     kinds = []
-    for split in sorted(splits, key=lambda name: name != "train"):  # its classes tell a wrapper from a class
+    # Train goes first, since its class names show whether a lone folder elsewhere is a class.
+    for split in sorted(splits, key=lambda name: name != "train"):
         folder = _unwrapped(found, splits[split], split)
         if table := _table(folder):
             read_labelled(found, ImageIndex(folder), [table], split)
@@ -187,7 +188,7 @@ def _read_classes(found: Found, top: Folder, split: str | None = None) -> str:
 
 
 def _level_doubts(top: Folder) -> Iterator[str]:
-    """line1/good and line2/good may as well be the class `good` from two lines, as two classes."""
+    """Warn if the classes share subfolder names: line1/good and line2/good may really be one class, `good`."""
     classes = top.filled()
     held = Counter(name for f in classes for name in {x.name for x in f.walk() if x.images and x is not f})
     shared = sorted(name for name, count in held.items() if count > 1 and 2 * count >= len(classes))
@@ -201,7 +202,7 @@ def _level_doubts(top: Folder) -> Iterator[str]:
 
 
 def _is_namesake(found: Found, split: Folder, folder: Folder) -> bool:
-    """Whether this is a class that is called like a split, as `train` is beside `bus`."""
+    """Whether this folder is a class that happens to have a split's name, like `train` beside `bus`."""
     if not (split_named(folder.name) and folder.images):
         return False
     return found.has_class(folder.name) or any(not split_named(other.name) for other in split.filled())

@@ -60,7 +60,7 @@ def list_task(
 
 
 def task_tree(task_dir: str | os.PathLike[str]) -> tuple[Folder, dict[str, str]]:
-    """The tree, and path → reason for what could not be entered."""
+    """The folder or zip as a tree, and the reason for each path that had to be skipped."""
     path = Path(task_dir)
     if not (os.path.isdir(path) or is_zip(path)):  # noqa: PTH112 (it does not raise)
         fault = f"{path} is not a folder or a .zip" if os.path.isfile(path) else f"There is no folder {path}"  # noqa: PTH113
@@ -104,7 +104,7 @@ def table_at(path: Path, root: Folder) -> File:
 
 
 def _drop_unlabelled(found: Found) -> None:
-    """Take out a labelling tool's `no_label`, unless the task may be about labels, as on bottles."""
+    """Drop a class that a labelling tool calls `no_label` or the like, unless the task is about labels on products."""
     names = {sample.label for sample in found.samples}
     unlabelled = sorted(filter(means_unlabelled, names))
     others = names.difference(unlabelled)

@@ -23,9 +23,10 @@ from edge_secl.data.labels.split_names import splits_in
 from edge_secl.data.labels.tree import Folder, file_name, stem, suffix, words
 
 REASON = "It is a mask or other annotation, not a photograph."
-SAMPLES = 6  # files that are decoded to judge all of their kind
+SAMPLES = 6  # so many files of each sort are decoded to judge all of that sort
 SIDE = 128  # pixels are sampled on a grid of this size
-MAX_DECODED_BYTES = 100 << 20  # no memory has been planned yet, so a larger picture passes for a photograph
+# A larger picture is not decoded and counts as a photograph, since no memory has been planned yet.
+MAX_DECODED_BYTES = 100 << 20
 _ANNOTATION = re.compile(r"(mask|label|anno|seg|groundtruth|trimap|matte).*|.*(mask|label)s?|gts?|truths?|anns?")
 Item = TypeVar("Item")
 
@@ -46,7 +47,7 @@ def set_masks_aside(root: Folder) -> list[str]:
 
 
 def _by_name(root: Folder) -> dict[str, list[File]]:
-    """A few images for each name, one a folder; those in folders that are called like annotation come last."""
+    """Maps each file name to a few images that have it, one from each folder. Folders named like masks come last."""
     index: dict[str, list[File]] = {}
     for folder in sorted(root.walk(), key=lambda inner: sum(map(_is_annotation_name, inner.path.split("/")))):
         named = {_name(image): image for image in folder.images[::-1]}
@@ -57,11 +58,15 @@ def _by_name(root: Folder) -> dict[str, list[File]]:
 
 
 def _mask_folders(parent: Folder, originals: Callable[[], dict[str, list[File]]]) -> Iterator[str]:
-    """`originals` is called only once a flat picture is found, since few tasks have any."""
+    """Set aside the folders of masks, and yield a warning for each doubtful one.
+
+    `originals` builds the index of names. It is called only when a flat picture is found, which is rare.
+    """
     splits = splits_in(parent)
     for folder in parent.filled():
         named = _is_annotation_name(folder.name)
-        # A class is never dropped for its looks alone, and a JPEG is seldom a mask unless it is called one.
+        # A class is never dropped only because of how it looks. JPEGs are suspected only if their folder is named like
+        # masks.
         suspect = named or (
             len(folder.images) >= SAMPLES and suffix(file_name(folder.images[0])) not in ("jpg", "jpeg")
         )
@@ -80,16 +85,17 @@ def _mask_folders(parent: Folder, originals: Callable[[], dict[str, list[File]]]
 
 def _annotates_others(folder: Folder, originals: Callable[[], dict[str, list[File]]], could_be_class: bool) -> bool:
     def annotates(source: File) -> bool:
-        name, parent = _name(source), PurePosixPath(str(source)).parent.name.lower()  # a folder may be named instead
+        # A mask's folder, rather than the mask, may be named after the photograph.
+        name, parent = _name(source), PurePosixPath(str(source)).parent.name.lower()
         keys = [name, *(shorter for shorter, _ in _shortened(name)), _numbers(name), parent]
         photos = (x for key in keys for x in originals().get(key, []) if not str(x).startswith(folder.below("")))
         photo = next(photos, None) if _look(source).flat else None
-        # Among drawings, one more folder of drawings is a class.
+        # If the originals are flat drawings too, this folder is just another class.
         return photo is not None and not (could_be_class and _look(photo).flat)
 
     chosen = _spread(list(folder.all_images()))
     misses = (source for source in chosen if not annotates(source))
-    return not any(islice(misses, len(chosen) // 3, None))  # a third may miss
+    return not any(islice(misses, len(chosen) // 3, None))  # up to a third may fail the test
 
 
 def _mask_files(folder: Folder) -> Iterator[str]:
@@ -116,7 +122,10 @@ def _mask_files(folder: Folder) -> Iterator[str]:
 
 
 def _companions(folder: Folder) -> dict[str, list[tuple[File, File]]]:
-    """Files that are named after another in their folder, each with that other, by what their names add to it."""
+    """Pairs each file with another in its folder that it is named after, as 7_mask.png is after 7.jpg.
+
+    The pairs are grouped by what the name adds, and by extension.
+    """
     by_name: dict[str, list[File]] = {}
     for source in folder.images:
         by_name.setdefault(_name(source), []).append(source)
@@ -158,7 +167,7 @@ def _look(source: File) -> _Look:
 
 
 def _is_flat(image: Image.Image) -> bool:
-    """Areas of a few exact tones; or black and white, with the soft edges that JPEG or a resize leaves."""
+    """Whether the picture has areas of a few exact tones, or is black and white apart from soft edges."""
     grid = image.resize((min(SIDE, image.width), min(SIDE, image.height)), Image.Resampling.NEAREST)
     values = np.asarray(grid).reshape(grid.height, grid.width, -1)
     unchanged = (values[:, 1:] == values[:, :-1]).all(2).mean() if grid.width > 1 else 0
@@ -182,7 +191,7 @@ def _numbers(name: str) -> str:
 
 
 def _shortened(name: str) -> Iterator[tuple[str, str]]:
-    """Each way to read the name as another with words after or before it: the other, and those words."""
+    """Each way to split the name into a shorter name and added words, as (shorter name, added words)."""
     for gap in reversed(list(re.finditer(r"[-_. ]+|(?<=[0-9])(?=[a-z]+$)", name))):
         head, tail = name[: gap.start()], name[gap.end() :]
         if not tail.isdigit():  # `part_2` beside `part` is one more photograph

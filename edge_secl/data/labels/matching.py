@@ -18,13 +18,14 @@ Match = tuple[Row, list[int]]  # a row, and the images that it may mean
 
 
 def read_labelled(found: Found, images: ImageIndex, tables: Sequence[File], split: str | None = None) -> None:
-    """`split` is that of the folder, if it is one. Samples come in the folder's order, however the rows are sorted."""
+    """Add the images that `tables` label to `found`, in the folder's order. `split` is the folder's own, if any."""
     samples: list[Sample | None] = [None] * len(images.sources)
     owners: list[File | None] = [None] * len(images.sources)  # the table that labels each image
     unusable: dict[int, str] = {}
     for source in tables:
         table, lost = LabelFile(source, images.has), []
-        # val.csv beside train.csv names a split, even of images in train/. A lone test_results.csv does not.
+        # val.csv beside train.csv puts its images in val, even if they lie in train/. The name of a lone table, such as
+        # test_results.csv, says nothing about splits.
         own_split = table_split(source) if len(tables) > 1 and table_split(source) != "train" else None
         for row, matches in _matched(table, images):
             place = f"{source}, {row.place}"
@@ -87,8 +88,8 @@ def _matched(table: LabelFile, images: ImageIndex) -> Iterator[Match]:
         if len(path_parts(row.file)) > 1:
             spelled_out.add(folder_of(images.sources[matches[0]]))
         yield row, matches
-    # A row that fits by its file name alone may not take an image from a row that fits by its path, nor reach
-    # into a folder that the table knows by another name.
+    # Rows that matched no path now get a looser match, by file name alone. They may not take an image that another row
+    # has matched, nor one in a folder whose path the table spells out elsewhere.
     for row in strays:
         matches = images.uploaded_as(row.file, split_in_name(row.split))
         closed = () if _ELSEWHERE.match(row.file) else spelled_out
@@ -105,7 +106,7 @@ def _report(found: Found, images: ImageIndex, source: File, lost: list[Match], s
         absent = f"No such image, though {row.place} of {file_name(source)} names it."
         found.skipped[images.folder.below(row.file)] = _either(images, row, matches) if matches else absent
         label = row.labels[0] if len(row.labels) == 1 else ""
-        # One row alone is more likely a total or a note than a class.
+        # A single unmatched row is more likely a total or a note than a class.
         if label and (not sizes or missing[label] > max(1, sizes[found.classes.get(label, label)])):
             if matches:
                 raise InputError(f"{source}, {row.place}: {_either(images, row, matches)} Write its folder.")

@@ -36,7 +36,7 @@ class _Given(Member):
 
 @contextmanager
 def list_pairs(pairs: Pairs) -> Iterator[Listing]:
-    """The images that are not files wait in a temporary zip, so that memory does not grow with a long iterable."""
+    """A listing of the pairs. Images that are not files are kept in a temporary zip, so that memory does not grow."""
     found = Found()
     with tempfile.TemporaryFile() as file:  # it has no name, so a crash leaves no picture behind
         archive = Archive(f"/proc/{os.getpid()}/fd/{file.fileno()}")
@@ -63,7 +63,7 @@ def _checked(pair: Any, number: int) -> tuple[Any, str]:
 
 
 def _encoded(image: Any, number: int) -> bytes:
-    """Without loss, so that it is learned as `predict` will see it."""
+    """The image as a file without loss, so that it is learned exactly as `predict` will see it."""
     if not isinstance(image, np.ndarray | Image.Image):
         return bytes(image)
     if isinstance(image, Image.Image) and encoding_of(image) != (Encoding() if is_deep(image) else None):
@@ -80,7 +80,7 @@ def _encoded(image: Any, number: int) -> bytes:
 
 
 def _as_png(array: np.ndarray) -> bytes:
-    """Pillow writes no 16-bit colour."""
+    """The array as a PNG. It is written by hand because Pillow cannot write 16-bit colour."""
     height, width = array.shape[:2]
     rows = np.ascontiguousarray(array, array.dtype.newbyteorder(">")).reshape(height, -1).view(np.uint8)
     header = struct.pack(">IIBB3x", width, height, 8 * array.itemsize, 2 if array.shape[2:] == (3,) else 0)

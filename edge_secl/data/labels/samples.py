@@ -28,8 +28,8 @@ class Sample:
     source: Source  # `str` names it for the user; `load_pixels` reads it; it can be pickled
     label: str
     split: str  # one of SPLITS; "train" where the folder has none
-    group: str = ""  # images with the same one stay on one side of a split
-    truth: Hashable = None  # what it shows, for a kind of task whose pictures have no single label
+    group: str = ""  # images of the same group are never divided between splits
+    truth: Hashable = None  # what the picture shows, such as its boxes, for a kind of task where one label cannot say
 
 
 @dataclass
@@ -37,10 +37,11 @@ class Found:
     skipped: dict[str, str] = field(default_factory=dict)  # path → reason
     samples: list[Sample] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    classes: dict[str, str] = field(default_factory=dict)  # as written → its one spelling; also those with no image
+    # Maps each class as it was written to its normal spelling. Classes with no image are here too.
+    classes: dict[str, str] = field(default_factory=dict)
     tables: list[File] = field(default_factory=list)  # those that gave the labels
     has_splits: bool = False  # a folder or a table names a split
-    loose: str | None = None  # the class of training images that are in no class folder, if they may have one
+    loose: str | None = None  # if set, the class of the training images that are in no class folder
 
     def label(self, written: str, place: str) -> str:
         if written not in self.classes:

@@ -12,16 +12,16 @@ _FILLER = re.compile(r"(data|sets?|images?|imgs?|photos|split|\d+)$")
 
 @lru_cache(64)  # it is asked for each row of a table
 def split_in_name(name: str) -> str | None:
-    """The one split that a word of `name` stands for. That proves nothing by itself: `test_tube` has one."""
+    """The split that a word of `name` stands for. This is only a hint, since `test_tube` has such a word too."""
     splits = {_SPLIT_WORDS[word] for word in _telling_words(name) if word in _SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None
 
 
 def splits_in(folder: Folder) -> dict[str, str]:
-    """Name → split, for the folders of images in `folder` that are splits.
+    """The subfolders of `folder` that are splits, as a map from name to split.
 
-    A longer name counts when a neighbour bears it out: one for another split, that is otherwise called the same or
-    holds the same classes. One class is enough if the neighbour has a split's usual name.
+    A longer name, such as `seg_test`, counts only if a neighbouring folder confirms it. That neighbour is another
+    split, and either has the same name apart from the split's word or holds the same classes.
     """
     splits = {inner.name: split for inner in folder.filled() if (split := split_named(inner.name))}
     hinted = [(inner, split) for inner in folder.filled() if (split := split_in_name(inner.name))]
@@ -44,6 +44,6 @@ def _rest(name: str) -> list[str]:
 
 
 def _leaves(folder: Folder, fewest: int) -> set[str]:
-    """The names of the folders of images below it, if there are enough to be classes."""
+    """The names of the folders of images below `folder`, or none if there are fewer than `fewest`."""
     names = {inner.name for inner in folder.walk() if inner.images and inner is not folder}
     return names if len(names) >= fewest else set()

@@ -1,4 +1,4 @@
-"""Find a task's tables of labels by what they hold, and weigh them against its folders."""
+"""Finds a task's tables of labels by their content, and decides whether they or the folders give the classes."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,9 +14,9 @@ from edge_secl.data.labels.samples import Found
 from edge_secl.data.labels.tree import Folder, file_name, stem, suffix
 from edge_secl.errors import InputError
 
-MAX_TABLES = 500  # files that are looked into, those nearest the top first
-MAX_JSON_BYTES = 16 * 10**6  # of a .json file that nobody pointed to, since it is parsed whole
-OPENING_BYTES = 1 << 16  # a table names some of the images this near its start
+MAX_TABLES = 500  # the most files that are examined, starting at the top of the tree
+MAX_JSON_BYTES = 16 * 10**6  # a larger .json file is read only if --labels names it, since it must be parsed whole
+OPENING_BYTES = 1 << 16  # a table must name some of the images within so many bytes of its start
 COMPARED_ROWS = 2000
 _TEXT = ("csv", "tsv", "txt", "labels", *JSON_SUFFIXES)
 _UNREADABLE = ("xlsx", "xls", "ods", "parquet")
@@ -25,19 +25,19 @@ _UNREADABLE = ("xlsx", "xls", "ods", "parquet")
 @dataclass
 class Table:
     source: File
-    guessed: bool  # no column is called label
-    labels: dict[Source, str]  # of up to COMPARED_ROWS images, from all over the table
-    stride: int  # the rows that each of those stands for
+    guessed: bool  # no column is named like a label, so one was guessed
+    labels: dict[Source, str]  # a sample of up to COMPARED_ROWS images, spread over the table
+    stride: int  # how many rows each sampled row stands for
 
 
 class TableSearch:
-    """Looks at all but the `known` tables."""
+    """Examines every file that may be a table of labels, except those that are `known` already."""
 
     def __init__(self, root: Folder, known: Sequence[File] = ()) -> None:
         self._root = root
         self.tables: list[Table] = []
         self.faults: dict[File, InputError] = {}  # of tables that name images, but cannot be read
-        self._cells: dict[File, set[str]] = {}  # those in the opening of each of `faults`
+        self._cells: dict[File, set[str]] = {}  # for each of `faults`, the cells at the start of the file
         for source in sorted(_candidates(root), key=lambda source: str(source).count("/"))[:MAX_TABLES]:
             if source not in known:
                 self._examine(source)
@@ -76,7 +76,7 @@ class TableSearch:
             if len(rows) > COMPARED_ROWS:
                 rows, stride = rows[::2], 2 * stride
         if all(row.file.isdigit() for row in rows) and len({row.labels for row in rows}) == len(rows):
-            return  # the names of the class ids
+            return  # this table only gives names to class ids
         images, split, near = self.images, table_split(source), folder_of(source)
         fits = [(images.named(row.file, split, near) or images.uploaded_as(row.file), row.labels[0]) for row in rows]
         labels: dict[Source, str] = {images.sources[x[0]]: normal_name(label) for x, label in fits if len(x) == 1}
@@ -88,7 +88,7 @@ class TableSearch:
         return [table.source for table in [table for table in self.tables if not table.guessed] or self.tables]
 
     def overrule(self, by_folders: Found) -> bool:
-        """Whether the tables give the classes, because they label most images, and otherwise than the folders do."""
+        """Whether the tables should give the classes: they label most images, and not as the folders do."""
         learned = [sample for sample in by_folders.samples if sample.split != "test"] or by_folders.samples
         classes = {sample.label for sample in learned}
         tables = [table for table in self.tables if not table.guessed or len(classes) < 2]
@@ -96,12 +96,12 @@ class TableSearch:
         if len(classes) < 2:
             return any(folder != label for folder, label, _ in pairs)
         covered = sum(stride for _, _, stride in pairs)
-        # A table in the folders' own words, such as last week's predictions, does not replace them.
+        # A table that uses the folders' own class names, such as last week's predictions, does not replace the folders.
         other_words = 2 * sum(label in classes for _, label, _ in pairs) < len(pairs)
         return 2 * covered >= len(learned) and other_words and not _same_classes(pairs)
 
     def doubts(self, found: Found) -> Iterator[str]:
-        """About tables that were not read, though they may have been meant."""
+        """Warnings about tables that were not used, though the user may have meant them."""
         rivals = [table for table in self.tables if table.source not in found.tables]
         labels = {sample.source: sample.label for sample in found.samples} if rivals else {}
         used = file_name(found.tables[0]) if found.tables else "the folders"
@@ -127,14 +127,15 @@ def _candidates(root: Folder) -> Iterator[File]:
         pictured = {stem(file_name(image)) for image in folder.images} if files else set()
         for source in files:
             name, kind = file_name(source).rpartition(".")[0], suffix(file_name(source))
-            if name in pictured or re.search("submi[st]", name.lower()):  # one image's notes; answers to be filled in
+            # Notes on one image, or a contest's blank answer sheet.
+            if name in pictured or re.search("submi[st]", name.lower()):
                 continue
             if kind != "json" or file_bytes(source) <= MAX_JSON_BYTES:
                 yield source
 
 
 def _opening_cells(source: File) -> set[str]:
-    """Roughly, whatever the format and the encoding: enough to tell whether a file is about these images."""
+    """The cells at the start of a file, split roughly: enough to tell whether the file is about these images."""
     try:
         with open_file(source) as file:
             text = file.read(OPENING_BYTES).replace(b"\0", b"").decode(errors="replace")
@@ -144,7 +145,7 @@ def _opening_cells(source: File) -> set[str]:
 
 
 def _is_placeholder(table: Table) -> bool:
-    """Like a sample submission, it gives one label to images that are not for training."""
+    """Whether it is a blank answer sheet, which gives the same label to every test image."""
     return len(set(table.labels.values())) == 1 and table_split(table.source) not in ("train", "val")
 
 

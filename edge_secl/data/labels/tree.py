@@ -82,7 +82,7 @@ def is_zip(path: Path) -> bool:
 
 
 def read_tree(path: Path) -> tuple[Folder, dict[str, str]]:
-    """The tree, and path → reason for what could not be entered."""
+    """The folder or zip as a tree, and the reason for each path that had to be skipped."""
     skipped: dict[str, str] = {}
     if is_zip(path):
         root = Folder(path.stem, path.as_posix())
@@ -96,7 +96,7 @@ def read_tree(path: Path) -> tuple[Folder, dict[str, str]]:
 
 
 def _sort(folder: Folder) -> None:
-    """One order on every file system, in which frame 10 follows frame 9."""
+    """Sort the tree the same way on every file system, with frame 10 after frame 9."""
 
     def order(source: File) -> str:
         name = file_name(source)

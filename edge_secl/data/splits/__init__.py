@@ -1,1 +1,1 @@
-"""A listing, to checked pictures on each side of a split."""
+"""Checks the pictures of a listing, and divides them between training and validation."""

@@ -10,12 +10,12 @@ from edge_secl.data.labels.samples import Sample
 from edge_secl.data.splits.near_duplicates import Fingerprints
 
 SPOTS = (64, 64)  # the grid on which two pictures are compared
-SAME_SPOT = (12, 24, 24)  # the levels of Y, Cb and Cr by which saving a picture again may change a spot
+SAME_SPOT = (12, 24, 24)  # how far saving a picture again may change a spot's Y, Cb and Cr
 Item = TypeVar("Item")
 
 
 def sets_of(roots: np.ndarray, samples: Sequence[Item]) -> list[list[Item]]:
-    """Those with more than one image."""
+    """The samples grouped by their `roots`, leaving out groups of one."""
     sets: dict[int, list[Item]] = {}
     for i in np.flatnonzero(np.bincount(roots)[roots] > 1).tolist():
         sets.setdefault(int(roots[i]), []).append(samples[i])
@@ -25,9 +25,9 @@ def sets_of(roots: np.ndarray, samples: Sequence[Item]) -> list[list[Item]]:
 def twins(
     rows: np.ndarray, labels: np.ndarray, prints: Fingerprints, load: Callable[[int], Image.Image]
 ) -> Iterator[tuple[int, int]]:
-    """Of `rows` that look alike, each that is the same picture as one with another label, and that one.
+    """Among look-alike `rows`, the pairs that are the same picture under two labels.
 
-    They are compared spot by spot, since a bad part may differ from a good one by a small flaw alone.
+    They are compared spot by spot, since a bad part may differ from a good one by only a small flaw.
     """
 
     def spots(row: int) -> np.ndarray:
@@ -48,7 +48,7 @@ def twins(
 
 
 def label_conflicts(duplicates: list[list[Sample]]) -> Iterator[str]:
-    """For look-alikes that were kept: they differ in detail, or one is a test image."""
+    """A warning about look-alikes with different labels that were kept, since they differ in detail or are tests."""
     pairs = [(found[0], other) for found in duplicates for other in found if other.label != found[0].label]
     if pairs:
         first, second = pairs[0]
@@ -59,7 +59,7 @@ def label_conflicts(duplicates: list[list[Sample]]) -> Iterator[str]:
 
 
 def leaks(sets: list[list[Sample]], relation: str) -> Iterator[str]:
-    """For splits that the user made."""
+    """Warnings about related images that the user has put on both sides of a split."""
     for split, learned in (("val", ("train",)), ("test", ("train", "val"))):
         pairs = []
         for found in sets:

@@ -1,4 +1,4 @@
-"""Deal images to folds for cross-validation, such that nothing like them is left in the other folds."""
+"""Deals images into folds for cross-validation, so that images that are alike share a fold."""
 
 import numpy as np
 

@@ -16,18 +16,20 @@ import numpy as np
 from PIL import Image
 
 SIDE = 10
-# The greatest differences, as that share: for files next to each other, within a class, and between classes.
+# How far two thumbnails may differ and still be alike, as a share of what makes them stand out. The limits are for
+# neighbouring files, for images of one class, and for images of different classes.
 NEXT_FRAME, SAME_CLASS, OTHER_CLASS = 0.3, 0.12, 0.04
-SAME_DETAIL = 0.25  # the same for all the pixels, where different parts score about 1
-SMALL_PART = (15, 0.6)  # a part is small if so many of the thumbnail's cells hold that share of what stands out
-DETAILS = 47  # sums in a sketch of all the pixels; a prime, so that neighbouring rows fall into different ones
+SAME_DETAIL = 0.25  # the same limit for the sketches of all pixels; two different parts score about 1
+SMALL_PART = (15, 0.6)  # a part is small if this many thumbnail pixels hold this share of what stands out
+# The numbers in a sketch of all the pixels. It is a prime, so that pixels above one another go into different sums.
+DETAILS = 47
 ORDERS, WINDOW, BITS = 8, 3, 24
 _CHUNK = 1024
 _FLAT = 1.0 * SIDE * 3**0.5  # the contrast of one grey level: thumbnails below it tell nothing apart
 
 
 class Fingerprints:
-    """Threads may add at once."""
+    """A thumbnail, a hash and a sketch of each image. Several threads may add images at once."""
 
     def __init__(self, images: int) -> None:
         self.thumbnails = np.zeros((images, SIDE * SIDE * 3), np.uint8)
@@ -69,19 +71,21 @@ class Fingerprints:
         return roots
 
     def _vectors(self, rows: np.ndarray, discount: float = 0.8) -> np.ndarray:
-        """Overall brightness and tint count for less, since exposure drifts within a burst."""
+        """Thumbnails as vectors, in which overall brightness and tint count for less, since exposure drifts in a burst.
+        """
         planes = self.thumbnails[rows].reshape(-1, SIDE * SIDE, 3).transpose(0, 2, 1).astype(np.float32, order="C")
         return (planes - discount * planes.mean(2, keepdims=True)).reshape(-1, 3 * SIDE * SIDE)
 
     def _sketch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """How much each image stands out; a projection of it; and whether only a small part of it does."""
+        """For each image: how much it stands out, a short projection of it, and whether only a small part stands out.
+        """
         average = np.sum([self._vectors(rows[part]).sum(0) for part in _chunks(len(rows))], 0) / len(rows)
         axes = np.linalg.qr(np.random.default_rng(0).standard_normal((3 * SIDE * SIDE, BITS)))[0].astype(np.float32)
         scales, sketches = np.empty(len(rows), np.float32), np.empty((len(rows), BITS), np.float32)
         small, (cells, share) = np.empty(len(rows), bool), SMALL_PART
         for part in _chunks(len(rows)):
             contrast, unusual = _length(self._vectors(rows[part], 1)), self._vectors(rows[part]) - average
-            # The lower bound still finds a burst that is the whole task, and so is its own average.
+            # If the whole task is one burst, no image differs from the average. The lower bound still finds that burst.
             scales[part] = np.clip(_length(unusual), 0.15 * contrast, contrast) * (contrast > _FLAT)
             sketches[part] = unusual @ axes
             energy = np.square(_standing_out(unusual + average, average)).reshape(-1, 3, SIDE * SIDE).sum(1)

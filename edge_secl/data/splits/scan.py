@@ -19,9 +19,10 @@ from edge_secl.data.splits import duplicates, splitting
 from edge_secl.data.splits.near_duplicates import Fingerprints, merged
 from edge_secl.errors import BudgetError, ImageError, InputError
 
-TESTS_COMPARED = 200  # with the training images while learning; a dry run compares them all
-TINY_CLASS = 20  # images; below it, validation has three or fewer
-SMALL_DECODE_BYTES = 1_750_000  # below it, an image's time goes to Python, where a second thread only waits
+TESTS_COMPARED = 200  # the most test images that `learn` compares with the training images; a dry run compares all
+TINY_CLASS = 20  # a class with fewer images gets at most three for validation
+# An image that decodes in less memory spends its time in Python, where more threads do not help.
+SMALL_DECODE_BYTES = 1_750_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Dataset:
     duplicates: list[list[str]]
     warnings: list[str]
     sizes: np.ndarray  # the width and height of each whole picture
-    groups: np.ndarray  # of the images that `learn` may learn: those with one number are too alike to test each other
+    # A group number for each image; images of one group are too alike to serve as tests for each other.
+    groups: np.ndarray
 
 
 def scan(
@@ -55,14 +57,17 @@ def scan(
     keep: Callable[[int, np.ndarray], None] | None = None,
     progress: Progress = silent,
 ) -> Dataset:
-    """`keep` is given the number and pixels of each training or validation image, from any thread.
+    """Decode every image once, and split those that can be read.
 
-    `memory` bounds the bytes that each thread may take to decode. With `given` classes, nothing is held out and a
-    class needs no training image: that is for a kind of task that validates in its own way. A `lesson` adds to
-    a task whose pixel range is already set. If `lenient`, one image that can be read is enough.
+    `keep` is called with the number and pixels of each training or validation image, from any thread. `memory` bounds
+    the bytes that each thread may use to decode.
+
+    `given` classes are for a kind of task that validates in its own way: nothing is held out, and a class needs no
+    training image. A `lesson` adds to a task whose pixel range is already set. If `lenient`, one readable image is
+    enough.
     """
     samples = listing.samples
-    # What the names alone show need not wait for the decoding.
+    # Faults that the names alone show are reported before the slow decoding.
     classes = given or _classes(listing, {}, fewest_classes)
     ids = {name: i for i, name in enumerate(dict.fromkeys([*classes, *(s.label for s in samples)]))}
     named = np.array([ids[sample.label] for sample in samples])
@@ -81,7 +86,7 @@ def scan(
             except DecodingMemoryError as error:
                 if not testing[i]:
                     raise BudgetError(f"{samples[i].source}: {error}") from error
-                read[i] = False  # the plan is not made for test images, which are only compared
+                read[i] = False  # the memory plan does not cover test images, and they are only compared
                 continue
             except ImageError as error:
                 faults[i] = type(error)(str(error))  # without its traceback, which holds the picture
@@ -109,7 +114,7 @@ def scan(
         return load_picture(samples[row].source, framing, memory=memory).image
 
     def related_among(rows: np.ndarray) -> _Related:
-        """Each use has its own images, so that test images have no say in what is learned. Often they are the same."""
+        """The relations among just these rows, so that test images never affect what is learned. The last is reused."""
         nonlocal related
         related = related if np.array_equal(rows, related.rows) else _Related.among(rows, samples, named, prints)
         return related
@@ -168,7 +173,7 @@ def _require_readable(samples: Sequence[Sample], faults: dict[int, InputError], 
 
 
 def _classes(listing: Listing, faults: dict[int, InputError], fewest: int) -> tuple[str, ...]:
-    """The classes to learn; or the reason that these images cannot be a task."""
+    """The classes to learn. Raises an InputError if these images cannot make a task."""
     sound = Counter((sample.label, sample.split) for i, sample in enumerate(listing.samples) if i not in faults)
     classes = tuple(sorted({s.label for s in listing.samples if s.split == "train"}, key=natural_order))
     if not classes:
@@ -187,7 +192,7 @@ def _classes(listing: Listing, faults: dict[int, InputError], fewest: int) -> tu
 
 @dataclass(frozen=True)
 class _Related:
-    """Sets among `rows`, as `near_duplicates` writes them."""
+    """Which of `rows` are related. Each array gives every image the root of its set, as in `near_duplicates`."""
 
     rows: np.ndarray
     samples: list[Sample]
@@ -198,7 +203,8 @@ class _Related:
     @classmethod
     def among(cls, rows: np.ndarray, samples: list[Sample], labels: np.ndarray, prints: Fingerprints) -> "_Related":
         chosen, alike = [samples[i] for i in rows], prints.alike(rows, labels[rows])
-        # A video's frames are held together by stretches: each is like the next, which would chain them all.
+        # Video frames are grouped by their section of the clip instead. Each frame resembles the next, so grouping by
+        # looks would chain a whole video together.
         alike = np.where(splitting.filmed(chosen), np.arange(len(rows)), alike)
         crowded = splitting.crowded(alike, labels[rows])
         same = merged(np.where(crowded, np.arange(len(rows)), alike), prints.copies(rows))
@@ -207,7 +213,8 @@ class _Related:
 
 def _groups(related: _Related, labels: np.ndarray) -> np.ndarray:
     alone, bound = np.arange(len(labels)), merged(related.duplicates, related.declared)
-    # One image of each set stands for it: sets that reach into several stretches would chain them all together.
+    # Only the first image of each set joins a run of files. A set that reached into several runs would chain them all
+    # together.
     return merged(splitting.in_stretches(alone, labels, related.crowded & (bound == alone)), bound)
 
 

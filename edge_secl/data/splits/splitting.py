@@ -15,7 +15,8 @@ _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9A-Za-z]+\.\w+")
 
 
 def declared_groups(samples: Sequence[Sample]) -> np.ndarray:
-    """The sets that a group column names, Roboflow's altered copies of one photo, and the stretches of videos."""
+    """Groups known without looking at pixels: a group column, Roboflow's copies of one photo, and sections of videos.
+    """
     stems = (_ROBOFLOW.fullmatch(file_name(sample.source)) for sample in samples)
     roots = clip_stretches(samples)
     for keys in ((sample.group for sample in samples), (found[1] if found else "" for found in stems)):
@@ -39,7 +40,7 @@ def _first_with_same(keys: Iterable[str]) -> np.ndarray:
 
 
 def crowded(roots: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """True for images in a set too large for a burst. That is how the class looks, or it is one long video."""
+    """True for images in a set too large to be a burst. Either the whole class looks alike, or it is one long video."""
     _, which, sizes = np.unique(roots * (labels.max() + 1) + labels, return_inverse=True, return_counts=True)
     size, share = sizes[which], sizes[which] / np.bincount(labels)[labels]
     return np.isin(roots, roots[((size > 50) & (share > 0.75)) | ((size > 300) & (share > 0.25))])
@@ -55,7 +56,7 @@ def in_stretches(roots: np.ndarray, labels: np.ndarray, chosen: np.ndarray) -> n
 
 
 def held_out(roots: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
-    """True for whole sets that make up about the share of each class. Every class keeps a training image."""
+    """True for the images to validate on: whole sets, about `VALIDATION_SHARE` of each class but never all of one."""
     rng, sizes = np.random.default_rng(seed), np.bincount(labels)
     wanted, taken = np.maximum(1, np.rint(VALIDATION_SHARE * sizes)), np.zeros_like(sizes)
     by_root, by_label = np.argsort(roots, kind="stable"), np.argsort(labels, kind="stable")

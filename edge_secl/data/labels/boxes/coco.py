@@ -12,7 +12,7 @@ from edge_secl.errors import InputError
 
 FILE = "COCO's lists of images, annotations and categories"
 ANNOTATION = "image_id, category_id, and bbox as [x, y, width, height] in pixels"
-MOST_FILES = 200  # that are looked into
+MOST_FILES = 200  # the most JSON files that are opened to look for COCO's format
 
 
 def find(files: Files) -> list[File]:
@@ -21,7 +21,7 @@ def find(files: Files) -> list[File]:
 
 
 def among(candidates: list[File]) -> list[File]:
-    """Those in COCO's form, if any of them has a box."""
+    """The candidates that are in COCO's format, provided that at least one of them has a box."""
     texts = ((file, glance(file, MAX_BYTES)) for file in candidates)
     found = {file: '"bbox"' in text or '"segmentation"' in text for file, text in texts if _is_coco(text)}
     return list(found) if any(found.values()) else []
@@ -63,7 +63,7 @@ def read(files: Files, labels: list[File], reading: Reading) -> None:
 
 
 def _is_mask_of_one(annotation: dict[str, Any]) -> bool:
-    """CVAT, which also writes `attributes`, calls every painted mask a crowd."""
+    """Whether a "crowd" is really one object. CVAT, which is known by its `attributes`, calls every mask a crowd."""
     return "attributes" in annotation
 
 

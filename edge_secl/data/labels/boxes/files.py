@@ -31,18 +31,21 @@ class Files:
 
     @cached_property
     def pictures(self) -> list[File]:
-        """Without the masks and drawings that tools export under the pictures' names."""
+        """The pictures, without the masks and drawings that labelling tools export under the same names."""
         return [x for x in self.root.all_images() if not any(map(_DRAWINGS.fullmatch, self.folders(x)))]
 
     def folders(self, file: File) -> list[str]:
-        """Those between the root and the file."""
+        """The names of the folders between the root and the file."""
         return str(file).removeprefix(self.root.below("")).split("/")[:-1]
 
     def split(self, file: File) -> str | None:
         return next(filter(None, map(split_called, reversed(self.folders(file)))), None)
 
     def picture_for(self, labels: File, written: str | None = None) -> File | None:
-        """The picture of that name, or of the label file's own, that lies nearest to it."""
+        """The picture that a label file is for.
+
+        Its name is the one `written` in the file, or else the file's own. Of several, the nearest in the tree is taken.
+        """
         *above, name = re.split(r"[\\/]", written or file_name(labels).rpartition(".")[0])
         near = {folder.lower() for folder in (*self.folders(labels), *above)}
         split, hint = self.split(labels), split_in_name(file_name(labels)) if written else None
@@ -58,7 +61,7 @@ class Files:
         return best[0] if best else None
 
     def beside_pictures(self, ending: str) -> Iterator[File]:
-        """The files that are called like a picture."""
+        """The files with that ending that have the same name as a picture."""
         return (file for file in self.ending(ending) if _key(file_name(file).rpartition(".")[0]) in self._by_stem)
 
     @cached_property
@@ -74,7 +77,7 @@ def _key(name: str) -> str:
 
 
 def split_called(name: str) -> str | None:
-    """Of `valid`, `train2017` or `obj_train_data`, but not of `test_tubes`."""
+    """The split that a name stands for, as `valid`, `train2017` and `obj_train_data` do and `test_tubes` does not."""
     return split_named(_AROUND_SPLIT.sub("", name))
 
 
@@ -87,7 +90,7 @@ def read_bytes(file: File, most: int = MAX_BYTES) -> bytes:
 
 
 def glance(file: File, most: int = 1 << 16) -> str:
-    """Enough of a file to tell its form, whatever is wrong with it."""
+    """The start of a file as text, enough to tell its format. Bytes that are not text cause no error."""
     data = read_bytes(file, most)
     return data.decode(json.detect_encoding(data), "replace")
 
@@ -113,7 +116,7 @@ def parse_json(file: File, text: str) -> Any:
 
 
 def lines_with(key: str, text: str) -> Iterator[int]:
-    """The line of each use of a key in JSON text; after those, the last one's for ever."""
+    """The line number of each use of `key` in JSON text. After the last, it repeats that number for ever."""
     line, read = 1, 0
     for found in re.finditer(rf'"{key}"\s*:', text):
         line, read = line + text.count("\n", read, found.start()), found.start()
@@ -124,7 +127,7 @@ def lines_with(key: str, text: str) -> Iterator[int]:
 
 @contextmanager
 def expecting(place: object, what: str) -> Iterator[None]:
-    """Name the place at which a file turns out to have another shape than its form has."""
+    """Turns a parsing error into an InputError that names the `place`, and `what` was expected there."""
     try:
         yield
     except InputError:

@@ -24,7 +24,7 @@ def given_boxes(boxes: list[str] | None, empty: bool) -> list[str] | None:
 
 
 def parsed(boxes: Iterable[GivenBox]) -> list[Marked]:
-    """Still in pixels."""
+    """The boxes as `Marked`, but still in pixels rather than in shares of the picture."""
     found = []
     for given in [boxes] if isinstance(boxes, str) else boxes:
         try:
@@ -46,7 +46,7 @@ def parsed(boxes: Iterable[GivenBox]) -> list[Marked]:
 
 
 def with_boxes(listing: Listing, boxes: Sequence[Marked]) -> Listing:
-    """Its one picture, with these as its truth."""
+    """The listing, which must have exactly one picture, with these boxes as that picture's truth."""
     if len(listing.samples) != 1:
         raise InputError(f"Boxes belong to one picture, and this lesson has {len(listing.samples)}. Teach each alone.")
     return replace(listing, samples=[_boxed(listing.samples[0], boxes)])

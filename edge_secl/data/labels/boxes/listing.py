@@ -37,7 +37,7 @@ def list_boxes(task_dir: Location, labels: Location | None = None) -> Listing:
 
 
 def list_any(task_dir: Location, labels: Location | None = None, *, videos: bool = False) -> Listing:
-    """Boxes where the folder has them, unless its pictures are sorted into classes too."""
+    """List a folder as boxes if it has any, unless its pictures are also sorted into classes."""
     root, skipped = task_tree(task_dir)
     files = Files(root)
     forms = {} if labels is not None and suffix(str(labels)) != "json" else _forms(files, labels)
@@ -49,7 +49,7 @@ def list_any(task_dir: Location, labels: Location | None = None, *, videos: bool
 
 
 def box_counts(listing: Listing) -> dict[str, dict[str, int]]:
-    """By class and split."""
+    """The number of boxes for each class and split."""
     counts = Counter((mark.label, sample.split) for sample in listing.samples for mark in marks_of(sample))
     return {name: {split: counts[name, split] for split in SPLITS} for name in listing.objects}
 
@@ -109,7 +109,7 @@ def _listing(files: Files, forms: dict[str, list[File]], skipped: dict[str, str]
 
 
 def _splits(files: Files, reading: Reading) -> dict[File, str]:
-    """By a list such as val.txt, or else the picture's folder, or else the name of the COCO file that labels it."""
+    """Each picture's split: from a list such as val.txt, or else its folder, or else its label file's name."""
     listed: dict[File | None, str] = {}
     for file in files.ending("txt"):
         if (split := split_called(file_name(file)[:-4])) and file not in reading.files.values():

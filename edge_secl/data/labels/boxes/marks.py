@@ -26,7 +26,7 @@ def marks_of(sample: Sample) -> tuple[Marked, ...]:
 
 
 def within(marks: Iterable[Marked], seen: Box, picture: Size) -> tuple[Marked, ...]:
-    """Those that lie mostly in the part that is `seen`, cut to it and in shares of it."""
+    """The marks that lie mostly inside the part that is `seen`, clipped to it and measured in shares of it."""
     inside = []
     for mark in marks:
         x, y = (mark.x * picture.width - seen.x) / seen.width, (mark.y * picture.height - seen.y) / seen.height

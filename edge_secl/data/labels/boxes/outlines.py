@@ -26,12 +26,12 @@ class Outline(NamedTuple):
 
 @dataclass
 class Reading:
-    """What the label files of one form say."""
+    """What the label files of one format say about a folder's pictures."""
 
     names: Found = field(default_factory=Found)  # the classes as they were met, and what is skipped or doubted
     marks: dict[File, tuple[Marked, ...]] = field(default_factory=dict)  # by picture
-    files: dict[File, File] = field(default_factory=dict)  # likewise: the file that gave them
-    left_out: list[str] = field(default_factory=list)  # the places of shapes that are no box
+    files: dict[File, File] = field(default_factory=dict)  # for each picture, the file that gave its boxes
+    left_out: list[str] = field(default_factory=list)  # the file and line of each shape that could not be used as a box
 
     def no_picture(self, labels: object) -> None:
         self.names.skipped[str(labels)] = "These labels are for a picture that is not there."
@@ -49,7 +49,11 @@ class Reading:
         self.files[picture] = file
 
     def add_pixels(self, picture: File, file: File, outlines: Sequence[Outline], stated: Size) -> None:
-        """`stated` is the size that the tool saw, or 0 × 0. It tells whether the tool turned the picture upright."""
+        """Add boxes that are given in pixels.
+
+        `stated` is the picture's size according to the label file, or 0 × 0 if it gives none. That shows whether the
+        labelling tool turned the picture upright.
+        """
         try:
             upright, orientation = size_and_orientation(picture)
         except ImageError as error:
@@ -79,7 +83,7 @@ class Reading:
             raise InputError(f"{place}: the box has a value that is no number. Draw it again.")
         spans = [(min(values), max(values)) for values in (xs, ys)]
         for start, end in spans:
-            # The corners of a turned box or of a circle's may well lie outside; their middle cannot.
+            # The corners of a rotated box, a polygon or a circle may lie outside the picture, but its middle may not.
             over = max(-start, end - 1) > OVERHANG and len(xs) == 2
             if over or not 0 <= (start + end) / 2 <= 1:
                 raise InputError(

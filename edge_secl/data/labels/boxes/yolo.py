@@ -54,7 +54,7 @@ def read(files: Files, labels: list[File], reading: Reading) -> None:
 
 
 def _parsed(place: str, words: list[str]) -> tuple[int, list[float], list[float]]:
-    """A box may be followed by a detector's confidence. More numbers are a polygon's corners."""
+    """A line's class id and corners. A fifth number is a detector's confidence; six or more describe a polygon."""
     with expecting(place, LINE):
         class_id, *values = (float(word.rstrip(",").replace(",", ".")) for word in words)
         if len(values) < 4 or class_id < 0 or class_id != int(class_id):
