@@ -27,7 +27,7 @@ from edge_secl.model.structure import Model, Task
 from edge_secl.settings import Settings
 from edge_secl.store import Store
 
-MARGIN = 0.01  # of the folder's pictures, or one picture if that is more: the accuracy that a change may lose
+MARGIN = 0.01  # the accuracy that a change may lose; one picture is always allowed
 
 
 class Tally(NamedTuple):
@@ -37,7 +37,7 @@ class Tally(NamedTuple):
 
 
 class Check:
-    """The folder's features are kept between changes, for as long as its files and the task's view stay the same."""
+    """Tries changes on a labelled folder. Its features are cached until its files or the task's view change."""
 
     def __init__(self, folder: str | os.PathLike[str], store: Store, settings: Settings, trunk: KeptPass) -> None:
         self.folder, self._store, self._settings, self._trunk = Path(folder), store, settings, trunk
@@ -47,7 +47,11 @@ class Check:
             raise InputError(f"There is no folder {folder}. Give --check one with a folder of pictures for each class.")
 
     def cost(self, meter: Meter, old: Model, new: Model) -> Callable[[Task, Task], str | None]:
-        """What says the cost of a change, if it is too much. The task is in `old` before it, and in `new` after."""
+        """A function of the task before and after a change. It says in words what the change costs, if that is too
+        much.
+
+        `old` is the model that holds the task before the change, and `new` the one after.
+        """
 
         def compare(before: Task, after: Task) -> str | None:
             was, now = self._tally(old, before, before, meter), self._tally(new, after, before, meter)
@@ -61,7 +65,7 @@ class Check:
         return compare
 
     def _tally(self, model: Model, task: Task, before: Task, meter: Meter) -> Tally:
-        """Which parts are bad is what the task said `before`."""
+        """How `task` does on the folder. The pass mark of the task as it was `before` decides which parts are bad."""
         samples, images, features = self._read(model, task, meter)
         if kind_named(task.kind).classes == (PICTURE,):
             return _tally_of_objects(
@@ -106,7 +110,7 @@ class Check:
 
 
 def _tally_of_objects(model: Model, task: Task, samples: Sequence[Sample], answered: Iterable[Prediction]) -> Tally:
-    """Each object counts as a picture does, and each miss or false find takes one off those that are right."""
+    """A tally that counts objects instead of pictures. Each miss or false find takes one off those that are right."""
     kind, view = kind_named(task.kind), model.view.framing.size
     if not (objects := sum(mark.label in task.classes for sample in samples for mark in marks_of(sample))):
         raise InputError(f"The folder of --check has no box of {some(task.classes)}. Give one with that task's boxes.")

@@ -24,7 +24,7 @@ VERDICT_COLOURS = {"pass": (60, 200, 90), "fail": (255, 50, 50)}
 
 
 class PictureFiles:
-    """A file is named after its picture's place in the folder that was given: `scratch/007.jpg` → `scratch-007`."""
+    """Writes pictures into a folder, named after their source: `scratch/007.jpg` gives `scratch-007.<ending>.png`."""
 
     def __init__(self, folder: Path, given: Sequence[Path], option: str) -> None:
         places = (folder.resolve(), *folder.resolve().parents)
@@ -36,7 +36,7 @@ class PictureFiles:
         self._taken: set[str] = set()
 
     def write(self, source: Source, pictures: dict[str, Image.Image]) -> list[Path]:
-        """`pictures` are by the end of their names."""
+        """Write each of `pictures`. Its key becomes the end of its file's name."""
         name = self._name(source)
         paths = [self._folder / f"{name}.{ending}.png" for ending in pictures]
         for path, picture in zip(paths, pictures.values(), strict=True):
@@ -68,14 +68,14 @@ class DrawnFiles:
         self._files, self._predictor, self._task = PictureFiles(folder, given, option), predictor, task
 
     def write(self, source: Source, answer: Prediction) -> Path | None:
-        """None for an answer with nothing to draw."""
+        """Draw the answer on its picture, and return the file. None if the answer has nothing to draw."""
         drawn = answer.drawn(source, self._predictor.views_for(answer.task)[0].framing, LONGEST_SIDE)
         if drawn is None or answer.task is None:
             return None
         return self._files.write(source, {kind_named(self._predictor.entries[answer.task]["kind"]).draws: drawn})[0]
 
     def write_parts(self, source: Source, parts: Sequence[Part]) -> Path:
-        """Each box with its number, and with what the judging task made of it."""
+        """Draw each found part's box, with its number and the answer that it got."""
         boxes = []
         for number, (found, _, answers) in enumerate(parts, 1):
             colour, words = colour_of(found["class_id"]), found["label"]

@@ -71,7 +71,7 @@ def rename(
 
 
 def _owner(contents: Contents, task: str, name: str) -> Task:
-    """The task, once it is known to have this class and to let it be changed."""
+    """The task, after checking that it has the class `name` and that its classes may be changed."""
     owner = contents.task(task)
     if kind_named(owner.kind).classes == owner.classes:
         raise fixed_classes(owner)
@@ -119,9 +119,10 @@ def rollback(
 
 
 def forget(task: str, store: StorePath = None, *, label: str | None = None) -> dict[str, Any]:
-    """Remove a task's parameters from every version. `remains` lists its filters that other tasks still read.
+    """Remove a task's parameters from every version.
 
-    With `label`, only that class goes, and the ids after its own move down by one.
+    `remains`, in the result, lists the filters that it trained and that must stay because other tasks read them. With
+    `label`, only that class is removed, and the ids of later classes move down by one.
     """
     if label is not None:
         return _forget_class(task, normal_name(label), store)

@@ -83,7 +83,10 @@ def evaluate(
 
 
 def _picture(mistake: Mistake, predictor: Predictor, box: Box | None) -> Image.Image:
-    """With the answer drawn on it, which is asked for again since maps are too many to keep; else what the task saw."""
+    """A mistake's picture for the contact sheet: with the answer drawn on it, or else just what the task saw.
+
+    The answer is computed again, because keeping every picture's heat map would take too much memory.
+    """
     source, view = mistake.sample.source, predictor.views_for(mistake.task)[0]
     if mistake.drawn:
         return mistake.drawn(view.framing, sheets.SIDE)

@@ -84,7 +84,7 @@ def write_outside(store: Store, path: Path, chunks: Iterable[bytes]) -> None:
 
 
 def _alone(model: Model, name: str) -> Model:
-    """The model with one task. A cut point that only other tasks read would not be in its file."""
+    """The model with only that task, and without the trunk outputs that only other tasks read."""
     task = model.task(name)
     unread = {layer.name for layer in set(model.layers) - set(model.needed([*task.sources, *model.trunk.pooled]))}
     return replace(model, tasks=(task,)).with_trunk(outputs=tuple(x for x in model.trunk.outputs if x not in unread))

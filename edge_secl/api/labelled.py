@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 def listed(task_dir: str | os.PathLike[str], settings: Settings, kinds: Mapping[str, str]) -> tuple[str, Listing]:
-    """The name of the task that the folder is for, and its labels as that task reads them. `kinds` are by task."""
+    """The name of the task that the folder is for, and its listing. `kinds` maps each task's name to its kind."""
     listing = kind_named(kinds.get(name_for(task_dir, settings))).list_task(task_dir, settings)
     return listing.name if settings.name is None else normal_name(settings.name), listing
 
@@ -38,7 +38,7 @@ def chosen_split(listing: Listing) -> tuple[str, list[Sample]]:
 def tried(
     samples: Sequence[Sample], answer: Callable[[Source], Result], skipped: dict[str, str], progress: Progress
 ) -> Iterator[tuple[Sample, Result]]:
-    """Each picture that can be read, with its `answer`, side by side. The others go into `skipped`, with the reason."""
+    """Answer for the pictures in parallel, and yield each with its answer. Unreadable ones go into `skipped`."""
 
     def attempt(sample: Sample) -> Result | ImageError:
         try:

@@ -1,4 +1,4 @@
-"""`learn`."""
+"""The Python function behind `edge-secl learn`."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence

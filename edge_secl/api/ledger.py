@@ -73,7 +73,7 @@ def _classes(tasks: Sequence[Task], name: str) -> Sequence[str]:
 
 
 def approve(name: str, store: StorePath = None, *, replace: bool = False) -> dict[str, Any]:
-    """Fold every open lesson in, and keep this version under a name. `replace` takes that from an older one."""
+    """Fold every open lesson in, and keep this version under a name. `replace` takes the name from an older version."""
     if (name := checked_name(name)).isdecimal():
         raise InputError(f"{name} would be taken for a version's number. Give a name with a letter in it.")
     with changing(store) as (target, contents):

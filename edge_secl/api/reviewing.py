@@ -28,7 +28,7 @@ from edge_secl.model.structure import Task
 from edge_secl.settings import DEFAULT_KIND, METHODS, Settings
 from edge_secl.store import Store
 
-HARD_BELOW = 0.8  # the share of labels that cross-validation agrees with
+HARD_BELOW = 0.8  # if cross-validation agrees with a smaller share of the labels, the user is warned
 
 
 def review(
@@ -114,8 +114,8 @@ def _classes(samples: list[Sample]) -> list[str]:
 
 
 def _pictures(store: Store, listing: Listing, settings: Settings) -> Pictures:
-    """What the options leave out is as in the task of the folder's name or, without one, as `learn` would have it."""
-    _classes(listing.samples)  # what the names alone show need not wait for the trunk
+    """The pictures to review. Options that were left out follow the task of the same name, or else `learn`."""
+    _classes(listing.samples)  # report too few classes before the trunk is loaded
     contents = store.contents() if store.exists() or settings.name is not None else Contents()
     name = normal_name(listing.name if settings.name is None else settings.name)
     task = contents.task(name) if name in contents.order or settings.name is not None else None

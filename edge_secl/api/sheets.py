@@ -30,7 +30,7 @@ class Card:
 
 
 def checked_path(output: str | os.PathLike[str], store: Store) -> Path:
-    """Call it before the work. A sheet holds pictures, and no store may."""
+    """The sheet's path, refused if it is not HTML or lies in a store. Call it before the slow work."""
     path = Path(output)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A contact sheet is a web page, so {path} will not do. Give a name that ends in .html.")

@@ -32,7 +32,7 @@ from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb
 
-TRADED = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3)  # the other shares that are shown
+TRADED = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3)  # other goals, whose results are shown for comparison
 
 
 def tune(
@@ -128,7 +128,7 @@ def tune(
 
 
 def scorer(model: Model, task: Task, region: Box | None) -> Callable[[Source], float]:
-    """What gives a picture's score, as the graph compares it with the pass mark. That of an unknown one is infinite."""
+    """A function that gives the score of a picture, which the pass mark is compared with. Unknown is infinite."""
     view = Runner(build_graph(model.with_task(task)), model.file, model.version, 1, CPU)
     framing = replace(view.framing, region=region or task.region)
     outputs = tuple(filter(None, [score_value(task), view.entries[task.name]["novelty"]]))
@@ -155,8 +155,8 @@ def _goal(miss: float | None, false_reject: float | None) -> tuple[Goal, float]:
 
 
 def _with_good(task: Task, listing: Listing, given: Sequence[str]) -> tuple[list[str], Task]:
-    """The folder's classes that are good, and the task with a pass mark for those, so that it has a score."""
-    if kind_named(task.kind).classes:  # those are not the folder's
+    """The folder's good classes, and the task with a provisional pass mark, without which its graph has no score."""
+    if kind_named(task.kind).classes:  # this kind has fixed classes, which are not the folder's
         return good_classes({sample.label for sample in listing.samples}, given), task
     choices, marked = task.classes, task.pass_mark.good if task.pass_mark else ()
     names = good_classes(choices, given or [choices[class_id] for class_id in marked])
@@ -193,7 +193,7 @@ def _doubts(goal: Goal, share: float, choice: tuning.Choice, bad: np.ndarray, go
 
 
 def _measured(share: float, choice: tuning.Choice, bad: int, good: int) -> dict[str, Any]:
-    """A share is None where there is no such part."""
+    """One pass mark's figures, as JSON. A share is None if there were no parts to measure it on."""
     return {
         "asked": share,
         "pass_mark": choice.mark,
@@ -207,13 +207,17 @@ def _measured(share: float, choice: tuning.Choice, bad: int, good: int) -> dict[
 
 
 def _commit(store: Store, scored: Model, tuned: Task, score: float) -> int:
-    """The store was not held while the images were scored, so that a service could go on teaching other tasks."""
+    """Store the pass mark, unless the task has changed meanwhile.
+
+    The store was not locked while the images were scored, so that a service could go on teaching other tasks.
+    """
     name = tuned.name
     with store.writing():
         contents = store.contents()
         now, then = contents.task(name), scored.task(name)
         if now.classes != then.classes or model_hash(contents.model_of(name), now) != model_hash(scored, then):
             raise StoreError(f"{name!r} changed while it was being tuned. Run this again.")
-        # Not `tuned` itself: lessons that were folded in meanwhile left the hash as it was, but their tensors are gone.
+        # The mark goes onto the current task, not `tuned`. Lessons may have been folded in meanwhile, which leaves the
+        # hash unchanged but deletes tensors that `tuned` refers to.
         now = kind_named(now.kind).with_pass_mark(replace(now, pass_mark=tuned.pass_mark), score)
         return store.commit(contents.with_task(replace(now, pass_mark=tuned.pass_mark)), Verb.TUNE, name).version

@@ -14,7 +14,7 @@ from edge_secl.kinds.calibration import log_softmax
 
 UNKNOWN, BAD_CLASS, PASS_MARK, ERROR = "unknown", "bad_class", "pass_mark", "error"
 OTHER_JOB = "other_job"
-REASONS = {  # why a part fails: the code that programs get, and the words that people do
+REASONS = {  # why a part fails: the code for programs, and the words for people
     UNKNOWN: "unlike the task",
     BAD_CLASS: "of a bad class",
     PASS_MARK: "short of the pass mark",
@@ -53,13 +53,13 @@ class Prediction:
     model: str = ""  # a hash of all that the task's answers depend on: the same wherever the task is the same
     verdict: Literal["pass", "fail"] | None = None  # None for a task with no pass mark; an unknown image fails
     reason: str | None = None  # why it fails, as a key of `REASONS`; None unless it does
-    other_task: str | None = None  # the task whose picture this seems to be, where another was named
+    other_task: str | None = None  # set if the picture looks like another task's than the one that was asked
 
     def without_heatmap(self) -> "Prediction":
         return self
 
     def with_overlay(self) -> dict[str, Any]:
-        """As JSON for a page, with anything to lay over the picture as an image."""
+        """The answer as JSON for a web page, with any heat map as an image to lay over the picture."""
         return vars(self)
 
     def drawn(self, image: ImageLike, framing: Framing, side: int) -> Image.Image | None:
@@ -75,11 +75,11 @@ class Prediction:
         return ", ".join(filter(None, [self.verdict and self.verdict.upper(), label]))
 
     def details(self) -> list[str]:
-        """What a line of plain output says after that."""
+        """What a line of plain output says after the headline."""
         return [] if self.confidence is None else [percent(self.confidence)]
 
     def why(self) -> list[str]:
-        """What it says last: the reason in words, if there is one."""
+        """What a line of plain output says last: the reason for a fail, in words."""
         return [in_words(self.reason)] if self.reason else []
 
 

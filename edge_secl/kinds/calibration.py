@@ -1,4 +1,4 @@
-"""What validation images decide: how sure a head may be, how two heads mix, and how far is too far."""
+"""Uses validation images to set a head's confidence, to blend two heads, and to find where "unknown" begins."""
 
 import math
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from edge_secl.model.structure import Head, Tap
 
-LEVELS = (0.5, 0.75, 0.9)  # of the distances of a task's nudged pictures
-DEVIATIONS = (0.0, 0.674, 1.282)  # the quantiles of a normal distribution at those
+LEVELS = (0.5, 0.75, 0.9)  # the quantiles that are kept of the distances of a task's own pictures
+DEVIATIONS = (0.0, 0.674, 1.282)  # the same quantiles of a standard normal distribution
 KNOWN_DEVIATIONS, FARTHEST_DEVIATIONS = 2.3, 3.5
-MOST_BEYOND = 2.0  # times the last quantile: distances of two quite different sizes fit no such curve
+MOST_BEYOND = 2.0  # the reach is at most this many times the last quantile, in case the distances fit no such curve
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -40,15 +40,16 @@ def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
 
 
 def reach(median: float, high: float) -> float:
-    """The distance within which 99% of a task's pictures lie, from the first and last of their quantiles at `LEVELS`.
+    """The distance within which 99% of a task's pictures lie, given the median and the 90% quantile.
 
-    A log-normal curve is drawn through those two. The few farthest pictures would be a matter of luck, or strays.
+    It assumes a log-normal distribution through those two. Taking the farthest pictures instead would depend on luck,
+    or on strays.
     """
     return float(min(median * (high / median) ** (KNOWN_DEVIATIONS / DEVIATIONS[2]), MOST_BEYOND * high))
 
 
 def farthest(median: float, upper: float) -> float:
-    """The most that `reach` may be, from the first two quantiles, which stay where they are among many strays."""
+    """An upper limit for `reach`, from the median and the 75% quantile, which even many strays do not move."""
     return float(median * max(2.0, min(upper / median, 10.0) ** (FARTHEST_DEVIATIONS / DEVIATIONS[1])))
 
 

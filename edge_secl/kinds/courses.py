@@ -1,4 +1,4 @@
-"""For a kind that has a `trainer` of its own: what its block is trained on, and what comes of that."""
+"""Types for a kind that trains a block with its own `trainer`. A course is the data that this block trains on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,33 +14,37 @@ from edge_secl.features.cache import Rows
 
 @dataclass(frozen=True)
 class Outline:
-    """What a listing tells of the training, for the plan. The block learns from square windows of the pictures."""
+    """The size of the training, known from the listing alone, for the memory plan.
+
+    It uses square windows of pictures.
+    """
 
     classes: tuple[str, ...]
     side: int
     windows: int
     batch: int
-    weights: int  # the block's bytes
-    activations: int  # values a window
+    weights: int  # the bytes of the block's weights
+    activations: int  # the values that one window produces in the block
     macs: int
     held: int  # further bytes that the trainer holds
 
 
 @dataclass(frozen=True)
 class Preparing:
-    """What `Kind.course` takes. Pictures are numbers: places in `samples`, and rows of `pixels`."""
+    """The input of `Kind.course`. A picture is known by its index, which is the same in `samples` and in `pixels`."""
 
     outline: Outline
-    samples: Sequence[Sample]  # as they are seen
+    samples: Sequence[Sample]  # with their boxes cut to the region that the task sees
     data: Dataset
     pixels: Rows
     view: Size
-    shapes: np.ndarray  # the width over the height of what is seen of each picture
+    shapes: np.ndarray  # the aspect ratio of the part of each picture that is seen
     seed: int
 
 
 @dataclass(frozen=True)
 class Trained:
-    course: Any  # the kind's own. Its `windows` are `Rows` with a length, and the pictures `held` are to test the block
-    filters: tuple[int, ...]  # of a layer, by stage
-    result: Any  # of the trainer's `learn`
+    # What `Kind.course` returned. It has `windows` to train on, and the pictures `held` back to test the block.
+    course: Any
+    filters: tuple[int, ...]  # the filters in a layer, for each stage
+    result: Any  # what the trainer's `learn` returned

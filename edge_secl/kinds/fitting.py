@@ -17,17 +17,17 @@ from edge_secl.model.structure import Task, Trunk
 
 @dataclass(frozen=True)
 class Fitting:
-    """Pictures are numbers: places in `samples`, and rows of `features`."""
+    """The input of `Kind.fit`. A picture is known by its index, which is the same in `samples` and in `features`."""
 
     samples: Sequence[Sample]
     data: Dataset
     pixels: Rows
     trunk: Trunk
     features: Features
-    trained: np.ndarray | None  # what the filters that a method trained make of the validation pictures
+    trained: np.ndarray | None  # the trained filters' logits for the validation pictures, if any were trained
     progress: Progress
-    replaced: Task | None = None  # under `--replace`
-    trained_twins: np.ndarray | None = None  # what a block makes of the twins of `features.twinned`
+    replaced: Task | None = None  # the task that `--replace` replaces
+    trained_twins: np.ndarray | None = None  # the same for the nudged copies of the pictures in `features.twinned`
     course: Trained | None = None  # for a kind with a `trainer`. `features` then has only the pictures held out
 
 
@@ -35,6 +35,6 @@ class Fitting:
 class Fitted:
     task: Task
     notes: tuple[str, ...] = ()  # what the user should know
-    suspects: Mapping[int, float] = field(default_factory=dict)  # pictures that were left out → score, worst first
-    kept_mark: bool = False  # it has the pass mark that lessons gave the task that it replaces
+    suspects: Mapping[int, float] = field(default_factory=dict)  # the score of each picture left out, worst first
+    kept_mark: bool = False  # whether it kept the pass mark that lessons had given the replaced task
     lesson: dict[str, Any] | None = None  # what `--extend` says of its lesson

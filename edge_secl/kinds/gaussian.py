@@ -16,10 +16,12 @@ from edge_secl.model.gaussian import Gaussian, Metric
 from edge_secl.model.structure import POOLED, Head, Tap
 
 RANK = 192
-SHRINKAGE, VARIANCE_FLOOR, LEAST_ENERGY = 0.5, 0.1, 1e-6  # of a new Gaussian's `Metric`
-LEAST_VARIANCE = 1e-5  # of the features' mean square: identical pictures have none, and rounding is no novelty
-LEAST_CHANGE = 0.01  # of an image's features: what differs from a known image by less is never unknown
-DEEP_SHARE = Fraction(1, 6)  # of the features: late layers describe content, early ones texture
+SHRINKAGE, VARIANCE_FLOOR, LEAST_ENERGY = 0.5, 0.1, 1e-6  # the settings of a new Gaussian's `Metric`
+# A floor for the variance, as a share of the features' mean square. Identical pictures have no variance, and rounding
+# errors must not make one unknown.
+LEAST_VARIANCE = 1e-5
+LEAST_CHANGE = 0.01  # an image whose features differ from a known one's by less than this share is never unknown
+DEEP_SHARE = Fraction(1, 6)  # the last features, which count as deep: late layers describe content, early ones texture
 CHUNK = 320  # images taken in at a time; the cost of a step is cubic in CHUNK + RANK
 
 
@@ -29,9 +31,9 @@ def fit(
     start: Gaussian | None = None,
     moves: np.ndarray | None = None,
 ) -> Gaussian:
-    """Take in chunks of (features, class ids), on top of what `start` has seen.
+    """Fit a Gaussian to chunks of (features, class ids), adding to what `start` has seen.
 
-    `moves` are further deviations from a mean, a row each. They add to the scatter, and to no class.
+    Each row of `moves` is an extra deviation from a class mean. It widens the covariance, and belongs to no class.
     """
     for features, labels in chunks:
         start, moves = _take_in(start, features.astype(np.float32), labels, classes, moves), None
@@ -41,7 +43,7 @@ def fit(
 
 
 def widened(gaussian: Gaussian, moves: np.ndarray) -> Gaussian:
-    """With these `moves`, as in `fit`, and no further image."""
+    """The Gaussian with its covariance widened by `moves`, as in `fit`."""
     return _take_in(gaussian, moves[:0], np.zeros(0, int), gaussian.counts.shape[0], moves)
 
 
@@ -79,9 +81,10 @@ def _take_in(
 
 
 def combined(parts: Sequence[tuple[int, Gaussian, np.ndarray]], classes: int) -> Gaussian:
-    """The Gaussian of the parts' images together. A part is a sign, a Gaussian, and its classes' places in the result.
+    """The Gaussian of all the parts' images together.
 
-    The sign -1 takes out images that two other parts both hold.
+    A part is a sign, a Gaussian, and the ids that its classes have in the result. A sign of -1 subtracts images that
+    two other parts both hold.
     """
     counts, sums = np.zeros(classes), np.zeros((classes, parts[0][1].variance.shape[0]))
     for sign, part, places in parts:
@@ -108,7 +111,7 @@ def combined(parts: Sequence[tuple[int, Gaussian, np.ndarray]], classes: int) ->
 
 
 def with_only(gaussian: Gaussian, rows: Sequence[int]) -> Gaussian:
-    """Of these classes. What the others' images said of the covariance cannot be taken out."""
+    """The Gaussian with only these classes. The other classes' share in the covariance cannot be taken out."""
     return replace(
         gaussian, counts=np.asarray(gaussian.counts)[list(rows)], means=np.asarray(gaussian.means)[list(rows)]
     )
@@ -224,10 +227,17 @@ class NoveltyScorer:
         self.whole, self.deep = Discriminant.of(gaussian), Discriminant.of(gaussian, self._start)
 
     def distance(self, features: np.ndarray) -> np.ndarray:
-        """The geometric mean over all features and over the deep ones alone, which the rest would drown out."""
+        """How far each image is from the nearest class.
+
+        It is the geometric mean of the distance over all features and that over the deep ones alone, which the others
+        would drown out.
+        """
         product = self._relative(self.whole, features) * self._relative(self.deep, features[:, self._start :])
         return np.sqrt(np.maximum(product, 0))
 
     def _relative(self, head: Discriminant, features: np.ndarray) -> np.ndarray:
-        """The distance relative to the features' own energy: a plain image excites few filters, so is near anything."""
+        """The distance divided by the features' energy.
+
+        Otherwise a blank image, which excites little, is near anything.
+        """
         return head.distance(features) / (np.square(features, dtype=np.float32).sum(1) + self._least)

@@ -14,9 +14,9 @@ GOOD_NAMES = ("good", "ok", "pass", "normal")  # of a class that needs no --good
 
 
 def good_classes(labels: Collection[str], given: str | Sequence[str] | None, *, needed: bool = True) -> list[str]:
-    """Those of `labels` that should pass: the `given` ones, else those with a usual name. All others are bad.
+    """The classes among `labels` that should pass: the `given` ones, or else those with a name like "good".
 
-    Unless some are `needed`, there may be none.
+    All others are bad. It is an error to find none, unless `needed` is False.
     """
     named = list(dict.fromkeys(map(normal_name, [given] if isinstance(given, str) else given or ())))
     good = named or sorted(name for name in labels if name.lower() in GOOD_NAMES)
@@ -30,7 +30,10 @@ def good_classes(labels: Collection[str], given: str | Sequence[str] | None, *, 
 
 
 def require_clear(unclear: Iterable[str], good: Sequence[str]) -> None:
-    """A good part that is taken for a bad one lowers the pass mark, so no folder is taken so on a guess."""
+    """Refuse to guess whether these classes are good or bad.
+
+    Good parts taken for bad ones would lower the pass mark.
+    """
     if names := sorted(unclear, key=natural_order):
         options = " ".join(f"--good {shlex.quote(name)}" for name in good)
         raise InputError(
@@ -40,7 +43,7 @@ def require_clear(unclear: Iterable[str], good: Sequence[str]) -> None:
 
 
 def carried_over(task: Task, classes: tuple[str, ...]) -> PassMark | None:
-    """The task's pass mark once it has only `classes`. So a class that is joined to another takes that one's side."""
+    """The task's pass mark once it has only `classes`. A joined class is good if the class that it joined is."""
     if task.pass_mark is None:
         return None
     names = [task.classes[class_id] for class_id in task.pass_mark.good]

@@ -34,10 +34,10 @@ Entry = Mapping[str, Any]  # a task in an ONNX file's metadata, or a result as `
 
 
 class Kind(ABC):
-    """A kind needs only the abstract methods. Without the others it takes no lessons, and has no pass mark."""
+    """A kind of task. Only the abstract methods are required; without the others it has no lessons and no pass mark."""
 
-    # The frozen dataclass of a task's `parameters`. The store writes its fields as they are, so they are a format.
-    # It has `sources`, the maps that the task reads.
+    # The frozen dataclass of a task's `parameters`. The store writes its fields as they are, so changing them changes
+    # the store's format. It must have `sources`: the names of the feature maps that the task reads.
     parameters: type
 
     def from_format_2(self, stored: Entry) -> Entry:
@@ -46,11 +46,12 @@ class Kind(ABC):
 
     # Its labels
 
-    classes: tuple[str, ...] = ()  # if every task of the kind has the same. `learn` then holds no picture out
-    loose_label: str | None = None  # for pictures that are in no class folder
+    # Set if all tasks of this kind have the same classes; `learn` then holds no picture out.
+    classes: tuple[str, ...] = ()
+    loose_label: str | None = None  # the label for pictures that are in no class folder, if those are allowed
 
     def list_task(self, task_dir: str | os.PathLike[str], settings: Settings) -> Listing:
-        """Where one label cannot say what a picture shows, its sample's `truth` does."""
+        """Read a task folder. If one label cannot describe a picture, its sample's `truth` does."""
         return list_task(task_dir, settings.labels, self.loose_label, videos=settings.videos)
 
     def claims(self, listing: Listing, settings: Settings) -> bool:
@@ -62,7 +63,7 @@ class Kind(ABC):
         return listing
 
     def as_seen(self, sample: Sample, seen: Box, picture: Size) -> Sample:
-        """With the `truth` of the part of its picture that is looked at."""
+        """The sample, with its `truth` cut down to the part of the picture that is `seen`."""
         return sample
 
     def doubts(self, data: Dataset) -> list[str]:
@@ -71,23 +72,26 @@ class Kind(ABC):
 
     # Its view and its cost
 
-    trunk: str | None = None  # the default; with None, its tasks share the store's usual view
-    trains = False  # a method trains filters for it
-    large_pictures = False  # then one at a time keeps a core as busy as a batch, in far less memory
-    seamless = False  # the corners that turning a picture leaves must be plain
-    plain_nodes = True  # OpenCV runs them. Tasks that differ in this never share a file
-    trainer: str | None = None  # for a block that is not one of classes: a module of `methods`. See `courses.py`
+    trunk: str | None = None  # the default trunk; if None, its tasks use the same view as the store's other tasks
+    trains = False  # whether a method, such as SECL, trains filters for it
+    large_pictures = False  # if so, they go through the trunk one at a time, which is as fast and takes less memory
+    seamless = False  # whether the corners that turning a picture leaves empty must be filled without a visible edge
+    plain_nodes = True  # whether OpenCV can run its nodes; tasks that differ in this never share an ONNX file
+    trainer: str | None = None  # the module in `methods` that trains its block, if it has its own. See `courses.py`
 
     def wanted_size(self, listing: Listing, part: Size, region: Region | None) -> Size:
-        """What `in_view` is given for a `part` of this size."""
+        """The size to pass to `in_view`, given the size of the `part` of each picture that the task looks at."""
         return part
 
     def in_view(self, model: Model, part: Size | None, resized: Callable[[Size], Model]) -> Model:
-        """A new view as this kind wants it. `part` is the size of what is looked at, unless `--size` was given."""
+        """Adjust a new view to this kind.
+
+        `part` is the size of what the task looks at, or None if `--size` was given.
+        """
         return model
 
     def too_fine(self, listing: Listing, data: Dataset, framing: Framing) -> list[str]:
-        """Warnings of what is labelled, but too small to be seen in the view."""
+        """Warnings about labelled things that are too small to be seen at the view's size."""
         return []
 
     def cells(self, model: Model) -> Size | None:
@@ -102,7 +106,10 @@ class Kind(ABC):
         return tuple(name for name in task.sources if name != POOLED)
 
     def twins(self, pictures: int, lesson: bool) -> int:
-        """How many of so many pictures are also seen nudged. Each costs a pass of the trunk: see `Features.twins`."""
+        """How many of these pictures also get a twin: a copy with slightly changed light and position.
+
+        Each costs one more pass through the trunk. See `Features.twins`.
+        """
         return 0
 
     def fitting_bytes(self, model: Model, pictures: int, lesson: bool) -> int:
@@ -120,33 +127,33 @@ class Kind(ABC):
         return None
 
     def course(self, job: Preparing) -> Any:
-        """And what it is trained on."""
+        """For a kind with a `trainer`: the data that it trains on."""
         raise NotImplementedError
 
     def trained_answers(self, model: Model, task: Task, source: Rows, rows: np.ndarray) -> np.ndarray:
-        """For a kind that `trains`: what the filters just trained make of these pixels or maps."""
+        """For a kind that `trains`: the logits that the newly trained filters give for these rows of pixels or maps."""
         raise NotImplementedError
 
     def calibrated(self, model: Model, name: str, logits: np.ndarray, data: Dataset) -> Model:
-        """For a kind that `trains`: in place of `fit`, under a method that has no frozen trunk."""
+        """For a kind that `trains`: finishes the task instead of `fit`, under a method whose trunk is not frozen."""
         raise NotImplementedError
 
     def renamed(self, task: Task, old: str, new: str) -> Task:
-        """With the class `old` called `new`."""
+        """The task with its class `old` renamed to `new`."""
         usual = with_light_relabelled(task.record.usual, old, new)
         record = replace(task.record, validation=relabelled(task.record.validation, old, new), usual=usual)
         return replace(task, classes=tuple(new if name == old else name for name in task.classes), record=record)
 
     def joined(self, task: Task, old: str, new: str) -> Task:
-        """With the class `old` made part of `new`."""
+        """The task with its class `old` joined to the class `new`."""
         raise fixed_classes(task)
 
     def forgetting(self, task: Task, label: str, current: Task) -> Callable[[Task], Task | None]:
-        """What takes a class of `task` out of any version of it. That gives None where no class is left."""
+        """A function that removes the class `label` from any version of `task`. It gives None if no class is left."""
         raise fixed_classes(task)
 
     def with_pass_mark(self, task: Task, score: float) -> Task:
-        """For `tune`: the task that fails the pictures whose score is now above this one."""
+        """For `tune`: the task with its pass mark moved, so that a picture fails if it now scores above `score`."""
         raise NotImplementedError
 
     def expecting(self, task: Task, given: Sequence[str]) -> PassMark | None:
@@ -158,15 +165,18 @@ class Kind(ABC):
     added: type | None = None  # the frozen dataclass of what a lesson adds; None for a kind that takes no lessons
 
     def origin(self, task: Task) -> str:
-        """What the copies of a task that was never taught have in common, and no other task has."""
+        """An identifier that all copies of an untaught task share, and that no other task has."""
         return parameters_digest(self.weights(task))
 
     def teachable(self, task: Task) -> Task:
-        """With whatever else it must store before its first lesson. A task that `teach` starts has no parameters."""
+        """The task with whatever it must store before its first lesson.
+
+        One that `teach` starts has no parameters yet.
+        """
         return task
 
     def lesson_label(self, task: Task, samples: Sequence[Sample], extends: bool) -> str | None:
-        """What a lesson is listed as."""
+        """The label under which `lessons` lists a lesson."""
         return samples[0].label if len({sample.label for sample in samples}) == 1 else None
 
     def said(self, answer: Prediction) -> str | None:
@@ -174,11 +184,17 @@ class Kind(ABC):
         return answer.label
 
     def mistakes(self, sample: Sample, answer: Prediction, view: Size, only: Sequence[str] = ()) -> int:
-        """In the answer for a picture's pixels in the `view`. A lesson that adds classes is `only` about those."""
+        """The number of mistakes in an answer.
+
+        If `only` names classes, just those count. `view` is the input's size.
+        """
         return int(answer.label != sample.label)
 
     def lesson(self, approved: Task, current: Task, given: Given) -> tuple[Any, dict[str, int]]:
-        """What these pictures add, and `Lesson.counts`. It should not depend on other open lessons, which may go."""
+        """What these pictures add to the task, and the lesson's `counts`.
+
+        The result should not depend on other open lessons, since those may be undone.
+        """
         raise NotImplementedError
 
     def taught(self, approved: Task, lessons: Sequence[Lesson]) -> Task:
@@ -186,19 +202,22 @@ class Kind(ABC):
         return approved
 
     def taught_further(self, task: Task, lesson: Lesson) -> Task | None:
-        """The same as `taught` with one more lesson, where the earlier ones need not be gone through again."""
+        """A shortcut for `taught` with one more lesson. None if the earlier lessons must be applied again."""
         return None
 
     def unapplied(self, task: Task, approved: Approved) -> Task:
-        """With the approved parameters, and all that was edited since."""
+        """The task with its approved parameters back in place, keeping any edits made since."""
         return replace(task, gaussian=approved.gaussian, parameters=approved.parameters)
 
     def folding(self, after: Task, before: Task, folded: frozenset[int]) -> Task:
-        """Lessons are folded in, so `after` is approved in place of `before`, which held those that were `folded`."""
+        """Called when lessons are folded in, to finish the newly approved task `after`.
+
+        `before` was the approved task until now, and `folded` has the serials of the lessons that it already held.
+        """
         return after
 
     def harm(self, approved: Task, before: Task, after: Task, given: Given, added: Any) -> str | None:
-        """What a lesson would cost, in a sentence, if that is plainly too much."""
+        """A sentence that says what harm a lesson would do, or None if it would do no clear harm."""
         return None
 
     def remarks(self, before: Task, after: Task) -> list[str]:
@@ -210,18 +229,18 @@ class Kind(ABC):
         return True
 
     def admitted(self, task: Task, lessons: tuple[Lesson, ...]) -> tuple[Lesson, ...]:
-        """Lessons from any copy, without what they say of classes that `task` has forgotten."""
+        """The `lessons`, from any copy of the task, without their pictures of classes that `task` has forgotten."""
         return lessons
 
     def merged(self, ours: Task, theirs: Task, parted: Parted) -> Task:
-        """Our approved task, with the lessons that are folded into theirs alone."""
+        """Our approved task, plus the lessons that only their copy has folded in."""
         return ours
 
     # Its graph
 
     @abstractmethod
     def add_outputs(self, graph: Graph, task: Task) -> list[str]:
-        """Add and declare the task's values, `task.output` among them. Returns those that the file gives."""
+        """Add the task's nodes to the graph, `task.output` among them. Returns the names of the file's outputs."""
 
     def add_score(self, graph: Graph, task: Task) -> str:
         """After `add_outputs`: what is compared with the pass mark, float [N, 1]. A higher score is worse."""
@@ -232,7 +251,7 @@ class Kind(ABC):
         """The learned numbers and tensors that answers depend on, in lists, for the task's hash."""
 
     def rules(self, task: Task) -> list[Any]:
-        """The same for the stored numbers and names that shape its nodes."""
+        """The stored settings that shape the task's nodes, also for its hash."""
         return []
 
     def describe(self, task: Task) -> dict[str, Any]:
@@ -242,29 +261,35 @@ class Kind(ABC):
     # Its answers and metrics
 
     answer_keys: tuple[str, ...] = ()  # the keys of `describe` that name outputs which `answer` reads
-    draws = ""  # what is drawn of its answers on their pictures, as the word in those files' names
-    counts = False  # its answers have `objects` and `counts`. It is never picked for a picture, but must be named
+    draws = ""  # the word in the names of files that `--draw` writes; empty if its answers have nothing to draw
+    counts = False  # whether its answers have `objects` and `counts`; such a task answers only when it is named
 
     @abstractmethod
     def answer(self, entry: Entry, values: Mapping[str, np.ndarray], seen: Box, **common: Any) -> Prediction:
-        """From one picture's outputs. `seen` is the part that was looked at; `common` are fields of every answer."""
+        """The answer, from one picture's outputs.
+
+        `seen` is the region looked at; `common` has every answer's fields.
+        """
 
     def reason(self, entry: Entry, answer: Prediction) -> str:
         """Why a picture fails though the task knows it: a key of `REASONS`."""
         return PASS_MARK if answer.label in entry["good"] else BAD_CLASS
 
     def scores(self, task: str, classes: Sequence[str], listing: Listing, good: Sequence[str]) -> Scores:
-        """What `eval` gives its answers to. `good` is the option of that name."""
+        """The object that collects the answers for `eval`. `good` has the values of `--good`."""
         if good:
             raise InputError(f"--good is for a task that learned good parts alone, and {task!r} is none. Leave it out.")
         return LabelScores(classes, listing)
 
     def usual(self, task: Task) -> Usual:
-        """What `learn` saw, in the units that the task's answers have now."""
+        """What was usual while the task was learned, in the units that its answers have now.
+
+        Drift is measured by it.
+        """
         return task.record.usual
 
     def pictures_by_class(self, task: Task) -> dict[str, int]:
-        """Empty for a kind that does not count them."""
+        """How many pictures of each class the task has learned. Empty for a kind that does not count them."""
         return {}
 
     # Its wording
@@ -272,11 +297,11 @@ class Kind(ABC):
     work = "fit the task"  # what `learn` does when it trains no filter
 
     def figures(self, task: Task, data: Dataset | None) -> dict[str, Any]:
-        """Its own fields of `learn`'s result. `data` is None after `--extend`."""
+        """This kind's own fields of `learn`'s result. `data` is None after `--extend`."""
         return {}
 
     def status(self, task: Task) -> dict[str, Any]:
-        """Its keys of a task in `status --json`. `description` and `validated` are shown to the user."""
+        """This kind's own keys of a task in `status --json`. `description` and `validated` are shown to the user."""
         return {"description": f"A {task.kind} task", "validated": "not measured"}
 
     def tell_learned(self, result: Entry, costs: Text) -> Text:

@@ -1,6 +1,8 @@
-"""A task as a function of its approved parameters and its open lessons, for every kind.
+"""Keeps track of a task's lessons, for every kind of task.
 
-A lesson is open, folded or undone. Where two copies disagree, folded beats undone, and undone beats open.
+A task is computed from its approved parameters and its open lessons. An open lesson can be undone. A folded one has
+become part of the approved parameters for good. Where two copies of a task disagree about a lesson, folded wins over
+undone, and undone over open.
 """
 
 import json
@@ -16,21 +18,22 @@ from edge_secl.model.ledger import Approved, Ledger, Lesson
 from edge_secl.model.structure import Task
 from edge_secl.model.tensors import Tensor, parameters_digest
 
-MOST_CLOSED, MOST_CLOSED_BYTES = 1000, 1_000_000  # the lessons that a task lists beside its open ones
+MOST_CLOSED, MOST_CLOSED_BYTES = 1000, 1_000_000  # limits on the list of a task's folded and undone lessons
 
 
 def of(task: Task) -> Ledger:
-    """A task that was never taught has none stored. All its copies derive the same."""
+    """The task's ledger. A task that was never taught stores none, and all its copies derive the same one."""
     if task.ledger:
         return task.ledger
     kind = kind_named(task.kind)
     if not task.record.taught:
         return Ledger(kind.origin(task))
-    return Ledger(kind.origin(task), folded=packed([int(parameters_digest(kind.weights(task))[:12], 16)]))  # by 0.2
+    # Release 0.2 taught it. Those lessons count as one folded lesson, whose serial comes from the weights.
+    return Ledger(kind.origin(task), folded=packed([int(parameters_digest(kind.weights(task))[:12], 16)]))
 
 
 def is_copy(task: Task, other: Task) -> bool:
-    """Whether the two go back to one `learn`, or to one first lesson."""
+    """Whether the two are copies of one task: they go back to the same `learn`, or the same first lesson."""
     return task.kind == other.kind and of(task).origin == of(other).origin
 
 
@@ -49,7 +52,7 @@ def closed(task: Task) -> list[Lesson]:
 
 
 def listing(lessons: Iterable[Lesson]) -> Tensor | None:
-    """What `closed` reads. Nothing that could stand for a picture is in it."""
+    """The lessons packed as JSON in a tensor, for `closed` to read. Nothing derived from their pictures is kept."""
     entries, size = [], 0
     for _, lesson in sorted({lesson.serial: lesson for lesson in lessons}.items(), reverse=True)[:MOST_CLOSED]:
         entries.append(json.dumps(vars(replace(lesson, digest="", added=None))))
@@ -69,7 +72,7 @@ def counted(task: Task) -> list[Lesson]:
 
 
 def approved(task: Task) -> Task:
-    """With its open lessons still in its ledger, but out of its parameters. `applied` puts them in."""
+    """The task with only its approved parameters. Its ledger still has the open lessons, which `applied` puts back."""
     ledger = of(task)
     if state := ledger.approved:
         task = kind_named(task.kind).unapplied(task, state)
@@ -78,7 +81,10 @@ def approved(task: Task) -> Task:
 
 
 def applied(task: Task) -> Task | None:
-    """A task that `approved` gave, as it answers. Any other is left as it is. None if no class is left."""
+    """The task with its open lessons applied, ready to answer. None if it is left with no class.
+
+    A task whose lessons are already applied is returned as it is.
+    """
     if not task.ledger or task.ledger.approved:
         return task
     ledger, taught = task.ledger, kind_named(task.kind).taught(task, task.ledger.open)
@@ -92,7 +98,7 @@ def _state(task: Task) -> Approved:
 
 
 def with_lesson(task: Task, lesson: Lesson) -> Task:
-    """`lesson` is the newest."""
+    """The task with one more lesson, applied after all the others."""
     ledger = replace(of(task), open=(*of(task).open, lesson))
     if ledger.approved and (further := kind_named(task.kind).taught_further(task, lesson)):
         record = replace(further.record, taught=task.record.taught + lesson.images)
@@ -103,7 +109,7 @@ def with_lesson(task: Task, lesson: Lesson) -> Task:
 
 
 def without(task: Task, undone: Collection[int]) -> Task:
-    """With those of its open lessons taken back. It must then be `applied`."""
+    """The task without the open lessons that have these serials. Pass the result to `applied`."""
     gone = [lesson for lesson in (task.ledger.open if task.ledger else ()) if lesson.serial in undone]
     if not gone:
         return task
@@ -120,13 +126,15 @@ def without(task: Task, undone: Collection[int]) -> Task:
 
 
 def erased(task: Task, undone: Collection[int]) -> Task | None:
-    """`without`, for any version. Lessons that are left open are applied again only if the store goes back to it."""
+    """Like `without`, for any stored version. Its other open lessons are applied again only if it is restored."""
     rest = without(task, undone)
     return rest if rest is task or of(rest).open else applied(rest)
 
 
 def relabelled(task: Task, old: str, new: str) -> Task:
-    """Its open lessons follow a class that is renamed or joined, so that a picture taught again is known."""
+    """The task with the label `old` changed to `new` in its open lessons, so that a repeated lesson
+    is still noticed.
+    """
     if not task.ledger:
         return task
     lessons = tuple(replace(lesson, label=new) if lesson.label == old else lesson for lesson in task.ledger.open)
@@ -134,11 +142,11 @@ def relabelled(task: Task, old: str, new: str) -> Task:
 
 
 class Folding:
-    """Folds lessons into each task that it is called with. The task answers as it did."""
+    """Folds these lessons into each task that it is called with. No answer changes."""
 
     def __init__(self, lessons: Collection[int]) -> None:
         self._serials = lessons
-        self._done: dict[str, Approved] = {}  # a store's versions mostly have the same approved parameters
+        self._done: dict[str, Approved] = {}  # a cache, since most versions have the same approved parameters
 
     def __call__(self, task: Task) -> Task:
         gone = [lesson for lesson in (task.ledger.open if task.ledger else ()) if lesson.serial in self._serials]
@@ -163,7 +171,7 @@ class Folding:
 
 
 def restored(task: Task, current: Task | None) -> Task:
-    """An earlier version of the `current` task, to go back to. The lessons since count as undone."""
+    """An earlier version of the `current` task, ready to be restored. The lessons given since count as undone."""
     task = (applied(task) or task) if task.ledger and task.ledger.open else task
     if not (current and current.ledger and is_copy(task, current)):
         return task
@@ -182,13 +190,13 @@ def _held(ledger: Ledger) -> frozenset[int]:
 
 class Merged(NamedTuple):
     task: Task | None  # ours itself, if the other copy had nothing new
-    gained: int  # lessons
+    gained: int  # how many lessons it gained
     undone: list[Lesson]  # our open ones that the other copy had taken back
     returned: list[str]  # the ids of those that one copy had taken back, and the other has folded in
 
 
 def merged(ours: Task, theirs: Task, earlier: Sequence[Task]) -> Merged:
-    """`earlier` are other versions of either copy."""
+    """Merge the lessons of two copies of a task. `earlier` are other versions of either copy."""
     kind, here, there = kind_named(ours.kind), of(ours), of(theirs)
     listed = {lesson.serial: lesson for lesson in (*closed(theirs), *closed(ours))}
     listed |= {lesson.serial: lesson for lesson in closed(theirs) if lesson.serial not in serials(here.folded)}
@@ -196,7 +204,8 @@ def merged(ours: Task, theirs: Task, earlier: Sequence[Task]) -> Merged:
     taken_back = serials(here.undone) | serials(there.undone)
     either = sorted({x.serial: x for x in (*there.open, *here.open)}.values(), key=lambda lesson: lesson.serial)
     standing = [lesson for lesson in either if lesson.serial not in folded and lesson.serial not in taken_back]
-    lessons = tuple(sorted({x.digest: x for x in standing}.values(), key=lambda x: x.serial))  # a picture's last label
+    # Of several lessons on the same pictures, only the last one stays.
+    lessons = tuple(sorted({x.digest: x for x in standing}.values(), key=lambda x: x.serial))
     undone = taken_back.union(lesson.serial for lesson in standing if lesson not in lessons) - folded
     lessons = tuple(lesson for lesson in kind.admitted(ours, lessons) if lesson.images)
     returned = [listed[serial].id if serial in listed else str(serial) for serial in sorted(taken_back & folded)]

@@ -25,9 +25,9 @@ class Given:
 
 @dataclass(frozen=True)
 class Parted:
-    """The lessons that are folded into two copies of a task, by their serials."""
+    """Where two copies of a task differ: the serials of the lessons that are folded into each."""
 
     ours: frozenset[int]
     theirs: frozenset[int]
-    counts: Mapping[int, Mapping[str, int]]  # `Lesson.counts`, of those that either copy still lists
-    earlier: Sequence[tuple[Task, frozenset[int]]]  # the approved task in other versions, and its folded lessons
+    counts: Mapping[int, Mapping[str, int]]  # each lesson's `counts`, if either copy still lists it
+    earlier: Sequence[tuple[Task, frozenset[int]]]  # other approved versions, each with its folded lessons

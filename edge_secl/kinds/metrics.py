@@ -32,7 +32,10 @@ def tallied(classes: Sequence[str], confusion: Mapping[str, Mapping[str, int]]) 
 
 
 def relabelled(scores: Mapping[str, Any], old: str, new: str | None) -> dict[str, Any]:
-    """`scores` with the class `old` counted as `new`. With None its images go, and those taken for it stay wrong."""
+    """`scores` with the class `old` counted as `new`.
+
+    If `new` is None the class's images are dropped, and images that were mistaken for it still count as wrong.
+    """
 
     def named(name: str) -> str:
         return (new or FORGOTTEN) if name == old else name

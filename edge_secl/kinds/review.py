@@ -14,9 +14,9 @@ FOLDS = 5
 
 
 def margins(pooled: Rows, rows: np.ndarray, labels: np.ndarray, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
-    """For each of `rows`, its label's logit less that of the best other class, and that class.
+    """For each of `rows`, its label's logit minus that of the best other class; and that class.
 
-    `labels` has an id for each of `rows`, and every id from 0 up at least twice.
+    `labels` has a class id for each of `rows`. Every id from 0 up must occur at least twice.
     """
     classes, shuffled = int(labels.max()) + 1, np.random.default_rng(0).permutation(len(rows))
     folds = np.empty(len(rows), int)

@@ -13,13 +13,13 @@ from edge_secl.model.graph import Graph
 from edge_secl.model.nodes import add_columns
 from edge_secl.model.structure import POOLED, Task
 
-NEVER = np.float32(-1e30)  # the score of a task with a region, which is not picked for a whole picture
+NEVER = np.float32(-1e30)  # added to the score of a task that has a region, so that it is never picked
 _thread_pools = cache(ThreadpoolController)
 
 
 def add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
-    """`task_scores` is each task's log-likelihood; `unknown` is the verdict of the task that scores highest."""
-    prepared = lru_cache(maxsize=1)(_scorer)  # a task's tensors are written one after another
+    """Add the outputs `task_scores` (each task's log-likelihood), `novelty`, and `unknown` by the likeliest task."""
+    prepared = lru_cache(maxsize=1)(_scorer)  # one is enough, since the tensors are written task by task
 
     def of_whole(gaussian: Gaussian) -> Discriminant:
         return prepared(gaussian).whole
@@ -43,7 +43,8 @@ def add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
         scores.append(graph.add("Mul", graph.add("Add", distance, log_det), graph.constant(np.float32(-0.5))))
         if task.region and not all(other.region for other in tasks):
             scores[-1] = graph.add("Add", scores[-1], graph.constant(NEVER))
-        graph.tensors[f"{scores[-1]}.means"] = partial(np.asarray, task.gaussian.means)  # unread, so in no file
+        # For `mean_readers`. No node reads it, so it is written to no file.
+        graph.tensors[f"{scores[-1]}.means"] = partial(np.asarray, task.gaussian.means)
         distances = graph.add("Relu", graph.add("Mul", distance, _distance(graph, deep, task.gaussian, of_deep)))
         relative = graph.add("Sqrt", graph.add("Div", distances, energy))
         scale = graph.constant(np.float32(task.gaussian.novelty_scale))
@@ -60,7 +61,7 @@ def add_router(graph: Graph, tasks: tuple[Task, ...]) -> None:
 
 
 def mean_readers(graph: Graph) -> list[Callable[[], np.ndarray]]:
-    """For each of the router's tasks, what reads its class means."""
+    """For each of the router's tasks, a function that returns its class means."""
     nodes = {node.output: node for node in graph.nodes}
 
     def from_file(score: str) -> np.ndarray:

@@ -21,7 +21,7 @@ class Mistake(NamedTuple):
     sample: Sample
     task: str | None  # the one that answered
     caption: dict[str, str]  # on a contact sheet: what, and its value
-    drawn: Callable[[Framing, int], Image.Image] | None = None  # for a longest side, if it shows more than the answer
+    drawn: Callable[[Framing, int], Image.Image] | None = None  # draws the picture, if it shows more than the answer
 
 
 class Scores(ABC):
@@ -38,7 +38,7 @@ class Scores(ABC):
     def add(self, sample: Sample, answer: Prediction) -> None: ...
 
     def class_of(self, sample: Sample) -> str:
-        """Of the picture that was added last: if that is one of the good classes, the picture should pass."""
+        """The class of the picture that was added last. If it is one of `good`, the picture should pass."""
         return sample.label
 
     @abstractmethod
@@ -51,7 +51,7 @@ class Scores(ABC):
 
 
 class Labelled(NamedTuple):
-    mistake: Mistake  # what it would be, were the label wrong
+    mistake: Mistake  # used only if the label turns out to be wrong
     truth: str
     label: str
     confidence: float

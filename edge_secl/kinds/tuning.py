@@ -8,8 +8,8 @@ import numpy as np
 
 from edge_secl.model.pass_mark import Goal
 
-TAIL = 0.025  # on each side of an interval
-BEYOND = 0.05  # a mark outside all scores lies this share of the last one further out
+TAIL = 0.025  # the chance left out on each side of a confidence interval
+BEYOND = 0.05  # a mark beyond all the scores lies this share further out than the last of them
 
 
 class Choice(NamedTuple):
@@ -19,10 +19,10 @@ class Choice(NamedTuple):
 
 
 def choose(bad: np.ndarray, good: np.ndarray, goal: Goal, share: float) -> Choice:
-    """The mark that keeps to `share` of one error with the least of the other. An unknown image's score is infinite.
+    """The pass mark that keeps one sort of error within `share`, with the fewest errors of the other sort.
 
-    A new part falls beyond the k-th of n scores with a chance of k / (n + 1), so fewer errors than share * n are
-    allowed here.
+    An unknown image's score is infinite. A new part falls beyond the k-th of n scores with a chance of k / (n + 1), so
+    slightly fewer errors than share * n are allowed here.
     """
     scores = np.unique(np.concatenate([bad, good]).astype(np.float64))
     scores = scores[np.isfinite(scores)]
@@ -33,7 +33,8 @@ def choose(bad: np.ndarray, good: np.ndarray, goal: Goal, share: float) -> Choic
 
     limited, other, parts = (missed, rejected, len(bad)) if goal == "miss" else (rejected, missed, len(good))
     allowed = max(math.floor(share * (parts + 1) + 1e-9) - 1, limited.min())
-    # Errors that save none of the other sort are not spent, unless there are no parts to show the saving.
+    # Of marks that tie on the other sort of error, take the one with the fewest of this sort. If there are no parts of
+    # the other sort to judge by, use the whole allowance instead.
     thrift = limited if len(bad) and len(good) else -limited
     best = min(np.flatnonzero(limited <= allowed), key=lambda i: (other[i], thrift[i]))
     return Choice(float(marks[best]), int(missed[best]), int(rejected[best]))
@@ -53,7 +54,7 @@ def interval(errors: int, parts: int) -> tuple[float, float]:
 
 
 def parts_needed(share: float) -> int:
-    """The fewest parts whose `interval` can lie below `share`, which it does if none is an error."""
+    """The fewest parts that can show an error rate below `share`, with 95% confidence, if none of them is an error."""
     return math.ceil(math.log(TAIL) / math.log1p(-share))
 
 

@@ -18,7 +18,10 @@ def score_value(task: Task) -> str:
 
 
 def add_verdict(graph: Graph, task: Task) -> str:
-    """After the router, which makes the novelty. Faults are counted as floats, which OpenCV 4.8 computes rightly."""
+    """Add the task's pass output. Call it after `add_router`, which adds the novelty.
+
+    The reasons to fail are added up as floats, because OpenCV 4.8 computes those correctly.
+    """
     assert task.pass_mark is not None
 
     def above(value: str, limit: float) -> str:

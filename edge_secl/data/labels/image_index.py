@@ -47,7 +47,8 @@ class ImageIndex:
         return []
 
     def uploaded_as(self, written: str, split: str | None = None) -> list[int]:
-        """The images that match a path or URL from a labelling tool, whose folders and prefixes may differ from ours.
+        """The images that match a path or URL from a labelling tool, whose folders and prefixes may
+        differ from ours.
         """
         asked = _address_parts(written)
         if found := self.named("/".join(asked), split):

@@ -71,13 +71,15 @@ class Fingerprints:
         return roots
 
     def _vectors(self, rows: np.ndarray, discount: float = 0.8) -> np.ndarray:
-        """Thumbnails as vectors, in which overall brightness and tint count for less, since exposure drifts in a burst.
+        """Thumbnails as vectors, in which overall brightness and tint count for less, since
+        exposure drifts in a burst.
         """
         planes = self.thumbnails[rows].reshape(-1, SIDE * SIDE, 3).transpose(0, 2, 1).astype(np.float32, order="C")
         return (planes - discount * planes.mean(2, keepdims=True)).reshape(-1, 3 * SIDE * SIDE)
 
     def _sketch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each image: how much it stands out, a short projection of it, and whether only a small part stands out.
+        """For each image: how much it stands out, a short projection of it, and whether only a
+        small part stands out.
         """
         average = np.sum([self._vectors(rows[part]).sum(0) for part in _chunks(len(rows))], 0) / len(rows)
         axes = np.linalg.qr(np.random.default_rng(0).standard_normal((3 * SIDE * SIDE, BITS)))[0].astype(np.float32)

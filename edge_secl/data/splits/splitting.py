@@ -15,7 +15,8 @@ _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9A-Za-z]+\.\w+")
 
 
 def declared_groups(samples: Sequence[Sample]) -> np.ndarray:
-    """Groups known without looking at pixels: a group column, Roboflow's copies of one photo, and sections of videos.
+    """Groups known without looking at pixels: a group column, Roboflow's copies of one photo, and
+    sections of videos.
     """
     stems = (_ROBOFLOW.fullmatch(file_name(sample.source)) for sample in samples)
     roots = clip_stretches(samples)

@@ -18,14 +18,14 @@ from edge_secl.model.usual import with_light_relabelled
 
 
 def join(task: Task, old: str, new: str) -> Task:
-    """`new` gets the probability of both. Each keeps its row, so classes that look nothing alike can be joined."""
+    """Join `old` to `new`, which then gets the probability of both. Each keeps its row, so they need not look alike."""
     task = ready(task)
     names = {key: task.classes[class_id] for key, class_id in rows_of(task).owners.items()}
     return _with_owners(task, {key: new if name == old else name for key, name in names.items()}, new)
 
 
 def _with_owners(task: Task, names: dict[str, str], heir: str | None = None) -> Task:
-    """With these classes for its rows. The validation images of a class that goes count for `heir`, if there is one."""
+    """The task with each row given to the class in `names`. A lost class's validation images count for `heir`."""
     classes, scores = tuple(name for name in task.classes if name in names.values()), task.record.validation
     usual = task.record.usual
     for name in set(task.classes).difference(classes):
@@ -36,7 +36,11 @@ def _with_owners(task: Task, names: dict[str, str], heir: str | None = None) -> 
 
 
 def forgetting(task: Task, label: str, current: Task) -> Callable[[Task], Task | None]:
-    """A task that `--replace` ended has rows of its own, so there the class goes by its name."""
+    """A function that removes the class from any version of the task.
+
+    In copies of `task` it removes the class's rows. A task that `--replace` has superseded has other rows, so there the
+    class is found by its name.
+    """
     keys = _keys_of(task, label)
     if label not in current.classes and ledger.is_copy(task, current) and keys & rows_of(ready(current)).owners.keys():
         known = ", ".join(current.classes)
@@ -45,14 +49,15 @@ def forgetting(task: Task, label: str, current: Task) -> Callable[[Task], Task |
 
 
 def _keys_of(task: Task, name: str) -> set[str]:
-    """The rows of a class, which go by the same keys in every version and copy of the task."""
+    """The keys of a class's rows. They are the same in every version and copy of the task."""
     return {key for key, owner in rows_of(ready(task)).owners.items() if task.classes[owner] == name}
 
 
 def _without(task: Task, gone: Collection[str]) -> Task | None:
-    """Without these rows, their lessons, and the classes that have no other row. It must then be `applied`.
+    """The task without these rows, their lessons, and any class left with no row. Pass the result to `applied`.
 
-    A version from before the class was added notes it too, so that no merge brings it in after a rollback.
+    Even a version from before the class existed notes it as forgotten, so that no merge brings it back after a
+    rollback.
     """
     if not gone:
         return task
@@ -96,7 +101,7 @@ def _with_only(task: Task, rows: np.ndarray) -> Task:
 
 
 def _head_of(head: Head, rows: np.ndarray) -> Head:
-    """Weights on the pooled features are centred anew: their old centre would give the missing row's mean away."""
+    """The head with only these rows. Its weights are centred anew, since the old centre would reveal the lost mean."""
     rows = rows[rows < head.bias.shape[0]]
     taps = []
     for tap in head.taps:

@@ -1,7 +1,8 @@
-"""Confidence and `unknown` while teaching goes on.
+"""Keeps a task's confidence and its `unknown` calibrated while it is taught.
 
-An image shows how well a task is calibrated only before the task has taken it in. So each lesson is first answered,
-and the outcome is added to tables of a fixed size. They start from what `learn` validated, and old images fade.
+A picture is a fair test only until the task has learned it. So each lesson's pictures are first answered, and the
+outcomes are added to tables of a fixed size. The tables start from `learn`'s validation, and old entries fade.
+*Sharpness* is the factor on the logits, relative to the usual one.
 """
 
 from dataclasses import replace
@@ -13,35 +14,36 @@ from edge_secl.kinds.classes.parameters import Evidence
 from edge_secl.kinds.gaussian import LEAST_CHANGE, distance_of_change, nominal_distance
 from edge_secl.model.gaussian import Gaussian
 
-MEMORY = (8, 500)  # a table stands for as many recent images as the task holds, within these bounds
+MEMORY = (8, 500)  # a table remembers about as many images as the task holds, within these bounds
 
 LOG_DISTANCES = np.linspace(-24, 8, 641)  # the edges of a histogram's bins
-LOG_DEVIATION = 0.25  # of the distances of a task's own images, as on photographs
-# Evidence that is not `lenient` calls this share of pictures known, and none beyond so many times the median distance.
+LOG_DEVIATION = 0.25  # the standard deviation of the log distances of a task's own images, as seen on photographs
+# A task that is not `lenient` calls this share of its own pictures known, and none that lies beyond this many times the
+# median distance.
 STRICT_SHARE, STRICT_FARTHEST = 0.94, 2.0
 STRICT_DEVIATIONS = 1.555  # the quantile of a normal distribution at that share
-LOG_DEVIATIONS = (0.15, 1.5)  # the bounds of one that `learn` measured
-USUAL_SCALE = 0.85  # times the nominal distance: the novelty scale of a task of very many photographs
-USUAL_CHANGE = 0.47  # the same as a share of the features, for a task with one image of each class
+LOG_DEVIATIONS = (0.15, 1.5)  # bounds for that deviation, where `learn` has measured it
+USUAL_SCALE = 0.85  # the novelty scale of a task with very many photographs, in nominal distances
+USUAL_CHANGE = 0.47  # with one image a class, an image is unknown if its features differ by this share
 
 SHARPNESS = 2 ** np.linspace(-6, 6, 97)
-WRONG_LABELS = 0.005  # the share allowed for, so that one of them cannot flatten every answer
+WRONG_LABELS = 0.005  # the share of labels assumed wrong, so that one of them cannot flatten every answer
 # People teach mistakes more than right answers, which makes any task look too sure of itself. So the chance that a
 # right answer is taught, relative to a wrong one, is estimated along with the sharpness.
 RIGHT_CHANCES = np.array([1, 0.3, 0.1, 0.03, 0.001])
-SELECTION_COST = 2.0  # the log odds against each chance but the first
+SELECTION_COST = 2.0  # the log odds against assuming that right answers are taught less often
 
-FULL_SAY = 20  # images
-MOST_VALIDATED = 100  # the images that `learn`'s novelty scale counts as, at most
-LEAST_VALIDATED = 3  # and in each row at least, so that two strays cannot be its median
-MOST_DOUBT = 0.5  # of a temperature's logarithm, where no image was validated
-FIRMNESS = 0.15  # what a validation image adds to the inverse square of that
+FULL_SAY = 20  # a row with this many images has its full weight in the novelty scale
+MOST_VALIDATED = 100  # the most images that `learn`'s validation counts as, so that lessons can still move it
+LEAST_VALIDATED = 3  # the fewest that it counts as in each row, so that two strays cannot become the median
+MOST_DOUBT = 0.5  # the standard deviation of the log sharpness when no image was validated
+FIRMNESS = 0.15  # what each validation image adds to the precision (1 / variance) of the log sharpness
 
 
 def validated(gaussian: Gaussian, images: int, sharpness: float, typical: float | None) -> Evidence:
-    """The tables of a task that `learn` has checked on so many images.
+    """The starting tables of a task that `learn` validated on that many `images`.
 
-    `typical` is the median novelty of their nudged twins. Releases up to 0.2 had none, and their tasks stay strict.
+    `typical` is the median novelty of their twins. Tasks of release 0.2 and earlier have none, and stay strict.
     """
     counts, images = np.asarray(gaussian.counts), min(images, MOST_VALIDATED)
     by_row = np.maximum(images * counts / counts.sum(), LEAST_VALIDATED)
@@ -60,9 +62,9 @@ def assumed(
     lenient: bool,
     deviation: float = LOG_DEVIATION,
 ) -> Evidence:
-    """Tables that agree with the Gaussian's novelty scale and with `sharpness`, where no answers were recorded.
+    """Tables made up to agree with the Gaussian's novelty scale and with `sharpness`, where no answers were recorded.
 
-    They weigh as much as `images` in each row would. `doubt` is the standard deviation of the sharpness's logarithm.
+    Each row weighs as much as its number in `images`. `doubt` is the standard deviation of the log sharpness.
     """
     centres = (LOG_DISTANCES[:-1] + LOG_DISTANCES[1:]) / 2
     median = (
@@ -78,12 +80,12 @@ def assumed(
 
 
 def trusted(sharpness: float, images: int) -> float:
-    """One that was fitted to so many images, drawn toward the usual one as far as they leave it in doubt."""
+    """A sharpness that was fitted to that many `images`, pulled towards 1 the fewer they were."""
     return float(sharpness ** (FIRMNESS * images / (FIRMNESS * images + MOST_DOUBT**-2)))
 
 
 def says(counts: np.ndarray) -> np.ndarray:
-    """Each row's weight in a lenient novelty scale. Bad parts are few and unlike each other, and must be known too."""
+    """Each row's weight in a lenient novelty scale. It is capped, so that rare classes such as bad parts count too."""
     return np.minimum(counts, FULL_SAY)
 
 
@@ -97,13 +99,16 @@ def usual_scale(gaussian: Gaussian, lenient: bool) -> float:
 
 
 def with_rows(evidence: Evidence, counts: np.ndarray, added: int) -> Evidence:
-    """New rows are taken to be like the others, as firmly as one image would show it."""
+    """The tables with `added` new rows. Each starts as the average of the others, with the weight of one image."""
     new = np.tile(_histogram(evidence, counts), (added, 1))
     return replace(evidence, distances=np.concatenate([np.asarray(evidence.distances), new], dtype=np.float32))
 
 
 def with_distances(evidence: Evidence, gaussian: Gaussian, distances: np.ndarray, rows: np.ndarray) -> Evidence:
-    """Each row has a histogram of its own, so that a run of lessons on one class leaves the others their say."""
+    """Record these distances.
+
+    Each row has its own histogram, so that many lessons on one class cannot swamp the rest.
+    """
     histograms, counts = np.array(evidence.distances), np.asarray(gaussian.counts)
     logs = np.clip(np.log(np.maximum(distances / unit(gaussian), 1e-30)), LOG_DISTANCES[0], LOG_DISTANCES[-1])
     for row in np.unique(rows):
@@ -113,7 +118,10 @@ def with_distances(evidence: Evidence, gaussian: Gaussian, distances: np.ndarray
 
 
 def with_answers(evidence: Evidence, logits: np.ndarray, labels: np.ndarray, held: float) -> Evidence:
-    """`logits` are the task's own, at its present sharpness. `held` is the number of images that it holds."""
+    """Record how these answers would have scored at each sharpness.
+
+    `logits` are the task's own, at its present sharpness. `held` is the number of images that the task holds.
+    """
     images, best = np.arange(len(labels)), logits.argmax(1)
     chances = np.where((best == labels)[:, None], RIGHT_CHANCES, 1)
     losses = np.asarray(evidence.losses) * _fading(len(labels), held)
@@ -125,7 +133,7 @@ def with_answers(evidence: Evidence, logits: np.ndarray, labels: np.ndarray, hel
 
 
 def novelty_scale(evidence: Evidence, gaussian: Gaussian) -> float:
-    """However many strays come, it is bounded by the row whose own pictures lie farthest."""
+    """The distance at which novelty is 1. The most spread-out row caps it, so that strays cannot raise it for ever."""
     whole, rows = _histogram(evidence, np.asarray(gaussian.counts)), np.asarray(evidence.distances)
     if evidence.lenient:
         known = reach(_quantile(whole, LEVELS[0]), _quantile(whole, LEVELS[2]))
@@ -136,7 +144,7 @@ def novelty_scale(evidence: Evidence, gaussian: Gaussian) -> float:
 
 
 def sharpness(evidence: Evidence) -> float:
-    """The grid's geometric mean, weighted by likelihood."""
+    """The sharpness that the recorded answers call for: the geometric mean of the grid, weighted by likelihood."""
     losses = np.asarray(evidence.losses, np.float64)
     return float(np.exp(np.average(np.log(SHARPNESS), weights=np.exp(losses.min() - losses).sum(1))))
 
@@ -153,12 +161,12 @@ def _youth(gaussian: Gaussian) -> float:
 
 
 def unit(gaussian: Gaussian) -> float:
-    """Distances are tallied in this unit, which follows the Gaussian, so that old ones stay true as it changes."""
+    """The unit in which distances are recorded. It changes with the Gaussian, so that old records stay comparable."""
     return distance_of_change(gaussian, 1) * _youth(gaussian)
 
 
 def _histogram(evidence: Evidence, counts: np.ndarray) -> np.ndarray:
-    """All rows' together, each by its weight. It sums to 1."""
+    """The weighted average of all rows' histograms. It sums to 1."""
     histograms = np.asarray(evidence.distances, np.float64)
     weights = says(counts) if evidence.lenient else counts
     return np.average(histograms / histograms.sum(1, keepdims=True), axis=0, weights=weights)

@@ -20,9 +20,13 @@ from edge_secl.model.gaussian import Gaussian
 from edge_secl.model.structure import Model, Task
 from edge_secl.model.usual import usual_of
 
-SCRATCH_SAY = 0.2  # a trunk's pooled features serve other tasks poorly if it has seen only one
-FEW = 64  # validation images; with fewer, the task is cross-validated
-FEW_WITH_BLOCK = 30  # the same beside a block, which is not trained again, so that the Gaussian head answers for it
+# The Gaussian head's weight beside a trunk that was trained from scratch. Such a trunk has seen only one task, so its
+# pooled features serve others poorly.
+SCRATCH_SAY = 0.2
+FEW = 64  # with fewer validation images than this, the task is cross-validated
+# The same limit for a task with a block. The block is not trained again for each fold, so the Gaussian head stands in
+# for it there.
+FEW_WITH_BLOCK = 30
 STRICT = (
     "Small changes of light or place are what tells these classes apart, so the task does not allow for them. Keep "
     "the light and the camera steady: pictures that drift will be unknown, or get the wrong label."
@@ -61,7 +65,8 @@ def with_gaussian(task: Task, job: Fitting) -> Fitted:
                 + block_share * job.trained_twins[np.searchsorted(features.twinned, trials.twins % features.images)]
             )
             if clearly_worse(*(x.argmax(1) == truth(trials.twins) for x in (blended, on_twins))):
-                block_share = 0.0  # it trained on plain pictures, and on a fixed camera it may not bear a nudge
+                # The block saw no nudged pictures, and nudges make it clearly worse, so it is dropped.
+                block_share = 0.0
         logits = share * alone + (0 if block_logits is None else block_share * block_logits)
         if cross_validated and few and share:
             others = ~np.isin(trials.rows, rows)
@@ -75,7 +80,8 @@ def with_gaussian(task: Task, job: Fitting) -> Fitted:
     parts += [(whole.head(), share)] if share else []
     head = replace(calibration.blend(*parts), scale=scale)
     fitted, novelty, found = _with_novelty_scale(fitted, trials, data.labels, (job.replaced or task).threshold)
-    # The user's own validation pictures may be of another day, which is the fairer figure however few they are.
+    # If the user gave validation pictures, only they count. They may be from another day, which is the fairer test
+    # however few they are.
     counted = rows < features.images if data.split_here else np.isin(rows, data.val)
     scores = score(task.classes, truth(rows[counted]), logits[counted].argmax(1))
     record = replace(
@@ -96,7 +102,7 @@ def with_gaussian(task: Task, job: Fitting) -> Fitted:
 def _shares(logits: np.ndarray, block: np.ndarray | None, truth: np.ndarray, pretrained: bool) -> tuple[float, float]:
     """The weights of the Gaussian head's `logits` and of the block's.
 
-    They answer together, unless one of them alone is clearly better. On a pretrained trunk they have an equal say.
+    They answer together, unless one alone is clearly better. On a pretrained trunk they count equally.
     """
     if block is None:
         return 1 / spread(logits), 0.0
@@ -110,7 +116,7 @@ def _shares(logits: np.ndarray, block: np.ndarray | None, truth: np.ndarray, pre
 def _with_novelty_scale(
     fitted: Gaussian, trials: Trials, labels: np.ndarray, threshold: float
 ) -> tuple[Gaussian, np.ndarray, dict[str, Any]]:
-    """Also the novelty of each plain picture that was tried, and keys of `Record.validation`."""
+    """The Gaussian with its novelty scale, each tried picture's novelty, and some keys of `Record.validation`."""
     unit, least = evidence.unit(fitted), gaussian.distance_of_change(fitted, gaussian.LEAST_CHANGE)
     classes = labels[trials.rows % len(labels)]
     weights = evidence.says(np.asarray(fitted.counts))[classes] / np.bincount(classes)[classes]

@@ -1,7 +1,8 @@
-"""What makes a correction hold: the heads see its class's mean moved toward the picture, and its rival's away.
+"""Makes a correction hold, so that a taught picture gets its label from then on.
 
-Most of a picture's distance from a mean lies in directions that other pictures do not share, so they hardly notice.
-The moves are kept apart from the Gaussian, whose sums stay true.
+For the heads, the right class's mean is moved towards the picture and the rival's away from it. Other pictures hardly
+notice, since most of a picture's distance from a mean lies in directions that they do not share. The moves are stored
+apart from the Gaussian, whose statistics stay exact.
 """
 
 from collections.abc import Sequence
@@ -14,11 +15,11 @@ from edge_secl.kinds.classes.refit import class_logits, refitted, row_logits, sl
 from edge_secl.kinds.gaussian import Discriminant
 from edge_secl.model.structure import Head, Task
 
-MARGIN = 1.0  # the lead in logits that a taught picture is given over one rival, so that later lessons do not undo it
-MARGIN_GROWTH = 0.6  # and its growth with the logarithm of the number of rivals
-ENOUGH = 0.9  # of that margin
-MOST_MOVE = 0.5  # of the way between a mean and a picture: one wrong label must not carry a class off
-ROUNDS, SWEEPS = 4, 8  # the heads are made anew after each round of sweeps through the pictures
+MARGIN = 1.0  # a taught picture's label must lead by this many logits, so that later lessons do not undo it
+MARGIN_GROWTH = 0.6  # the margin grows by this times the logarithm of the number of rival classes
+ENOUGH = 0.9  # a lead of this share of the margin is accepted
+MOST_MOVE = 0.5  # a mean moves at most this share of the way to a picture, so one wrong label cannot ruin a class
+ROUNDS, SWEEPS = 4, 8  # each round goes through the pictures SWEEPS times, and then rebuilds the heads
 
 
 def margin_of(task: Task) -> float:
@@ -26,16 +27,16 @@ def margin_of(task: Task) -> float:
 
 
 def standing(logits: np.ndarray, owners: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each picture's `row_logits`: its class's lead over the best row of any other, and that row."""
+    """From each picture's `row_logits`: its class's lead over the best row of any other class, and that row."""
     others = np.where(owners == labels[:, None], -np.inf, logits)
     return class_logits(logits, owners.tolist())[np.arange(len(labels)), labels] - others.max(1), others.argmax(1)
 
 
 def held(task: Task, pictures: Sequence[Picture], kept: Sequence[Head]) -> Task:
-    """Make each picture get its row's class by a margin, by the least moves. The heads `kept` cannot give way."""
+    """Move the means as little as gives each picture its class by the margin. The heads in `kept` do not change."""
     assert task.gaussian is not None
     last: dict[bytes, Picture] = {}
-    for picture in reversed(pictures):  # of one that was taught twice, the later label holds
+    for picture in reversed(pictures):  # if a picture was taught twice, the later label counts
         last.setdefault(picture.copies[0].tobytes(), picture)
     pictures = list(last.values())[::-1]
     rows, values = np.array([x.row for x in pictures]), np.stack([x.copies[0] for x in pictures])

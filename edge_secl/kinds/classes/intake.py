@@ -17,14 +17,14 @@ from edge_secl.kinds.gaussian import NoveltyScorer
 from edge_secl.model.gaussian import Gaussian
 from edge_secl.model.structure import Task
 
-FEWEST_IN_ROW = 2  # images, before a new one's distance from that row says anything
-LEAST_FREEDOM = 3  # the same, for the covariance
+FEWEST_IN_ROW = 2  # a row needs this many images before the distance of a new one from it means anything
+LEAST_FREEDOM = 3  # and the covariance needs this many degrees of freedom
 
 
 class Picture(NamedTuple):
     row: int
-    copies: np.ndarray  # [copies, width], as in `Added`
-    move: np.ndarray | None = None  # likewise
+    copies: np.ndarray  # [copies, width]: its features, as `Added.values` keeps them
+    move: np.ndarray | None = None  # how a nudge changed its pooled features
 
 
 def can_judge(fitted: Gaussian | None) -> bool:
@@ -32,7 +32,7 @@ def can_judge(fitted: Gaussian | None) -> bool:
 
 
 def tested(task: Task, pictures: Sequence[Picture], temperature: bool) -> Task:
-    """Note how the task answers pictures that it has not taken in. With `temperature`, its heads follow."""
+    """Record how the task answers pictures that it has not learned yet. With `temperature`, recalibrate its heads."""
     old, rows = task.gaussian, rows_of(task)
     if old is None or not can_judge(old):
         return task
@@ -40,7 +40,7 @@ def tested(task: Task, pictures: Sequence[Picture], temperature: bool) -> Task:
     settled = [x for x in pictures if x.row < len(counts) and counts[x.row] >= FEWEST_IN_ROW]
     if not settled:
         return task
-    turns = enumerate(settled, sum(rows.taught))  # under `--vary`, a picture may come as any of its copies
+    turns = enumerate(settled, sum(rows.taught))  # under `--vary`, each picture is tested as another of its copies
     met = np.stack([x.copies[turn % len(x.copies) if task.variation else 0] for turn, x in turns]).astype(np.float32)
     places, owners = np.array([x.row for x in settled]), class_ids_of(task)
     ready, pooled = NoveltyScorer(old), met[:, : old.variance.shape[0]]
@@ -74,7 +74,7 @@ def take_in(task: Task, pictures: Sequence[Picture], width: int) -> Task:
 
 
 def take_in_sums(task: Task, large: Sequence[Added]) -> Task:
-    """Add what large lessons keep as sums. The task has all their rows."""
+    """Add the pictures that large lessons keep only as sums. The task must already have all their rows."""
     assert task.gaussian is not None
     keys = rows_of(task).keys
     for added in large:
@@ -87,7 +87,7 @@ def take_in_sums(task: Task, large: Sequence[Added]) -> Task:
 
 
 def _grown(task: Task, fitted: Gaussian, taught: np.ndarray) -> Task:
-    """With `fitted` as its Gaussian, which has so many further pictures in each row."""
+    """The task with `fitted` as its Gaussian, which has gained `taught` pictures in each row."""
     rows, counts = rows_of(task), np.asarray(fitted.counts)
     seen, shifts = rows.evidence, rows.shifts
     if not (rows.learned or can_judge(task.gaussian)):

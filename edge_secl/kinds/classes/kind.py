@@ -24,7 +24,7 @@ from edge_secl.model.structure import Task
 from edge_secl.settings import Settings
 
 GROSS = 0.99  # the confidence in a bad class above which a part is plainly bad
-TWIN_SHARE, TWINS = 0.04, (18, 96)  # of a new task's pictures, and their bounds: enough to tell how far nudges reach
+TWIN_SHARE, TWINS = 0.04, (18, 96)  # the share of a new task's pictures that get a twin, and the fewest and most
 LESSON_TWINS = pictures.SAMPLED
 
 

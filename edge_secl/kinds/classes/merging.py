@@ -1,7 +1,7 @@
-"""The approved sums of two copies of a task of classes, made one.
+"""Merges the approved statistics of two copies of a task of classes.
 
-Counts, sums and scatter add, so two copies merge as ours + theirs - what both hold. What both hold is looked up among
-the *bases*: the sums as they stood before each folding and merge.
+Counts, sums and scatter add up, so the merge is ours + theirs - what both hold. What both hold is found among the
+*bases*, which are snapshots of the statistics from before each folding and merge.
 """
 
 from collections import Counter
@@ -23,14 +23,17 @@ MODULUS = 1 << 64
 
 
 def base_of(task: Task, folded: frozenset[int]) -> list[Base]:
-    """Its sums, if it has any."""
+    """A snapshot of the task's statistics, in a list that is empty if it has none."""
     rows = rows_of(ready(task))
     found = task.gaussian and Base(ledger.packed(folded), sum(folded) % MODULUS, rows.keys, rows.taught, task.gaussian)
     return [found] if found else []
 
 
 def with_bases(task: Task, further: Iterable[Base]) -> Task:
-    """The first and the newest stay. Of the others, recent ones are kept close together, and old ones far apart."""
+    """The task with `further` bases, thinned to `KEPT_BASES`.
+
+    The first and last stay, and old ones are thinned most.
+    """
     rows = rows_of(task)
     distinct = {base.checksum: without(base, rows.forgotten) for base in (*further, *rows.bases)}
     bases = sorted((base for base in distinct.values() if base.keys), key=lambda base: sum(base.taught))
@@ -41,7 +44,7 @@ def with_bases(task: Task, further: Iterable[Base]) -> Task:
 
 
 def without(base: Base, gone: Collection[str]) -> Base:
-    """Less these rows. What their images said of the covariance cannot be taken out."""
+    """The base without these rows. Their share in the covariance cannot be taken out."""
     rows = [row for row, key in enumerate(base.keys) if key not in gone]
     if len(rows) == len(base.keys):
         return base
@@ -50,7 +53,10 @@ def without(base: Base, gone: Collection[str]) -> Base:
 
 
 def merged(ours: Task, theirs: Task, parted: Parted) -> Task:
-    """Names, the threshold, the pass mark, and the classes that were joined or forgotten are ours."""
+    """Our task plus their lessons.
+
+    Our names, threshold, pass mark, and joined or forgotten classes stay as they are.
+    """
     here, there = rows_of(ours), rows_of(theirs)
     names = {key: theirs.classes[i] for key, i in there.owners.items() if key not in (*here.owners, *here.forgotten)}
     classes = tuple(dict.fromkeys([*ours.classes, *names.values()]))
@@ -62,7 +68,8 @@ def merged(ours: Task, theirs: Task, parted: Parted) -> Task:
 
     bases = [*there.bases, *base_of(ours, parted.ours), *base_of(theirs, parted.theirs)]
     if not (only_ours or here.forgotten or there.forgotten) and there.keys[: len(here.keys)] == here.keys:
-        ahead = replace(task, gaussian=theirs.gaussian, parameters=theirs.parameters)  # so we answer exactly as they do
+        # We have nothing that they lack, so take theirs.
+        ahead = replace(task, gaussian=theirs.gaussian, parameters=theirs.parameters)
         task = with_rows(ahead, owners=owners, bases=here.bases)
     else:
         known = [*here.bases, *bases, *(base for old, folded in parted.earlier for base in base_of(old, folded))]
@@ -82,8 +89,8 @@ def _gain(theirs: Task, known: Sequence[Base], parted: Parted, name: str) -> lis
             f"Neither store still has {name!r} as it was where the two copies parted, so the lessons that both hold "
             "would count twice. Give --name to keep both, or --replace to take the other's whole."
         )
-    # Lessons that both have folded in, but never at the same point, cannot be taken out one by one. So each row's
-    # growth since the base is scaled down to its pictures that are new to us.
+    # Some lessons may be folded into both copies without being in any common base. They cannot be subtracted one by
+    # one, so each row's growth since the base is scaled down to the share of its pictures that are new to us.
     twice = sum((Counter(parted.counts[serial]) for serial in common - inside), Counter[str]())
     before = dict(zip(base.keys, base.taught, strict=True)) if base else {}
     grown = {key: count - before.get(key, 0) for key, count in zip(whole.keys, whole.taught, strict=True)}
@@ -102,7 +109,7 @@ def _gain(theirs: Task, known: Sequence[Base], parted: Parted, name: str) -> lis
 
 
 def _summed(ours: Task, theirs: Task, gain: Sequence[tuple[int, Base]], share: float) -> Task:
-    """`share` is ours, of the lessons that only one of the two has."""
+    """Our task with `gain` added. `share` is our part of the lessons that only one of the two copies has."""
     here, there = rows_of(ours), rows_of(theirs)
     terms = [(1, base) for base in base_of(ours, frozenset())]
     terms += [(sign, without(base, here.forgotten)) for sign, base in gain]
@@ -122,8 +129,10 @@ def _summed(ours: Task, theirs: Task, gain: Sequence[tuple[int, Base]], share: f
 
 
 def _mixed(ours: Rows, theirs: Rows, keys: Sequence[str], share: float, width: int) -> tuple[Evidence, np.ndarray]:
-    """The evidence and the shifts are averaged, not added. Much of each table is in the other too, and each copy's
-    shifts already do for the whole task what its corrections asked.
+    """The two copies' evidence and shifts, averaged.
+
+    Adding would count twice: much of each table is in the other too, and each copy's shifts already do all that its
+    corrections need.
     """
 
     def mean(tables: Iterable[np.ndarray]) -> np.ndarray:

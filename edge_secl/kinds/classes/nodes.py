@@ -24,7 +24,10 @@ def _head(graph: Graph, head: Head) -> str:
 
 
 def _logits(graph: Graph, task: Task) -> str:
-    """Each later head gives the earlier classes one share together, which the earlier heads divide as before."""
+    """The task's logits.
+
+    A later head decides between the old classes as a whole and the new; the old keep their odds.
+    """
     logits, known = _head(graph, task.parameters.heads[0]), task.parameters.heads[0].bias.shape[0]
     for head in task.parameters.heads[1:]:
         scores, total = _head(graph, head), head.bias.shape[0]

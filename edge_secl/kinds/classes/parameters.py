@@ -14,10 +14,10 @@ from edge_secl.model.tensors import Tensor
 
 @dataclass(frozen=True, eq=False)
 class Base:
-    """A task's sums as they once stood, where another copy may have parted from this one."""
+    """A snapshot of a task's statistics, at a point where another copy may have parted from this one."""
 
-    lessons: Tensor | None  # the serials of those in the sums. Release 0.2 kept only their checksum
-    checksum: int  # their sum, modulo 2**64
+    lessons: Tensor | None  # the serials of the lessons in it; release 0.2 kept only their checksum
+    checksum: int  # the sum of those serials, modulo 2**64
     keys: tuple[str, ...]
     taught: tuple[int, ...]
     gaussian: Gaussian
@@ -30,7 +30,7 @@ class Evidence:
     distances: Tensor  # [rows, bins]: histograms, which set the novelty scale
     losses: Tensor  # the log loss at each of a grid of temperatures, which sets `sharpness`
     sharpness: float = 1.0  # the Gaussian head's inverse temperature over the usual one; all heads change with it
-    lenient: bool = True  # it aims at 99% known. That of a task from release 0.2 or earlier aims at 94%
+    lenient: bool = True  # whether 99% of its own pictures should be known; tasks of release 0.2 or earlier aim at 94%
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,25 +39,25 @@ class Blend:
 
     share: float
     offset: Head
-    least: float = 0.0  # that inverse temperature at first. Were it to fall, the block would win corrections back
+    least: float = 0.0  # the floor for that inverse temperature; if it fell, the block would overrule corrections
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     keys: tuple[str, ...]  # a name for each row, which is the same in all copies and outlives `rename`
     owners: Mapping[str, int]  # key → class id; also of the rows that open lessons add
-    taught: tuple[int, ...]  # images since `learn`, by row
-    learned: int  # the first so many came from `learn`
+    taught: tuple[int, ...]  # for each row, the images taught since `learn`
+    learned: int  # how many of the rows, from the first, came from `learn`
     evidence: Evidence
     blend: Blend | None = None
-    shifts: Tensor | None = None  # [rows, D]: the heads see the Gaussian's means moved by this, so corrections hold
+    shifts: Tensor | None = None  # [rows, D]: added to the means for the heads, so that corrections hold
     bases: tuple[Base, ...] = ()  # fewest lessons first
     forgotten: tuple[str, ...] = ()  # the keys of rows that no merge may bring back
 
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """The first head covers the classes learned first; each later one shares probability with added classes."""
+    """The first head covers the classes that were learned first. Each later head adds classes to those before it."""
 
     heads: tuple[Head, ...] = ()
     rows: Rows | None = None  # None until it is first taught or edited
@@ -73,11 +73,14 @@ class Added:
 
     keys: tuple[str, ...]  # the rows that it adds to
     names: tuple[str, ...]  # their classes, as they were called then
-    rows: tuple[int, ...]  # the place in `keys` of each picture that is kept
+    rows: tuple[int, ...]  # for each kept picture, its row as an index into `keys`
     values: Tensor  # [pictures, copies, width], fp16
-    summed: int  # the first so many are a fair sample, and are added to the sums. The others only have to hold
-    rest: Gaussian | None = None  # by `keys`, the sums of a large lesson's pictures beyond that sample
-    moves: Tensor | None = None  # [pictures, D], fp16: how a nudge moved each one's pooled features, if the task asks
+    # The first `summed` pictures are a fair sample, and go into the Gaussian. The others are kept only to make sure
+    # that they get their label.
+    summed: int
+    rest: Gaussian | None = None  # the statistics of a large lesson's pictures beyond that sample, a row for each key
+    # [pictures, D], fp16: how a nudge changed each one's pooled features, if the task allows for nudges.
+    moves: Tensor | None = None
 
 
 def rows_of(task: Task) -> Rows:

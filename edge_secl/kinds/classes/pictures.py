@@ -17,8 +17,8 @@ from edge_secl.kinds.lesson import Given
 from edge_secl.model.ledger import Lesson
 from edge_secl.model.structure import POOLED, Task
 
-SAMPLED = 64  # pictures of a lesson that are kept one by one. The others are kept as sums
-MOST_HELD = 192  # of those others, the ones that would not get their label are kept too
+SAMPLED = 64  # the most pictures of a lesson that are kept one by one; the others are kept as sums
+MOST_HELD = 192  # up to this many of those others are kept too, if they would not get their label
 
 
 def values_of(task: Task, features: Features, rows: np.ndarray) -> np.ndarray:
@@ -37,14 +37,14 @@ def values_of(task: Task, features: Features, rows: np.ndarray) -> np.ndarray:
 
 
 def added_by(task: Task, given: Given, with_added: Callable[[Added], Task]) -> tuple[Added, dict[str, int]]:
-    """`with_added` gives `task` as it would then be."""
+    """What a lesson adds, and its pictures in each row. `with_added` returns the task with an `Added` applied."""
     features, labels = given.features, np.array([sample.label for sample in given.samples], object)
     chosen = _keys(task, labels, given)
     names = dict(zip(chosen, labels.tolist(), strict=True))
     rows = np.zeros(features.images, int)
     rows[given.images] = list(map({key: row for row, key in enumerate(names)}.get, chosen))
     shuffled = np.random.default_rng(0).permutation(given.images)
-    shuffled = shuffled[np.argsort(~np.isin(shuffled, features.twinned), kind="stable")]  # the sample needs its twins
+    shuffled = shuffled[np.argsort(~np.isin(shuffled, features.twinned), kind="stable")]  # those with twins first
     firsts = np.unique(rows[shuffled], return_index=True)[1]
     ordered = np.concatenate([shuffled[firsts], np.delete(shuffled, firsts)])
     sample, rest = np.split(ordered, [max(SAMPLED, len(names))])
@@ -69,7 +69,7 @@ def added_by(task: Task, given: Given, with_added: Callable[[Added], Task]) -> t
 
 
 def _keys(task: Task, labels: np.ndarray, given: Given) -> list[str]:
-    """The row that takes each picture in. Of a joined class's rows it is the one that answers for the picture most."""
+    """The key of the row that learns each picture. In a joined class, it is the row that the picture is nearest to."""
     rows, owners, keys = rows_of(task), np.array(class_ids_of(task), int), np.empty(len(labels), object)
     for label in dict.fromkeys(labels):
         own = np.flatnonzero(owners == task.classes.index(label)) if label in task.classes else owners[:0]
@@ -82,13 +82,16 @@ def _keys(task: Task, labels: np.ndarray, given: Given) -> list[str]:
 
 
 def _new_key(name: str, taken: Collection[str]) -> str:
-    """From the name, so that a class that two copies add is one class to `merge`."""
+    """A key for a new row. It comes from the name, so that `merge` sees one class if two copies add the same."""
     key = hashlib.sha256(name.encode()).hexdigest()[:12]
     return _new_key(key, taken) if key in taken else key
 
 
 def without_keys(lessons: Sequence[Lesson], gone: Collection[str]) -> tuple[Lesson, ...]:
-    """Open or listed lessons, less their pictures in these rows. One with none left is a blank, with its serial."""
+    """The lessons without their pictures in these rows.
+
+    A lesson with none left stays as a blank, to keep its serial.
+    """
     left = []
     for lesson in lessons:
         counts = {key: count for key, count in lesson.counts.items() if key not in gone}

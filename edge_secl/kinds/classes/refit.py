@@ -12,11 +12,15 @@ from edge_secl.kinds.gaussian import Discriminant, nominal_distance
 from edge_secl.model.gaussian import Gaussian
 from edge_secl.model.structure import POOLED, Head, Tap, Task
 
-USUAL_LEAD = 3.2  # times the logarithm of the rows: a mean's lead over its nearest rival, in calibrated logits
-LEAD_GROWTH = 0.15  # the power by which that rises with the images a row, up to `FIRM_IMAGES`. Both from photographs.
-CLASS_SPREAD = 3.0  # how far a new class may lie from the others, in their own squared distances from their centre
-FIRM_IMAGES = 20  # a class with so many has a full say in what is usual
-TYPICAL_SHARE, LENIENT_SHARE = 2 / 3, 0.55  # of the novelty scale: the median distance, by `Evidence.lenient`
+# In calibrated logits, a class's mean usually leads its nearest rival by this times the logarithm of the number of
+# rows.
+USUAL_LEAD = 3.2
+# That lead rises with the images in a row, by this power, up to `FIRM_IMAGES`. Both numbers were fitted on photographs.
+LEAD_GROWTH = 0.15
+CLASS_SPREAD = 3.0  # how far a new class may lie from the others, in their mean squared distance from their centre
+FIRM_IMAGES = 20  # a class with this many images counts fully towards what is usual
+# The median distance as a share of the novelty scale, in a strict and a lenient task.
+TYPICAL_SHARE, LENIENT_SHARE = 2 / 3, 0.55
 
 
 def block_taps(head: Head) -> tuple[Tap, ...]:
@@ -24,7 +28,7 @@ def block_taps(head: Head) -> tuple[Tap, ...]:
 
 
 def row_logits(heads: Sequence[Head], values: np.ndarray) -> np.ndarray:
-    """What the heads make of pictures as `Added` keeps them, before joined classes are put together."""
+    """A logit for each row, from features as `Added` keeps them. The rows of joined classes are still separate."""
     logits, values = np.zeros((len(values), 0)), values.astype(np.float32)
     for head in heads:
         scores = np.asarray(head.bias, np.float64)
@@ -40,7 +44,7 @@ def row_logits(heads: Sequence[Head], values: np.ndarray) -> np.ndarray:
 
 
 def class_logits(logits: np.ndarray, class_ids: Sequence[int]) -> np.ndarray:
-    """From `row_logits`. Rows that do not exist yet are left out."""
+    """A logit for each class, from `row_logits`. Rows that do not exist yet are left out."""
     owners = np.array(class_ids[: logits.shape[1]])
     found = np.full((owners.max() + 1, len(logits)), -np.inf)
     np.logaddexp.at(found, owners, logits.T)
@@ -48,7 +52,7 @@ def class_logits(logits: np.ndarray, class_ids: Sequence[int]) -> np.ndarray:
 
 
 def ready(task: Task) -> Task:
-    """With its `Rows`, which a task that `learn` has just made does not store. All its copies derive the same."""
+    """The task with its `Rows`, which are not stored until it is first taught. All its copies derive the same ones."""
     if task.parameters and task.parameters.rows:
         return task
     if task.gaussian is None:
@@ -62,7 +66,7 @@ def ready(task: Task) -> Task:
 
 
 def _blend_of(task: Task, gaussian: Gaussian, usual: float, sharpness: float) -> Blend | None:
-    """Tell the Gaussian head's part of the first head, as `learn` made it, from the block's."""
+    """Split the first head, as `learn` made it, into the Gaussian head's part and the block's."""
     first = task.parameters.heads[0]
     if not block_taps(first):
         return None
@@ -70,7 +74,8 @@ def _blend_of(task: Task, gaussian: Gaussian, usual: float, sharpness: float) ->
     means = np.asarray(gaussian.means)[: len(bias)]
     own = Discriminant.of(replace(gaussian, means=means)).head()
     weight = usual * _weight(own)
-    if len(block_taps(first)) == len(first.taps):  # the block answers alone, so only the Gaussian's changes get a say
+    # The block answers alone, so the Gaussian adds only its later changes.
+    if len(block_taps(first)) == len(first.taps):
         share = sharpness / 2 / first.scale
         return Blend(share, _linear(-share * weight, bias - share * usual * np.asarray(own.bias)), usual)
     blended = _weight(first)
@@ -79,10 +84,10 @@ def _blend_of(task: Task, gaussian: Gaussian, usual: float, sharpness: float) ->
 
 
 def usual_temperature(head: Discriminant, gaussian: Gaussian) -> float:
-    """The inverse temperature to expect of a Gaussian head.
+    """The usual factor on a Gaussian head's logits, which is its inverse temperature.
 
-    Its logits shrink a hundredfold as its covariance fills in, but once calibrated they set the means about equally
-    far apart. The median leaves a class that is far from all others no say.
+    The raw logits shrink a hundredfold as the covariance fills in. Once calibrated, though, they always put the class
+    means about equally far apart. Taking the median keeps one far-off class from deciding.
     """
     says = np.ceil(np.minimum(np.asarray(gaussian.counts), FIRM_IMAGES)).astype(int)
     if len(says) < 2:
@@ -94,7 +99,7 @@ def usual_temperature(head: Discriminant, gaussian: Gaussian) -> float:
 
 
 def slope(task: Task, head: Discriminant) -> float:
-    """The task's logits for one of its Gaussian head's."""
+    """How much the task's logits rise when its Gaussian head's rise by one."""
     assert task.gaussian is not None
     blend, usual = rows_of(task).blend, usual_temperature(head, task.gaussian)
     if blend and len(task.parameters.heads) == 1:
@@ -111,7 +116,7 @@ def recalibrated(task: Task) -> Task:
 
 
 def refitted(task: Task, kept: Sequence[Head] = ()) -> tuple[Head, ...]:
-    """Heads for all rows of the task's Gaussian. The rows of the heads `kept` keep their order, for every image."""
+    """New heads for all rows of the task's Gaussian. The heads in `kept` go on ranking their rows as before."""
     assert task.gaussian is not None
     state, whole = rows_of(task), Discriminant.of(task.gaussian)
     usual, blend, means = usual_temperature(whole, task.gaussian), state.blend, _shrunk(whole, task.gaussian, state)
@@ -132,7 +137,7 @@ def refitted(task: Task, kept: Sequence[Head] = ()) -> tuple[Head, ...]:
 
 
 def _with_new_rows(head: Head, fresh: Head, means: np.ndarray) -> Head:
-    """`head`, whose covariance is older, with `fresh`'s further rows. Each keeps its lead over its nearest old rows."""
+    """`head` with the further rows of `fresh`, which has a newer covariance. Each keeps its lead over the old rows."""
     known, gain = head.bias.shape[0], fresh.scale / head.scale
     weight, bias = gain * _weight(fresh), gain * np.asarray(fresh.bias)
     nearness = np.exp(log_softmax((means[known:] @ weight[:known].T + bias[:known]) * head.scale))
@@ -143,10 +148,10 @@ def _with_new_rows(head: Head, fresh: Head, means: np.ndarray) -> Head:
 
 
 def _shrunk(head: Discriminant, gaussian: Gaussian, state: Rows) -> np.ndarray:
-    """Draw the mean of a taught class with fewer images than the rest toward their centre, as James and Stein did.
+    """The class means, with those of small taught classes pulled towards the centre, as in James-Stein shrinkage.
 
-    In so many dimensions the mean of a few images is mostly noise, which puts it far from every image: without this,
-    such a class would be the answer for its own images alone.
+    In so many dimensions the mean of a few images is mostly noise, which puts it far from every image. Without this,
+    such a class would be the answer only for its own images.
     """
     counts, means = np.asarray(gaussian.counts), np.asarray(gaussian.means)
     usual = np.average(counts, weights=counts)
@@ -163,7 +168,7 @@ def _shrunk(head: Discriminant, gaussian: Gaussian, state: Rows) -> np.ndarray:
 
 
 def _weight(head: Head) -> np.ndarray:
-    """On the pooled features; 0 for a head that does not read them."""
+    """The head's weights on the pooled features; 0 if it does not read them."""
     return np.asarray(sum(np.asarray(tap.weight) for tap in head.taps if tap.source == POOLED), np.float32)
 
 

@@ -1,4 +1,4 @@
-"""A Gaussian from the cached features of a task's pictures, and what it makes of others."""
+"""Fits a Gaussian to the cached features of a task's pictures, and scores other pictures with it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -39,7 +39,7 @@ def fit_copies(
 def fit(
     features: Features, rows: np.ndarray, labels: np.ndarray, classes: int, start: Gaussian | None = None
 ) -> Gaussian:
-    """Shuffled, because each step keeps only the strongest directions of what it has seen so far."""
+    """Fit a Gaussian to these rows. They are shuffled, since each step keeps only the strongest directions so far."""
     shuffled = np.random.default_rng(0).permutation(rows)
     return gaussian.fit(((x, labels[r % features.images]) for r, x in _chunks(features, shuffled)), classes, start)
 

@@ -17,7 +17,7 @@ from edge_secl.kinds.good import carried_over
 from edge_secl.kinds.metrics import tallied
 from edge_secl.model.structure import Task
 
-FIRST_STEP = 4  # pictures, or this share of those that the task holds, whichever is more
+FIRST_STEP = 4  # the first step takes this many pictures, or STEP_SHARE of those in the task if that is more
 STEP_SHARE = 0.2
 
 
@@ -47,10 +47,10 @@ def _with_classes(task: Task, lessons: Sequence[Added]) -> Task:
 
 
 def _runs(task: Task, lessons: Sequence[Added]) -> Iterator[Sequence[Added]]:
-    """The lessons, in as few runs as leave the odds among old classes alone when classes are added.
+    """Group the lessons into as few runs as possible, such that adding a class does not change the odds of old ones.
 
-    First come all up to the last that is about the first head's rows; then all up to the last that is about any row
-    that was there; then each of the others by itself.
+    The first run ends with the last lesson about the first head's rows. The second ends with the last lesson about any
+    existing row. Each lesson after that only adds classes, and is a run by itself.
     """
     known, heads = set(rows_of(task).keys), task.parameters.heads
     first, ends = set(rows_of(task).keys[: heads[0].bias.shape[0] if heads else 0]), [0, 0]
@@ -76,7 +76,8 @@ def _with_run(task: Task, lessons: Sequence[Added]) -> Task:
         pictures += own
         summed += own[: added.summed]
     rows, heads = np.array([picture.row for picture in pictures]), task.parameters.heads
-    only_new, kept = rows.min() >= len(old.keys), 0  # the heads whose rows keep their order
+    # `kept` counts the heads that must go on ranking their rows as before.
+    only_new, kept = rows.min() >= len(old.keys), 0
     if len(old.keys) > 1 and rows.min() >= heads[0].bias.shape[0]:
         kept = len(heads) if only_new else 1
 
@@ -94,7 +95,8 @@ def _with_run(task: Task, lessons: Sequence[Added]) -> Task:
         if last:  # the next pictures are tested on the task as it would answer, with its corrections
             task = held(task, last, earlier)
         last = step
-        task = tested(task, step, temperature=not (only_new and kept))  # it would change the order across two heads
+        # With two heads, a new temperature would change which class wins.
+        task = tested(task, step, temperature=not (only_new and kept))
         earlier = earlier if only_new else task.parameters.heads[:kept]
         task = take_in(task, step, width)
         task = task.with_parameters(heads=refitted(task, earlier))
@@ -102,7 +104,7 @@ def _with_run(task: Task, lessons: Sequence[Added]) -> Task:
 
 
 def _steps(task: Task, pictures: Sequence[Picture]) -> Iterator[Sequence[Picture]]:
-    """Steps that double, so that each picture is tested on a task that holds most of those before it."""
+    """The pictures in steps that double in size, so that each is tested on a task that holds most earlier ones."""
     assert task.gaussian is not None
     size = max(FIRST_STEP, int(STEP_SHARE * np.asarray(task.gaussian.counts).sum()))
     while pictures:

@@ -18,19 +18,22 @@ from edge_secl.kinds.gaussian import NoveltyScorer
 from edge_secl.model.gaussian import Gaussian
 
 FOLDS = 5
-TWIN_FOLDS = 3  # where validation is large enough, only the twins are cross-validated
-TURNED_SHRINKAGE = 0.1  # turning moves the features far along a few directions, which have to be discounted more fully
-CONFUSED = 0.25  # the share of twins that must lose their label, and that beyond doubt, for nudges to change a class
+TWIN_FOLDS = 3  # if there are enough validation images, only the twins are cross-validated, in this many folds
+TURNED_SHRINKAGE = 0.1  # turning moves the features far along a few directions, which must then count for even less
+CONFUSED = 0.25  # nudges count as changing the class if more than this share of twins lose their label
 NO_IMAGES = np.zeros(0, int)
 
 
 class Trials(NamedTuple):
-    """Logits are at the usual temperature and distances in `evidence.unit`, so they hold for the final Gaussian too."""
+    """The outcome of testing pictures and twins.
 
-    rows: np.ndarray  # of the features; the next two have an entry for each
+    Logits are at the usual temperature and distances in `evidence.unit`, so that they hold for the final Gaussian too.
+    """
+
+    rows: np.ndarray  # the tested rows of the features; `logits` and `distances` have an entry for each
     logits: np.ndarray
     distances: np.ndarray
-    twins: np.ndarray  # rows too; the others have an entry for each
+    twins: np.ndarray  # the rows of the tested twins; the fields below have an entry for each
     twin_logits: np.ndarray
     excesses: np.ndarray  # for each twin, how much farther it lay than its picture
     losses: np.ndarray  # for each twin, 1 if only its picture got the right label, and -1 if only the twin did
@@ -41,7 +44,10 @@ class Trials(NamedTuple):
         return bool(lost > CONFUSED * len(self.losses) and lost > 2 * np.sqrt(np.abs(self.losses).sum()))
 
     def nudged_quantiles(self, weights: np.ndarray, levels: Sequence[float]) -> np.ndarray:
-        """Of every picture's distance with every twin's excess, which stands for the twin that most do not have."""
+        """Quantiles of the distances of nudged pictures.
+
+        Most have no twin, so each is paired with every twin's excess.
+        """
         excesses = np.maximum(self.excesses, 0) if len(self.excesses) else np.zeros(1)
         distances = np.add.outer(self.distances, excesses).ravel()
         order = np.argsort(distances)
@@ -58,7 +64,10 @@ class Fitter:
     twinned: np.ndarray  # the pictures whose twins count
 
     def plain(self, images: np.ndarray, start: Gaussian | None = None) -> Gaussian:
-        """With no allowance for nudges. Validation images have copies only under `--vary`."""
+        """A Gaussian of these images, with no allowance for nudges.
+
+        Validation images have copies only under `--vary`.
+        """
         features, labels, classes = self.features, self.data.labels, len(self.data.classes)
         copied = np.isin(images, self.data.train) | bool(features.variation) | (features.copies == 1)
         for way, chosen in ((fit_copies, images[copied]), (fit, images[~copied])):
@@ -69,7 +78,7 @@ class Fitter:
         return start
 
     def allowing(self, plain: Gaussian, but: np.ndarray = NO_IMAGES) -> Gaussian:
-        """With the moves of all twins `but` those of some pictures, which stand for the moves of all that it holds."""
+        """The Gaussian widened to allow for nudges, as measured on all twins except those of the pictures in `but`."""
         images = np.setdiff1d(self.twinned, but)
         if not len(images):
             return plain
@@ -77,7 +86,7 @@ class Fitter:
         return gaussian.widened(plain, np.sqrt(each) * moves_of(self.features, images))
 
     def tried(self, plain: Gaussian, held: np.ndarray, twinned: np.ndarray) -> Trials:
-        """On the pictures `held`, and on the twins of `twinned`."""
+        """Test the Gaussian on the pictures `held`, and on the twins of `twinned`."""
         features, fitted = self.features, self.allowing(plain, but=twinned)
         ready, rows = NoveltyScorer(fitted), features.checked(held)
         logits, distances = scored(ready, features, np.concatenate([rows, twinned, features.twins(twinned)]))
@@ -90,21 +99,26 @@ class Fitter:
         )
 
     def folds(self) -> list[np.ndarray]:
-        """Of the pictures that will be learned. There are none if every class is a single group."""
+        """The pictures to learn, dealt into folds. There are none if every class is a single group."""
         data = self.data
         images = np.concatenate([data.train, data.val]) if data.split_here else data.train
         folds = dealt(data.groups[images], data.labels[images], FOLDS)
         return [images[folds == fold] for fold in np.unique(folds) if fold != ALWAYS_LEARNED]
 
     def cross_validated(self, folds: list[np.ndarray]) -> tuple[Gaussian, Trials]:
-        """The plain Gaussian of the training pictures, and trials of those and of the validation pictures."""
+        """The plain Gaussian of the training pictures, and a test of every picture by a Gaussian
+        that has not seen it.
+        """
         data, trained = self.data, self.plain(self.data.train)
         images = np.concatenate([data.train, data.val]) if data.split_here else data.train
         parts = [self.tried(self.plain(np.setdiff1d(images, x)), x, np.intersect1d(x, self.twinned)) for x in folds]
         return trained, _joined(parts if data.split_here else [*parts, self.tried(trained, data.val, NO_IMAGES)])
 
     def validated(self) -> tuple[Gaussian, Trials]:
-        """The same, with trials of the validation pictures alone. Pictures that have a twin are learned after those."""
+        """Like `cross_validated`, but it tests only validation pictures and twins.
+
+        Twinned pictures are learned last.
+        """
         train, firsts = self.data.train, np.unique(self.data.labels[self.data.train], return_index=True)[1]
         later = np.setdiff1d(self.twinned, train[firsts])
         plain = self.plain(np.setdiff1d(train, later))
@@ -125,7 +139,7 @@ class Tried(NamedTuple):
 
 
 def tried(features: Features, data: Dataset, few: bool) -> Tried:
-    """Nudges are allowed for, unless they change pictures' labels and allowing for them costs plain pictures theirs."""
+    """Fit and test a Gaussian that allows for nudges, unless small changes are what tells the classes apart."""
     fitter = Fitter(features, data, features.twinned)
     folds = fitter.folds() if few or len(data.train) < TWIN_FOLDS * len(features.twinned) else []
 

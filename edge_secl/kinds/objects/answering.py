@@ -39,7 +39,7 @@ class Answering(Kind):
 
     @abstractmethod
     def marks(self, task: Task) -> Sequence[float]:
-        """By class, the least score of an object that counts."""
+        """For each class, the lowest score at which an object counts as found."""
 
     def list_task(self, task_dir: str | os.PathLike[str], settings: Settings) -> Listing:
         return list_boxes(task_dir, settings.labels)

@@ -76,7 +76,10 @@ def output_named(task: Task, key: str) -> str:
 
 
 def answer(entry: Mapping[str, Any], values: Mapping[str, np.ndarray], seen: Box, **common: Any) -> Prediction:
-    """The graph gives x, y, width and height in shares of the part that was `seen`. A score of 0 is an empty place."""
+    """The answer from the graph's outputs.
+
+    Its boxes are in shares of the part `seen`; a score of 0 marks an unused slot.
+    """
     scores, ids, boxes = values[entry["output"]], values[entry["class_ids"]].astype(int), values[entry["boxes"]]
     corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]).clip(0, 1)
     corners = np.rint(corners * np.tile(seen[2:], 2)).astype(int)

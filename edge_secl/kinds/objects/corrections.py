@@ -1,4 +1,8 @@
-"""`teach --box`: keys that put one picture's mistakes right, and reach as far as that picture shows to be safe."""
+"""`teach --box`: corrects a block's mistakes in one picture.
+
+A correction is a *key*, which describes what one cell looks like, and what the block should say there. It also applies
+to similar cells, as far as that picture shows to be safe. That limit is its *reach*.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,15 +15,17 @@ from edge_secl.kinds.objects.windows import CLASS
 
 ROUNDS = 5  # a box that is put right may uncover another
 LEAST_REACH, MOST_REACH = 0.88, 0.99
-SURE, VOID, CLASS_LOGIT = 5.0, 4.0, 100.0  # the logits that a corrected cell gets: a true box outranks a void one
-NEAR_ENOUGH = 0.6  # the IoU of a box from a neighbouring cell, which may then be corrected along with the centre
-MOST_KEYS = 1024  # of a block. Beyond that, its oldest lessons lapse
+# The logits that a corrected cell gets: for an object, for a void box (which cancels a false find), and for its class.
+# A true box outranks a void one.
+SURE, VOID, CLASS_LOGIT = 5.0, 4.0, 100.0
+NEAR_ENOUGH = 0.6  # a neighbouring cell may share a correction if its box would overlap the true one by this IoU
+MOST_KEYS = 1024  # the most keys that a block keeps; beyond that, its oldest lessons are dropped
 
 Key = tuple[int, float, np.ndarray]  # a cell, its reach, and what it should say
 
 
 def corrections(block: Block, maps: Maps, true: np.ndarray) -> Corrections | None:
-    """None if the block makes no mistake in the picture."""
+    """The corrections that put the block right in this picture, or None if it makes no mistake."""
     keys, made = list[Key](), None
     for _ in range(ROUNDS):
         finding = Finding(replace(block, corrections=(*block.corrections, made)) if made else block, maps)
@@ -34,7 +40,7 @@ def corrections(block: Block, maps: Maps, true: np.ndarray) -> Corrections | Non
 
 
 def _keys(found: Found, true: np.ndarray, columns: int, used: set[int]) -> Iterator[Key]:
-    """False finds are taken up once no miss is left, since a box that is put right suppresses those around it."""
+    """Keys for the missed objects or, once none is left, for the false finds, which a corrected box may suppress."""
     sure = found.scores >= MARK
     matches, places = matched(found.boxes[sure], true), np.arange(len(found.said))
     middles = np.column_stack([places % columns, places // columns]) + 0.5
@@ -67,7 +73,7 @@ def _keys(found: Found, true: np.ndarray, columns: int, used: set[int]) -> Itera
 
 
 def newest(lessons: list[Corrections]) -> tuple[Corrections, ...]:
-    """In the order of their lessons, and as many as a block has room for."""
+    """The newest lessons' corrections that a block has room for, oldest first."""
     lessons = sorted({lesson.serial: lesson for lesson in lessons}.values(), key=lambda lesson: lesson.serial)
     while sum(lesson.reach.shape[0] for lesson in lessons) > MOST_KEYS:
         lessons.pop(0)

@@ -1,4 +1,4 @@
-"""What a block is to be trained on. The training process imports this, so nothing here may import onnx."""
+"""The data that a block trains on. The training process imports this module, so it must not import onnx."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,19 +9,19 @@ from edge_secl.core.framing import Size
 from edge_secl.features.cache import Rows
 from edge_secl.kinds.objects.windows import CLASS, Layout, Windows
 
-ALL_PIXELS = 640 * 256**2  # of all the windows together, each of which costs a pass of the trunk
-A_PICTURE = 64  # windows, at most
+ALL_PIXELS = 640 * 256**2  # the pixels of all windows together; every window costs a pass through the trunk
+A_PICTURE = 64  # the most windows for each picture
 HELD_SHARE, MOST_HELD = 0.2, 20
-LAST_SHARE = 0.15  # of the windows: those of the pictures that were held out
+LAST_SHARE = 0.15  # the share of the windows that come from the pictures held out
 
 
 @dataclass(frozen=True)
 class Course:
     classes: tuple[str, ...]
     windows: Windows
-    first: int  # so many of the windows show nothing of the pictures that are `held`
+    first: int  # the first so many windows show nothing of the pictures in `held`
     held: Mapping[int, np.ndarray]  # picture → its boxes
-    most: int  # objects in one picture
+    most: int  # the most objects in one picture
 
 
 def course(
@@ -34,7 +34,7 @@ def course(
     side: int,
     seed: int,
 ) -> Course:
-    """Pictures that are held out of `boxes`, for want of `val`, are learned last, once they have tested the block."""
+    """The windows to train on. With no `val`, some pictures are held out to test the block, and are learned last."""
     random, count = np.random.default_rng(seed), window_count(len(boxes), side)
     late = {} if val else {row: boxes[row] for row in held_out(boxes, random)}
     early = {row: own for row, own in boxes.items() if row not in late}

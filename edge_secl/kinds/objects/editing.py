@@ -22,7 +22,7 @@ def relabelled(task: Task, old: str, new: str) -> Task:
 
 
 def forgetting(task: Task, label: str, current: Task) -> Callable[[Task], Task | None]:
-    """In another version of the same task the class may have had another name."""
+    """A function that removes the class from any version of the task, even one in which it had another name."""
     if current.pass_mark and any(x.label == label for x in current.pass_mark.expected):
         raise InputError(
             f"The pass mark of {current.name!r} expects a count of {label!r}, so nothing was changed. Take that "
@@ -46,7 +46,7 @@ def forgetting(task: Task, label: str, current: Task) -> Callable[[Task], Task |
 
 
 def _with_blocks(task: Task, labels: Callable[[Block], list[str | None]]) -> Task:
-    """Also the approved blocks and those of open lessons, so that the edit stays whatever is undone."""
+    """The task with new `labels` in every block, also in approved ones and open lessons, so that no undo reverts it."""
 
     def edited(block: Block) -> Block:
         return replace(block, renamed=tuple(labels(block)))
@@ -64,7 +64,7 @@ def _with_blocks(task: Task, labels: Callable[[Block], list[str | None]]) -> Tas
 
 
 def _figures(measured: Mapping[str, Any], old: str, new: str | None) -> Mapping[str, Any]:
-    """The row of `old` goes by the name `new`, or goes."""
+    """The measured figures, with the class `old` renamed to `new`, or removed if that is None."""
     if "per_class" not in measured:
         return measured
     rows = {new if name == old else name: row for name, row in measured["per_class"].items() if new or name != old}
@@ -72,7 +72,7 @@ def _figures(measured: Mapping[str, Any], old: str, new: str | None) -> Mapping[
 
 
 def _expected(mark: PassMark | None, old: str, new: str, joins: bool) -> PassMark | None:
-    """Joined classes are expected in the sum of their counts. One that was not named may have any."""
+    """The pass mark after a rename or a join. Joined counts are added; if one had no upper limit, the sum has none."""
     both = [x for x in mark.expected if x.label == old or (joins and x.label == new)] if mark else []
     if not (mark and both):
         return mark

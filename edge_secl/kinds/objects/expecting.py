@@ -1,4 +1,4 @@
-"""`tune --expect`: a picture passes when each class that is named has so many objects."""
+"""`tune --expect`: a picture passes when it has the expected number of objects of each named class."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from edge_secl.model.graph import Graph
 from edge_secl.model.pass_mark import Expected, PassMark
 from edge_secl.model.structure import Task
 
-ANY = "any"  # takes the verdict away
+ANY = "any"  # `--expect any` removes the pass mark
 _RANGE = re.compile(r"(\d{1,6})?\s*(\.\.)?\s*(\d{1,6})?")
 
 

@@ -19,7 +19,7 @@ Maps = Mapping[str, np.ndarray]  # of one picture, as they are cached: [1, rows,
 
 
 class Found(NamedTuple):
-    """As `nodes.Finds`, for one picture."""
+    """The values of `nodes.Finds` for one picture."""
 
     scores: np.ndarray
     boxes: np.ndarray  # left, top, right, bottom and class, in the view's pixels
@@ -35,7 +35,8 @@ class Finding:
             graph.declare(name, (values.shape[3], *values.shape[1:3]))
         finds = add_block(graph, block, list(like), list(map(bool, block.labels)))
         cells = self.view.width * self.view.height // STRIDE**2
-        self._ids = np.array([block.labels.index(name) for name in block.labels])  # joined classes share the first's
+        # Joined classes take the first one's id.
+        self._ids = np.array([block.labels.index(name) for name in block.labels])
         shapes = [(finds.length,), (finds.length, 4), (finds.length,), (finds.length,), (cells, block.head.filters + 1)]
         types = [TensorProto.FLOAT] * 2 + [TensorProto.INT64] * 2 + [TensorProto.FLOAT] * 2
         shapes.append((cells, 2 * KEY_WIDTH))
@@ -55,7 +56,7 @@ def view_of(maps: Maps) -> Size:
 
 
 def boxes_of(marks: Sequence[Marked], classes: Sequence[str | None], view: Size) -> np.ndarray:
-    """Those of these classes, as `windows` has boxes. One of no size is ignored."""
+    """The marks of these classes as rows, in the form that `windows.py` describes. Boxes of no size are dropped."""
     own = [
         (x.x, x.y, x.x + x.width, x.y + x.height, classes.index(x.label), EXACT) for x in marks if x.label in classes
     ]
@@ -64,7 +65,7 @@ def boxes_of(marks: Sequence[Marked], classes: Sequence[str | None], view: Size)
 
 
 def sized(boxes: np.ndarray) -> np.ndarray:
-    """As x, y, width and height."""
+    """Boxes given by their corners, as x, y, width and height."""
     return np.hstack([boxes[:, :2], boxes[:, 2:CLASS] - boxes[:, :2]])
 
 
@@ -73,5 +74,5 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def matched(found: np.ndarray, true: np.ndarray) -> np.ndarray:
-    """For each find, surest first, the true box that it is, or -1."""
+    """For each find, surest first, the index of the true box that it matches, or -1."""
     return metrics.matched(sized(true), true[:, CLASS], sized(found), found[:, CLASS])[0]

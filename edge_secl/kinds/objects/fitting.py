@@ -25,8 +25,8 @@ from edge_secl.model.structure import Model, Task, weights
 from edge_secl.trunks import capacity
 
 BATCH_PIXELS = 8 * 256**2
-TARGET_BYTES = 60 << 20  # of all the windows' targets, and of the kernels that only this block needs
-FEW_HELD = 20  # objects
+TARGET_BYTES = 60 << 20  # memory for all the windows' targets, and for the kernels that only this block needs
+FEW_HELD = 20  # with fewer objects held out, the user is warned that the figures are rough
 
 
 def marked(listing: Listing, region: Region | None) -> list[Marked]:
@@ -64,7 +64,7 @@ def outline(listing: Listing, model: Model, region: Region | None, extended: Tas
         windows=course.window_count(sum(sample.split == "train" for sample in listing.samples), side),
         batch=min(8, BATCH_PIXELS // side**2),
         weights=sum(tensor.nbytes for tensor in weights(layers)),
-        held=TARGET_BYTES + 16 * sum(widths.values()) ** 2,  # and a covariance, several times over
+        held=TARGET_BYTES + 16 * sum(widths.values()) ** 2,  # plus a few copies of a covariance
         activations=sum(count * layer.filters for count, layer in zip(cells, layers, strict=True)),
         macs=sum(count * prod(x.shape) for count, layer in zip(cells, layers, strict=True) for x in weights([layer])),
     )
@@ -84,7 +84,10 @@ def prepared(job: Preparing) -> course.Course:
 
 
 def calibrated(trained: Trained, features: Features) -> tuple[Block, dict[str, Any]]:
-    """The block with the mark that suited it before it had seen the pictures held out, and its figures on those."""
+    """The trained block with its confidence mark, and its figures.
+
+    Both come from the pictures held out, as the block answered before it learned those too.
+    """
     tested, final = (replace(block, decoding=decoding_for(trained.course.most)) for block in trained.result)
 
     def finds(block: Block) -> Iterator[tuple[Found, np.ndarray]]:

@@ -1,4 +1,4 @@
-"""The confidence mark, from a block's finds in pictures that it did not train on."""
+"""Chooses the confidence mark, the score from which a find counts, on pictures that the block did not train on."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,15 +7,15 @@ import numpy as np
 
 USUAL_MARK, USUAL_SLOPE = 0.4, 2.0  # where no picture could be held out
 MARKS, SLOPES = np.arange(0.1, 0.805, 0.01), np.arange(1.0, 4.1, 0.25)
-BLUR = 0.04  # of the marks: the middle of a wide valley is safer than the deepest point of a narrow one
-PULL = 30.0  # mistakes, times the squared distance from the usual mark: a few objects should not move it far
-DOUBT = 0.02  # of the labels
+BLUR = 0.04  # mistakes are smoothed over this range of marks, since a wide valley is safer than a narrow one
+PULL = 30.0  # a penalty, in mistakes, on the squared distance from the usual mark: a few objects must not move it far
+DOUBT = 0.02  # the share of labels that are assumed to be wrong
 
 
 class Tried(NamedTuple):
-    """One picture."""
+    """The finds in one picture, whether each was right, and how many objects it really has."""
 
-    scores: np.ndarray  # raw
+    scores: np.ndarray  # before calibration
     right: np.ndarray
     objects: int
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-OVERLAPS = np.linspace(0.5, 0.95, 10)  # the IoUs that `ap` is the mean over; every other figure takes the first
+OVERLAPS = np.linspace(0.5, 0.95, 10)  # `ap` is the mean over these IoUs; every other figure uses the first
 RECALLS = np.linspace(0, 1, 101)
 
 
@@ -56,7 +56,7 @@ class Tally:
         return partners[0]
 
     def result(self) -> dict[str, Any]:
-        """Shares; None where there is nothing to measure one on."""
+        """The figures, overall and by class. A share is None if there is nothing to measure it on."""
         ids, scores, hits = map(np.concatenate, zip(*self._found, strict=True))
         counts, per_class = np.stack(self._counts), dict[str, dict[str, Any]]()
         for class_id, name in enumerate(self.classes):

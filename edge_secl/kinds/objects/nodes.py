@@ -1,4 +1,4 @@
-"""The nodes of a task of objects: from the trunk's maps to a fixed number of boxes, with doubles suppressed."""
+"""The nodes of a task of objects: from the trunk's maps to a fixed number of boxes, without duplicates."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -23,10 +23,10 @@ from edge_secl.model.graph import Graph
 from edge_secl.model.nodes import add_reshaped, add_sum
 from edge_secl.model.structure import Layer, Task
 
-FAINTEST = 0.01  # the heat of a cell whose box is kept
-LARGEST = 8.0  # the logarithm of a box's side, in cells
+FAINTEST = 0.01  # a cell's box is kept only if the chance that an object's centre is there is above this
+LARGEST = 8.0  # the upper limit for the logarithm of a box's side, in cells
 RUNNER_UP = 0.98 * MARK  # the most that a box scores for any class but its likeliest
-RUNNERS = 4  # classes a box, the likeliest included
+RUNNERS = 4  # the most classes that a box is listed under
 
 
 class Finds(NamedTuple):
@@ -36,9 +36,9 @@ class Finds(NamedTuple):
     boxes: str  # x, y, width and height, in shares of the view
     classes: str  # counted within the block
     cells: str  # counted row by row
-    said: str  # [N, cells, values], after any corrections
-    keys: str  # [N, cells, width]: what corrections know a cell by
-    length: int  # of the finds
+    said: str  # [N, cells, values]: what the block says of each cell, after any corrections
+    keys: str  # [N, cells, width]: what each cell looks like, for corrections to recognise it by
+    length: int  # the number of finds
 
 
 def add_outputs(graph: Graph, task: Task) -> list[str]:
@@ -65,9 +65,9 @@ def add_outputs(graph: Graph, task: Task) -> list[str]:
 
 
 def _joined_once(graph: Graph, scores: str, boxes: str, ids: str, count: int, overlap: float) -> str:
-    """`scores`, with 0 for each box that doubles a surer one of its class, as those of joined classes may."""
+    """`scores`, with 0 for each box that duplicates a surer one of its class. Joined classes can give such pairs."""
     corners, sizes = _part(graph, boxes, 0, 2), _part(graph, boxes, 2, 4)
-    apart = add_reshaped(graph, graph.add("Cast", ids, to=TensorProto.FLOAT), count, 1)  # a picture's width a class
+    apart = add_reshaped(graph, graph.add("Cast", ids, to=TensorProto.FLOAT), count, 1)  # moves each class apart
     centres = graph.add("Add", graph.add("Add", corners, graph.add("Mul", sizes, _number(graph, 0.5))), apart)
     return _suppressed(graph, graph.add("Concat", centres, sizes, axis=2), scores, count, count, overlap)
 
@@ -84,7 +84,7 @@ def add_block(graph: Graph, block: Block, sources: Sequence[str], answers_for: S
 
     keys = by_cell(add("Concat", *(_digest(graph, name, grid) for name in sources[:2]), axis=1), 2 * KEY_WIDTH)
     said = by_cell(_summed(graph, block.head, maps), block.head.filters)
-    said = add("Pad", said, graph.constant(np.array([0, 0, 0, 0, 0, 1], np.int64)))  # no box is void
+    said = add("Pad", said, graph.constant(np.array([0, 0, 0, 0, 0, 1], np.int64)))  # the void flag, 0 until corrected
     said = _corrected(graph, said, keys, block.corrections) if block.corrections else said
 
     # The likeliest cells and their boxes; then those of them that no likelier box overlaps.
@@ -136,9 +136,9 @@ def _summed(graph: Graph, layer: Layer, maps: Mapping[str, tuple[str, tuple[int,
 
 
 def _digest(graph: Graph, source: str, grid: tuple[int, ...]) -> str:
-    """A map on the `grid`, with its filters folded by alternating signs, and half of the squared length of a key.
+    """Half of each cell's key: a trunk's map on the `grid`, reduced to `KEY_WIDTH` sums of filters.
 
-    A block's own activations would not do: it has learned to make all objects look alike.
+    The block's own activations would not do, since it has learned to make all objects look alike.
     """
     filters, *own = graph.types[source][1]
     places = np.arange(filters)
@@ -150,7 +150,11 @@ def _digest(graph: Graph, source: str, grid: tuple[int, ...]) -> str:
 
 
 def _corrected(graph: Graph, said: str, keys: str, lessons: Sequence[Corrections]) -> str:
-    """A key has its full say from a third of the way between its reach and itself. Among equals, the newest has it."""
+    """Apply the corrections to what the block `said`.
+
+    A key starts to act on a cell at the cosine `reach`, and acts fully a third of the way from there to 1. If several
+    act equally, the newest wins.
+    """
 
     def joined(field: str) -> np.ndarray:
         return np.concatenate([np.asarray(getattr(lesson, field), np.float32) for lesson in lessons])
@@ -165,7 +169,7 @@ def _corrected(graph: Graph, said: str, keys: str, lessons: Sequence[Corrections
 
 
 def _suppressed(graph: Graph, boxes: str, heat: str, candidates: int, most: int, overlap: float) -> str:
-    """`heat`, with 0 for each double."""
+    """`heat`, with 0 for each box that a likelier one overlaps: non-maximum suppression."""
     heat = add_reshaped(graph, heat, 1, candidates)
     limits = graph.constant(np.array([most], np.int64)), _number(graph, [overlap]), _number(graph, [FAINTEST])
     kept = graph.add("NonMaxSuppression", boxes, heat, *limits, center_point_box=1)
@@ -174,7 +178,7 @@ def _suppressed(graph: Graph, boxes: str, heat: str, candidates: int, most: int,
 
 
 def _averaged(graph: Graph, logits: str, grid: tuple[int, ...], centres: str, sizes: str, block: Block) -> str:
-    """Maps, [N, C, rows, columns], under a bell on each box: [N, boxes, C]."""
+    """Average the maps `logits`, [N, C, rows, columns], under a bell curve on each box. Gives [N, boxes, C]."""
     bells = []
     for axis, cells in enumerate(grid[::-1]):
         away = graph.add("Sub", _number(graph, np.arange(cells) + 0.5), _part(graph, centres, axis, axis + 1))
@@ -204,12 +208,12 @@ def _number(graph: Graph, value: Any) -> str:
 
 
 def _part(graph: Graph, source: str, start: int, stop: int) -> str:
-    """Of the third axis."""
+    """A slice along the third axis."""
     return graph.add("Slice", source, *(graph.constant(np.array([i], np.int64)) for i in (start, stop, 2)))
 
 
 def _rows(graph: Graph, source: str, rows: str) -> str:
-    """Each picture's own `rows` of [N, rows, values]."""
+    """From `source`, [N, rows, values], pick each picture's own `rows`."""
     return graph.add(
         "GatherND", source, graph.add("Unsqueeze", rows, graph.constant(np.array([2], np.int64))), batch_dims=1
     )

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from edge_secl.model.structure import Layer, Task
 from edge_secl.model.tensors import Tensor
 
-STRIDE = 8  # pixels of the view between the cells that objects are found in
-KEY_WIDTH = 64  # of each of the two finest maps, in a correction's key
+STRIDE = 8  # the side of a cell, in the view's pixels; the block looks for an object's centre in each
+KEY_WIDTH = 64  # the numbers in a correction's key from each of the two finest maps
 MARK = 0.5  # scores are calibrated so that an object counts as found from here on
 # What a block says of a cell: the logit that an object's centre is there; the offset of that centre, in cells; the
 # logarithms of its width and height, in cells; and from `CLASSES` on, a logit for each class.
@@ -18,18 +18,18 @@ CENTRE, OFFSET, SIZE, CLASSES = 0, 1, 3, 5
 class Decoding:
     """How cells become boxes. It is stored, so later releases answer as this one."""
 
-    candidates: int  # the likeliest cells, among whose boxes the doubles are suppressed
-    overlap: float  # the IoU with a likelier box from which one is a double
-    boxes: int  # that a block gives
-    focus: float  # `looks` are averaged under a bell, whose standard deviation is this share of the box's side
-    blend: float  # what the sum of their logits and the block's is multiplied by
+    candidates: int  # so many of the likeliest cells give a box, before duplicates are suppressed
+    overlap: float  # a box is a duplicate if it overlaps a likelier one by this IoU
+    boxes: int  # the number of boxes that a block gives
+    focus: float  # `looks` is averaged under a bell curve, whose deviation is this share of the box's side
+    blend: float  # the factor on the sum of the logits of `looks` and of the block
 
 
 DECODING = Decoding(candidates=1500, overlap=0.45, boxes=300, focus=0.25, blend=0.3)
 
 
 def decoding_for(most: int) -> Decoding:
-    """With room for a fifth more objects than any training picture had."""
+    """The decoding for a task whose fullest picture had `most` objects. It leaves room for a fifth more."""
     boxes = max(DECODING.boxes, most * 6 // 5)
     return replace(DECODING, boxes=boxes, candidates=DECODING.candidates * boxes // DECODING.boxes)
 
@@ -39,11 +39,11 @@ class Corrections:
     """Cells that lessons put right. A cell that is like one of the `keys` moves towards what that one `says`."""
 
     keys: Tensor  # [n, width], fp16: a digest of the trunk's maps at the cell, at unit length
-    reach: Tensor  # [n]: the cosine from which a key has a say
+    reach: Tensor  # [n]: a key acts on the cells whose cosine with it is above this
     says: (
         Tensor  # [n, CLASSES + classes + 1]. The last is 1 for a void box, which suppresses others and is then dropped
     )
-    serial: int = 0  # of their lesson
+    serial: int = 0  # the serial of the lesson that made them
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +56,11 @@ class Block:
     head: Layer  # with no ReLU
     looks: Layer | None  # class logits from the trunk's maps, averaged over a box; None for a single class
     decoding: Decoding = DECODING
-    mark: float = MARK  # the raw score that is calibrated to `MARK`
-    slope: float = 1.0  # of the calibrated logit against the raw one
+    mark: float = MARK  # the raw score that calibration maps to `MARK`
+    slope: float = 1.0  # the slope of the calibrated logit against the raw one
     corrections: tuple[Corrections, ...] = ()  # oldest first
-    serial: int = 0  # of the lesson that added it
-    renamed: tuple[str | None, ...] = ()  # `labels`, once a class was renamed, joined or forgotten
+    serial: int = 0  # the serial of the lesson that added it
+    renamed: tuple[str | None, ...] = ()  # its classes' present names, once any was renamed, joined or forgotten
 
     @property
     def labels(self) -> tuple[str | None, ...]:

@@ -8,17 +8,19 @@ import numpy as np
 from edge_secl.core.framing import SIDES, Size
 
 GRID = 32  # the coarsest map's stride, of which each side is a multiple
-USUAL_SIDE, USUAL_OBJECT = 448, 1 / 8  # objects of that share of the picture's side get a view of that side
-FOLLOWS = 0.45  # the power by which the view grows as they shrink: large ones need less, but must still be told apart
-LEAST_OBJECT = 16  # pixels, that the usual object of each class should have
-LEAST_SIDE, MOST_SIDE = 256, 768  # of a square of the view's area
-MOST_ENLARGED, LARGE_ENOUGH = 1.6, 32  # a picture is enlarged only for objects of fewer pixels than that
+USUAL_SIDE, USUAL_OBJECT = 448, 1 / 8  # objects an eighth of the picture wide get a view 448 pixels wide
+# The view grows by this power as the objects shrink. Large objects need fewer pixels, but must still be told apart.
+FOLLOWS = 0.45
+LEAST_OBJECT = 16  # the side, in the view's pixels, that each class's usual object should have at least
+LEAST_SIDE, MOST_SIDE = 256, 768  # bounds for the side of a square with the view's area
+# A picture is enlarged by at most this, and only for objects under so many pixels.
+MOST_ENLARGED, LARGE_ENOUGH = 1.6, 32
 WINDOWS = (192, 288)  # the least side and the most
-AROUND = 2.5  # a window's side, in large objects
+AROUND = 2.5  # a window's side, as a multiple of a large object's
 
 
 def view_for(part: Size, shares: Sequence[float]) -> Size:
-    """In the proportions of `part`. `shares` has, for each class, its usual object's side over that of the part."""
+    """The view's size, in the proportions of `part`. `shares` has each class's usual side, as a share of the part's."""
     side = USUAL_SIDE * (USUAL_OBJECT / np.exp(np.log(shares).mean())) ** FOLLOWS
     side = np.clip(max(side, LEAST_OBJECT / min(shares)), LEAST_SIDE, MOST_SIDE)
     own = sqrt(prod(part))
@@ -31,6 +33,6 @@ def on_grid(width: float, height: float) -> Size:
 
 
 def window_for(view: Size, sides: np.ndarray) -> int:
-    """`sides` are the objects' longer ones, in the view's pixels."""
+    """The side of the training windows. `sides` has each object's longer side, in the view's pixels."""
     side = min(np.clip(AROUND * np.quantile(sides, 0.9), *WINDOWS), *view)
     return on_grid(side, side).width

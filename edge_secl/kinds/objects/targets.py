@@ -7,7 +7,7 @@ import numpy as np
 from edge_secl.kinds.objects.parameters import STRIDE
 from edge_secl.kinds.objects.windows import CLASS, CUT, TRUST
 
-SPREAD = 1 / 6  # of a box's side: the standard deviation of the heat around its centre
+SPREAD = 1 / 6  # the standard deviation of the heat around a box's centre, as a share of its side
 LEAST_SPREAD, MOST_SPREAD = 0.45, 1.5  # cells
 NEAR = 0.2  # the heat from which a cell learns its object's box and class
 
@@ -16,7 +16,7 @@ class Targets(NamedTuple):
     heat: np.ndarray  # [rows, columns]: 1 at the cell nearest to each object's centre; -1 where nothing is learned
     cells: np.ndarray  # [n]: those near a centre, counted row by row
     boxes: np.ndarray  # [n, 6]: the object of each, in cells from the cell's own middle
-    shares: np.ndarray  # [n]: an object's cells have 1 in all
+    shares: np.ndarray  # [n]: each cell's weight; the weights of one object's cells sum to 1
 
 
 def targets(boxes: np.ndarray, side: int) -> Targets:

@@ -21,7 +21,7 @@ from edge_secl.kinds.objects.parameters import Added, Block, Corrections, finder
 from edge_secl.model.ledger import Lesson
 from edge_secl.model.structure import Task
 
-SURE, FEWEST_DENIED = 0.8, 3  # the confidence and the number of finds that a lesson must not simply leave out
+SURE, FEWEST_DENIED = 0.8, 3  # a lesson is refused if it leaves out this many finds of this confidence
 NOTHING = "no objects"
 
 
@@ -41,7 +41,7 @@ def label(task: Task, samples: Sequence[Sample], extends: bool) -> str:
 
 
 def lesson(approved: Task, current: Task, given: Given) -> tuple[Added, dict[str, int]]:
-    """A block that an open lesson added can be corrected too. If that lesson goes, so do its corrections."""
+    """What a lesson adds: a trained block, or corrections. Those to an open lesson's block go if that is undone."""
     if given.trained:
         block, _ = fitting.calibrated(given.trained, given.features)
         return Added(block), {PICTURE: len(given.images)}
@@ -69,7 +69,7 @@ def merged(ours: Task, theirs: Task, parted: Parted) -> Task:
 
 
 def _with(task: Task, blocks: Iterable[Block], more: Sequence[tuple[str, Corrections]]) -> Task:
-    """Classes keep the ids that they have in this copy."""
+    """The task with these further blocks and corrections. Its classes keep the ids that they have in this copy."""
     named = {block.name: block for block in (*blocks, *finder_of(task).blocks)}
     joined = tuple(
         replace(block, corrections=newest([*block.corrections, *(own for name, own in more if name == block.name)]))
@@ -96,7 +96,7 @@ def _boxes(answer: ObjectsPrediction, classes: list[str], least: float = 0) -> n
 
 
 def harm(approved: Task, before: Task, after: Task, given: Given, added: Added) -> str | None:
-    """The likeliest slip is to give only the box that was missed."""
+    """Catches the likeliest slip, which is to give a box only for the object that was missed."""
     answer, classes = given.was[0], list(before.classes)
     if added.block:
         return None

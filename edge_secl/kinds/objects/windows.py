@@ -14,16 +14,17 @@ from edge_secl.core.framing import Size
 from edge_secl.features.cache import Rows
 
 CLASS, TRUST = 4, 5
-EXACT, ROUGH, CUT = 1.0, 0.15, 0.0  # the trust in a box: turned by any angle it is rough; one mostly cut off is ignored
-WHOLE_ENOUGH = 0.6  # of a box's area
+# How far a box is trusted. It is rough once turned by a free angle, and is ignored if mostly cut off.
+EXACT, ROUGH, CUT = 1.0, 0.15, 0.0
+WHOLE_ENOUGH = 0.6  # the share of a box's area that must be in the window
 ZOOM, STRETCH = 1.5, 1.12  # the most, either way
 # Most windows are not mirrored, and upright is by far the commonest angle. So classes that differ only in which way
 # they face are still told apart.
 MIRRORED, QUARTER_TURNED, FREELY_TURNED = 0.3, 0.45, 0.25
 EXPOSURE, COLOUR, GAMMA = 0.25, 0.06, 0.25
 ANYWHERE = 0.2  # the share of windows, and of pasted patches, that are not placed on an object
-PASTES, CROWDED = 6, 8  # tries a window; and the objects with which it needs no more
-RIM = 0.2  # of an object's side: the background that is pasted with it, and fades out
+PASTES, CROWDED = 6, 8  # attempts to paste into each window, which stop once it has CROWDED objects
+RIM = 0.2  # the margin of background that is pasted with an object and fades out, as a share of its side
 GREY = (114, 114, 114)
 
 
@@ -73,7 +74,7 @@ def _fading(size: tuple[int, int], rim: float) -> Image.Image:
 
 
 class Layout:
-    """Draws lots for windows from some pictures. Objects of rare classes, and of emptier pictures, are picked more."""
+    """Picks random windows from some pictures, favouring objects of rare classes and those in emptier pictures."""
 
     def __init__(
         self, boxes: Mapping[int, np.ndarray], shapes: np.ndarray, view: Size, side: int, random: "np.random.Generator"
@@ -92,7 +93,7 @@ class Layout:
         picture, box = self._pick(ANYWHERE)
         linear, trust = self._warp(picture)
         spot = random.uniform(0, self._view) if box is None else (box[:2] + box[2:4]) / 2
-        # The window stays within the picture where it can, so the picture's own edges often are its edges.
+        # The window stays inside the picture if it can, so the picture's edges are often the window's too.
         low, high = _moved(np.array([[0, 0, *self._view]]), linear, ellipse=False).reshape(2, 2)
         corner = linear @ spot - side * random.uniform(0.2, 0.8, 2)
         corner = corner.clip(np.minimum(low, high - side), np.maximum(low, high - side))
@@ -112,7 +113,10 @@ class Layout:
         return self._objects[self._random.choice(len(self._objects), p=self._odds)]
 
     def _warp(self, picture: int) -> tuple[np.ndarray, float]:
-        """Out of the picture's own squeeze, turned, and into that of any picture."""
+        """A random transform and the trust in its boxes.
+
+        It restores the picture's proportions, turns it, and squeezes it like a random other picture.
+        """
         random, lot = self._random, self._random.random()
         free = lot < FREELY_TURNED
         angle = random.uniform(0, 4) if free else random.integers(1, 4) * (lot < FREELY_TURNED + QUARTER_TURNED)
@@ -135,7 +139,10 @@ class Layout:
         return np.column_stack([inside, own[:, CLASS], trusts])[share > 0.1]
 
     def _paste(self, boxes: np.ndarray, places: list[tuple[int, int, int, int]]) -> tuple[Piece, np.ndarray] | None:
-        """An object, or a patch of anything so that a seam is no sign of one. None if it would cover something."""
+        """An object to paste, or at times a random patch, so that seams give no object away.
+
+        None if there is no room.
+        """
         random = self._random
         picture, box = self._pick(0)
         if box is None:
