@@ -16,15 +16,15 @@ from edge_secl import Predictor
 from tools.measure import forgetting, measure
 
 
-def example(containing):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(), re.DOTALL)
+def example(page, containing):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference" / page).read_text(), re.DOTALL)
     return next(block for block in blocks if containing in block)
 
 
 def test_the_onnx_example_gives_predicts_labels_from_the_file_alone(learned, tasks, tmp_path):
     shutil.copy(learned / "model.onnx", tmp_path)
     paths = photos(tasks["fasteners"])
-    command = [sys.executable, "-c", example("InferenceSession"), "model.onnx", "fasteners", *paths]
+    command = [sys.executable, "-c", example("onnx.md", "InferenceSession"), "model.onnx", "fasteners", *paths]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     predictor = Predictor(learned)
     assert said.splitlines() == [f"{path} {predictor.predict(path, 'fasteners').label}" for path in paths]
@@ -37,7 +37,7 @@ def test_the_camera_loop_turns_bgr_into_rgb(learned, tasks, tmp_path, monkeypatc
     monkeypatch.setitem(sys.modules, "cv2", cv2)
     shutil.copytree(learned, tmp_path / "edge-secl-store")
     monkeypatch.chdir(tmp_path)
-    exec(example("VideoCapture"))
+    exec(example("python.md", "VideoCapture"))
     assert capsys.readouterr().out.startswith("red ")
 
 

@@ -33,7 +33,7 @@ use full '[1-9]'
 
 "${PYTHON:-python3}" -m venv bare
 bare/bin/pip install --quiet onnxruntime numpy pillow
-awk '/^import json, sys/,/^```/' clone/docs/reference/python.md | sed '$d' > label.py
+awk '/^import json, sys/,/^```/' clone/docs/reference/onnx.md | sed '$d' > label.py
 cp full-store/model.onnx .
 bare/bin/python label.py model.onnx lamps full-lamps/test/green/000.jpg | grep ' green$'
 
