@@ -10,7 +10,7 @@ import numpy as np
 from edge_secl.core.framing import Box, Framing
 from edge_secl.core.names import task_index
 from edge_secl.core.threads import cores, in_parallel
-from edge_secl.data.images.pixels import ImageLike, load_picture, model_pixels
+from edge_secl.data.images.pixels import ImageLike, load_pictures, model_pixels
 from edge_secl.errors import ImageError, InputError
 from edge_secl.inference.runner import Runner, Values
 from edge_secl.kinds.answers import Prediction, Question
@@ -91,17 +91,18 @@ class Predictor:
 
     def examine(self, image: ImageLike, questions: Sequence[Question], **limits: int) -> list[tuple[Prediction, Crop]]:
         """The same, each with the pixels that it was given for."""
-        crops: dict[tuple[Runner, Framing], Crop] = {}
+        every_look = [self.looks(question) for question in questions]
+        crops = _cropped(image, [framing for looks in every_look for _, framing in looks], limits)
         passes: dict[tuple[Runner, Framing], tuple[Values, list[Box]]] = {}
         answers = []
-        for question in questions:
-            task, looks = self._named(question.task), self._looks(question)
+        for question, looks in zip(questions, every_look, strict=True):
+            task = self._named(question.task)
             for view, framing in looks:
                 if (view, framing) not in passes:
-                    crop = crops[view, framing] = _cropped(image, framing, limits)
+                    crop = crops[framing]
                     passes[view, framing] = view.trunk({"image": crop.pixels[None]}), [crop.box]
             (answer,) = _least_novel([view.answers(*passes[view, framing], task) for view, framing in looks])
-            crop = self.crop_behind(answer, [crops[look] for look in looks], task)
+            crop = self.crop_behind(answer, [crops[framing] for _, framing in looks], task)
             answers.append((answer if question.heatmap else answer.without_heatmap(), crop))
         return answers
 
@@ -111,7 +112,9 @@ class Predictor:
 
     def crops(self, image: ImageLike, question: Question, **limits: int) -> list[Crop]:
         """The picture as each view that takes part in `question` sees it."""
-        return [_cropped(image, framing, limits) for _, framing in self._looks(question)]
+        framings = [framing for _, framing in self.looks(question)]
+        crops = _cropped(image, framings, limits)
+        return [crops[framing] for framing in framings]
 
     def predict_crops(
         self, batch: Sequence[Sequence[Crop]], task: str | None = None, *, crowded: bool = False
@@ -164,7 +167,8 @@ class Predictor:
             return names[0]
         return None if task is None else names[task_index(names, task)]
 
-    def _looks(self, question: Question) -> list[tuple[Runner, Framing]]:
+    def looks(self, question: Question) -> list[tuple[Runner, Framing]]:
+        """Each view that takes part in `question`, and how it sees the picture."""
         task = self._named(question.task)
         return [(v, replace(v.framing, region=question.region or v.region(task))) for v in self.views_for(task)]
 
@@ -183,9 +187,11 @@ def each_of(
     return in_parallel(attempt, images, max(1, cores() // threads))
 
 
-def _cropped(image: ImageLike, framing: Framing, limits: dict[str, int]) -> Crop:
-    picture = load_picture(image, framing, **limits)
-    return Crop(model_pixels(picture.image, framing.size), framing.box(picture.size))
+def _cropped(image: ImageLike, framings: Iterable[Framing], limits: dict[str, int]) -> dict[Framing, Crop]:
+    """The picture is decoded once, and views that see it alike share their pixels."""
+    distinct = list(dict.fromkeys(framings))
+    pairs = zip(distinct, load_pictures(image, distinct, **limits), strict=True)
+    return {x: Crop(model_pixels(picture.image, x.size), x.box(picture.size)) for x, picture in pairs}
 
 
 def _least_novel(by_view: list[list[Prediction]]) -> list[Prediction]:

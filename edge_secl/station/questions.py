@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from PIL import Image
 
-from edge_secl.core.framing import Box, Region, Size, framed
+from edge_secl.core.framing import Box, Region, Size
 from edge_secl.core.names import checked_name
-from edge_secl.data.images.pixels import load_picture
+from edge_secl.data.images.pixels import load_picture, picture_size
 from edge_secl.errors import ImageError
 from edge_secl.inference.predictor import Predictor
 from edge_secl.kinds.answers import Prediction, Question
@@ -36,9 +36,11 @@ class Questions:
 
     def answer(self, predictor: Predictor, frame: Frame, memory: int) -> dict[Subject, tuple[Prediction, Look]]:
         """`memory` is the bytes that decoding a file may take."""
-        boxes = self._boxes_in(frame, memory)
+        boxes = self._boxes_in(frame)
         asked = [Question(task, boxes[region] if region else None) for task, region in self._subjects]
-        found = dict(zip(self._subjects, predictor.examine(frame.image, asked, memory=memory), strict=True))
+        whole = any(framing.region is None for question in asked for _, framing in predictor.looks(question))
+        image = frame.image if whole else frame.unconverted or frame.image
+        found = dict(zip(self._subjects, predictor.examine(image, asked, memory=memory), strict=True))
         self._answered_by = {subject: prediction.task for subject, (prediction, _) in found.items()}
         return {subject: (prediction, Look.of(crop.pixels)) for subject, (prediction, crop) in found.items()}
 
@@ -50,11 +52,11 @@ class Questions:
             for subject in self._subjects
         }
 
-    def _boxes_in(self, frame: Frame, memory: int | None = None) -> dict[str, Box]:
+    def _boxes_in(self, frame: Frame) -> dict[str, Box]:
         if not self._boxes:
             return {}
-        image = frame.image
-        size = load_picture(image, framed(16), memory=memory).size if isinstance(image, bytes) else Size(*image.size)
+        image = frame.unconverted or frame.image
+        size = picture_size(image) if isinstance(image, bytes) else Size(*image.size)
         first = self._first or size
         regions = {name: Region.of(box, first) for name, box in self._boxes.items()}
         self._first = first

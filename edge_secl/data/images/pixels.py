@@ -2,22 +2,23 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import replace
+from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from edge_secl.core.framing import Box, Framing, Size, framed
 from edge_secl.data.images.deep import Encoding, Seen, colour_levels, encoding_of, grey_levels
 from edge_secl.data.images.headers import decoding_bytes, is_deep, open_image, packing, turns_first
 from edge_secl.data.images.jpeg import check_jpeg
-from edge_secl.data.images.sources import File, Member, Source, Still, open_file
+from edge_secl.data.images.sources import File, Member, Source, Still, Unconverted, open_file
 from edge_secl.errors import ImageError, ImageTooLargeError
 
-ImageLike = os.PathLike[str] | Source | bytes | Image.Image | np.ndarray
-IMAGE_TYPES = (str, os.PathLike, Member, Still, bytes, bytearray, memoryview, Image.Image, np.ndarray)
+ImageLike = os.PathLike[str] | Source | bytes | Image.Image | np.ndarray | Unconverted
+IMAGE_TYPES = (str, os.PathLike, Member, Still, Unconverted, bytes, bytearray, memoryview, Image.Image, np.ndarray)
 MAX_PIXELS = 1_000_000_000
 BACKGROUND = (255, 255, 255)  # shows through transparent pixels
 _ORIENTATION = 0x0112
@@ -47,6 +48,15 @@ class Picture(NamedTuple):
     size: Size  # of the whole picture, upright
 
 
+class _Loaded(NamedTuple):
+    """A decoded picture, as it was stored."""
+
+    image: Image.Image
+    orientation: int
+    whole: Size  # upright, before any reduced-scale decoding
+    encoding: Encoding | None
+
+
 def load_pixels(
     image: ImageLike, framing: Framing | int, *, memory: int | None = None, max_pixels: int = MAX_PIXELS
 ) -> np.ndarray:
@@ -64,27 +74,35 @@ def load_picture(
     image: ImageLike, framing: Framing, *, memory: int | None = None, max_pixels: int = MAX_PIXELS
 ) -> Picture:
     """The first half of `load_pixels`."""
+    return load_pictures(image, [framing], memory=memory, max_pixels=max_pixels)[0]
+
+
+def load_pictures(
+    image: ImageLike, framings: Sequence[Framing], *, memory: int | None = None, max_pixels: int = MAX_PIXELS
+) -> list[Picture]:
+    """What `load_picture` gives for each of `framings`, from one decoding."""
     if not isinstance(image, IMAGE_TYPES):
         raise ImageError(f"An image is a path, bytes, a PIL image or an array; this is a {type(image).__name__}.")
+    if not framings:
+        return []
     with _naming_faults():
-        if isinstance(image, np.ndarray):
-            return _from_array(image, framing)
         if isinstance(image, Still):
             from edge_secl.data.images.stills import still_picture  # PyAV takes memory that photos should not pay for
 
-            return load_picture(still_picture(image), framing)
-        if isinstance(image, Image.Image):
-            return _picture(image, image.size, framing, encoding_of(image))
-        with io.BytesIO(image) if isinstance(image, bytes | bytearray | memoryview) else open_file(image) as file:
-            opened, full = open_image(file, framing)
-            _check_size(opened, full, framing, memory, max_pixels)
-            picture = _picture(opened, full, framing, encoding_of(opened))
-            if opened.format == "JPEG":
-                check_jpeg(opened, full, file)
-            return picture
+            return load_pictures(still_picture(image), framings)
+        if isinstance(image, Unconverted):
+            return _from_frame(image, framings)
+        if isinstance(image, np.ndarray):
+            loaded = _from_array(image)
+        elif isinstance(image, Image.Image):
+            loaded = _loaded(image, image.size, encoding_of(image))
+        else:
+            with io.BytesIO(image) if isinstance(image, bytes | bytearray | memoryview) else open_file(image) as file:
+                return _from_file(file, framings, memory, max_pixels)
+        return [_picture(loaded, framing) for framing in framings]
 
 
-def _from_array(array: np.ndarray, framing: Framing) -> Picture:
+def _from_array(array: np.ndarray) -> _Loaded:
     """As the same values in a PNG."""
     is_picture = array.ndim in (2, 3) and array.shape[2:] in ((), (1,), (3,)) and array.size
     if not is_picture or array.dtype.kind != "u" or array.itemsize > 2:
@@ -98,19 +116,48 @@ def _from_array(array: np.ndarray, framing: Framing) -> Picture:
     elif encoding:
         array = (array >> 8).astype(np.uint8)
     image = Image.fromarray(array)
-    return _picture(image, image.size, framing, encoding)
+    return _loaded(image, image.size, encoding)
 
 
-def picture_size(source: Source) -> Size:
+def _from_file(file: IO[bytes], framings: Sequence[Framing], memory: int | None, max_pixels: int) -> list[Picture]:
+    """A JPEG is decoded once for each scale that the framings need, so that none changes another's pixels."""
+    scales: dict[tuple[int, int], tuple[ImageFile.ImageFile, list[Framing]]] = {}
+    for framing in framings:
+        file.seek(0)
+        opened, full = open_image(file, framing)
+        _check_size(opened, full, framing, memory, max_pixels)
+        scales.setdefault(opened.size, (opened, []))[1].append(framing)
+    pictures: dict[Framing, Picture] = {}
+    while scales:
+        opened, alike = scales.popitem()[1]
+        loaded = _loaded(opened, full, encoding_of(opened))
+        pictures |= {framing: _picture(loaded, framing) for framing in alike}
+        if opened.format == "JPEG":
+            check_jpeg(opened, full, file)
+    return [pictures[framing] for framing in framings]
+
+
+def _from_frame(frame: Unconverted, framings: Sequence[Framing]) -> list[Picture]:
+    """Only the rectangle that holds all the regions is made RGB."""
+    boxes = [framing.box(frame.size) for framing in framings]
+    left, top = min(box.x for box in boxes), min(box.y for box in boxes)
+    right, bottom = max(box.x + box.width for box in boxes), max(box.y + box.height for box in boxes)
+    part, place = frame.around(Box(left, top, right - left, bottom - top))
+    moved = (Box(box.x - place.x, box.y - place.y, box.width, box.height) for box in boxes)
+    within = [replace(x, region=x.region and box) for x, box in zip(framings, moved, strict=True)]
+    return [picture._replace(size=frame.size) for picture in load_pictures(part, within)]
+
+
+def picture_size(source: Source | bytes) -> Size:
     """Upright, from the header alone."""
     if isinstance(source, Still):
         return load_picture(source, framed(1)).size if source.clip.fault else source.clip.size
     return size_and_orientation(source)[0]
 
 
-def size_and_orientation(source: File) -> tuple[Size, int]:
+def size_and_orientation(source: File | bytes) -> tuple[Size, int]:
     """The upright size, and EXIF's number for the turn that makes the picture upright."""
-    with _naming_faults(), open_file(source) as file:
+    with _naming_faults(), io.BytesIO(source) if isinstance(source, bytes) else open_file(source) as file:
         opened, full = open_image(file, framed(1))
         if opened.format == "TIFF":  # only newer releases of Pillow turn its size before it is loaded
             full = opened.tag_v2[256], opened.tag_v2[257]  # type: ignore[attr-defined]
@@ -161,17 +208,27 @@ def _check_size(
         )
 
 
-def _picture(image: Image.Image, full: tuple[int, int], framing: Framing, encoding: Encoding | None) -> Picture:
+def _loaded(image: Image.Image, full: tuple[int, int], encoding: Encoding | None) -> _Loaded:
     """`full` is the size before any reduced-scale decoding."""
     if not image.width or not image.height:
         raise ImageError("The picture has no pixels. Check the crop that made it.")
-    packed, reduced, size = packing(image), image.size != full, framing.size
+    packed, reduced = packing(image), image.size != full
     image.load()
+    key = image.info.get("transparency")
+    if key is not None and image.mode in ("L", "RGB"):  # Pillow brings the pixels to 8 bits, but not this colour
+        if packed == "RGB;16B":
+            image.info["transparency"] = tuple(value >> 8 for value in key)
+        elif packed in ("L;2", "L;4") and key < (levels := 1 << int(packed[-1])):
+            image.info["transparency"] = key * 255 // (levels - 1)
     orientation = _orientation(image)
-    whole = _upright(full if reduced else image.size, orientation)
+    return _Loaded(image, orientation, _upright(full if reduced else image.size, orientation), encoding)
+
+
+def _picture(loaded: _Loaded, framing: Framing) -> Picture:
+    (image, orientation, whole, encoding), size = loaded, framing.size
     if framing.region:
         image = image.crop(_as_stored(framing.box(whole), whole, orientation, image.size))
-    picture, deep = _eight_bits(image, packed, encoding, framing)
+    picture, deep = _eight_bits(image, encoding, framing)
     turn = _TURNS.get(orientation)
     if turn is not None and turns_first(picture, max(size)):
         picture, turn, orientation = picture.transpose(turn), None, 1
@@ -209,9 +266,7 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _eight_bits(
-    image: Image.Image, packed: str, encoding: Encoding | None, framing: Framing
-) -> tuple[Image.Image, Seen | None]:
+def _eight_bits(image: Image.Image, encoding: Encoding | None, framing: Framing) -> tuple[Image.Image, Seen | None]:
     """Opaque RGB, or grey, which resizes to the same values for less."""
     key = image.info.get("transparency")
     if image.mode == "F":
@@ -222,11 +277,6 @@ def _eight_bits(
         if key is not None:
             grey[values == key] = BACKGROUND[0]
         return Image.fromarray(grey), seen
-    if key is not None and image.mode in ("L", "RGB"):  # Pillow brings the pixels to 8 bits, but not this colour
-        if packed == "RGB;16B":
-            image.info["transparency"] = tuple(value >> 8 for value in key)
-        elif packed in ("L;2", "L;4") and key < (levels := 1 << int(packed[-1])):
-            image.info["transparency"] = key * 255 // (levels - 1)
     if image.has_transparency_data:
         layer = image if image.mode == "RGBA" else image.convert("RGBA")
         image = Image.new("RGB", image.size, BACKGROUND)

@@ -2,13 +2,16 @@
 
 import io
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 from zipfile import ZipFile
 
-from edge_secl.core.framing import Size
+from PIL import Image
+
+from edge_secl.core.framing import Box, Size
 
 _SMALL_FILE_BYTES = 1 << 16
 
@@ -48,6 +51,14 @@ class Clip:
     def decode_bytes(self) -> int:
         """PyAV itself, the frames that a decoder refers to, and the copies of one; as measured for 10-bit H.265."""
         return 0 if self.fault else 20 * 2**20 + 48 * self.size.width * self.size.height
+
+
+@dataclass(frozen=True, slots=True)
+class Unconverted:
+    """A decoded frame that is made RGB only where it is looked at."""
+
+    size: Size
+    around: Callable[[Box], tuple[Image.Image, Box]]  # a part of the frame that holds that box, and where it lies
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,9 +13,12 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition, Stream
+from av.video.plane import VideoPlane
 from av.video.reformatter import ColorTrc, VideoReformatter
 from PIL import Image
 
+from edge_secl.core.framing import Box, Size
+from edge_secl.data.images.sources import Unconverted
 from edge_secl.errors import InputError
 
 MAX_PIXELS = 8192 * 4320  # of a frame
@@ -35,13 +38,21 @@ _TURNS = {
     (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
     (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
 }
+# The formats that can be cut before they are converted: for each plane, the bytes of 2 pixels and the rows of 2.
+_PLANES = {
+    **dict.fromkeys(("yuv420p", "yuvj420p"), ((2, 2), (1, 1), (1, 1))),
+    **dict.fromkeys(("yuv422p", "yuvj422p"), ((2, 2), (1, 2), (1, 2))),
+    "nv12": ((2, 2), (2, 1)),
+    "yuyv422": ((4, 2),),
+}
+MARGIN = 16  # pixels: a cut's own edges, where colours may be filled in differently, lie so far out, on such a grid
 
 
 class _Converter(threading.local):
     """Setting one up costs more than a conversion, and threads cannot share it."""
 
     def __init__(self) -> None:
-        self.reformat = VideoReformatter().reformat
+        self.whole, self.part = VideoReformatter(), VideoReformatter()
 
 
 _converter = _Converter()
@@ -65,11 +76,36 @@ class Decoded:
     seconds: float
 
     def picture(self) -> Image.Image:
-        frame, turn = self.frame, self.display.turn
-        width = round(frame.width * self.display.aspect)
-        rgb = _converter.reformat(frame, width, format="rgb24", src_color_range=frame.color_range, threads=1)
-        picture = Image.fromarray(rgb.to_ndarray())
+        picture, turn = _rgb(self.frame, self.display.aspect, _converter.whole), self.display.turn
         return picture if turn is None else picture.transpose(turn)
+
+    def unconverted(self) -> Unconverted | None:
+        """None where a part's pixels would not be those of `picture`."""
+        size = Size(self.frame.width, self.frame.height)
+        plain = self.display == Display(1, None) and self.frame.format.name in _PLANES
+        return Unconverted(size, self._around) if plain and not (size.width % MARGIN or size.height % 2) else None
+
+    def _around(self, box: Box) -> tuple[Image.Image, Box]:
+        frame = self.frame
+        left, top = (max(0, (start // MARGIN - 1) * MARGIN) for start in (box.x, box.y))
+        right = min(frame.width, ((box.x + box.width) // MARGIN + 2) * MARGIN)
+        bottom = min(frame.height, ((box.y + box.height) // MARGIN + 2) * MARGIN)
+        part = av.VideoFrame(right - left, bottom - top, frame.format.name)
+        part.colorspace, part.color_range = frame.colorspace, frame.color_range
+        for source, target, (across, down) in zip(frame.planes, part.planes, _PLANES[frame.format.name], strict=True):
+            values = _bytes_of(source)[top * down // 2 : bottom * down // 2, left * across // 2 : right * across // 2]
+            _bytes_of(target)[:, : values.shape[1]] = values
+        return _rgb(part, 1, _converter.part), Box(left, top, part.width, part.height)
+
+
+def _bytes_of(plane: VideoPlane) -> np.ndarray:
+    return np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, plane.line_size)
+
+
+def _rgb(frame: av.VideoFrame, aspect: float, converter: VideoReformatter) -> Image.Image:
+    width = round(frame.width * aspect)
+    rgb = converter.reformat(frame, width, format="rgb24", src_color_range=frame.color_range, threads=1)
+    return Image.fromarray(rgb.to_ndarray())
 
 
 def open_container(target: str | IO[bytes], **how: Any) -> InputContainer:

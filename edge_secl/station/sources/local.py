@@ -66,4 +66,4 @@ def video(text: str, timeout: float) -> Source | None:
 
 def _recorded(path: str, name: str) -> Frames:
     for decoded in read_video(path, name, lambda loss: log.warning("%s %s", name, loss)):
-        yield Frame(decoded.number, decoded.seconds, name, decoded.picture)
+        yield Frame.of(decoded, name)

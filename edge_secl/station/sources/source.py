@@ -4,8 +4,14 @@ from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from PIL import Image
+
+from edge_secl.data.images.sources import Unconverted
+
+if TYPE_CHECKING:  # PyAV is large, and a service with no camera does without it
+    from edge_secl.data.images.video import Decoded
 
 
 @dataclass(frozen=True)
@@ -15,6 +21,11 @@ class Frame:
     path: str  # its file, or the source's name
     load: Callable[[], Image.Image | bytes]
     done: Callable[[], None] = lambda: None  # to be called once its answers are out
+    unconverted: Unconverted | None = None  # the same picture, for tasks that look only at parts of it
+
+    @classmethod
+    def of(cls, decoded: "Decoded", path: str) -> "Frame":
+        return cls(decoded.number, decoded.seconds, path, decoded.picture, unconverted=decoded.unconverted())
 
     @cached_property
     def image(self) -> Image.Image | bytes:

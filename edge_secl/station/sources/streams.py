@@ -67,7 +67,7 @@ def read_stream(
                 display = display or display_of(frame, inbox.aspect, name)
                 number, decoded = decoded + inbox.dropped, decoded + 1
                 if not frame.is_corrupt:
-                    yield Frame(number, arrived, name, Decoded(frame, display, number, arrived).picture)
+                    yield Frame.of(Decoded(frame, display, number, arrived), name)
         if inbox.error:
             raise inbox.error
     finally:
