@@ -1,4 +1,4 @@
-"""`python -m firmware_bridge`: play the board, and hand out the firmware's sources."""
+"""`python -m firmware_bridge`: acts as the board, and hands out the firmware's sources."""
 
 import io
 import json
@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -27,7 +27,7 @@ FORMATS = {entry.name.lower().replace("_", "-"): entry for entry in Format}
 MAX_SIDE = 65535
 
 app = Typer(
-    help="Play the board against `edge-secl bridge`. Answers are printed as JSON.",
+    help="Act as a microcontroller, to try `edge-secl bridge` without one. Answers are printed as JSON.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -85,36 +85,27 @@ def _print_status(found: Status, client: Client) -> None:
     _print({"version": found.version, "tasks": found.tasks, "saving": client.saving, **progress})
 
 
-@app.command()
-def send(
-    image: Path,
-    port: Url,
-    task: Task = None,
-    format_name: FormatName = None,
-    size: Size = None,
-    baud: Baud = 115200,
-    timeout: Timeout = PATIENCE,
-) -> None:
-    """Have an image classified."""
-    picture = read_image(image, format_name, size)
-    with _client(port, baud, timeout) as client:
-        _print(asdict(client.classify(picture, task)))
+def _asking(ask: Callable[[Client, WireImage, str | None], Any]) -> Callable[..., None]:
+    """A command that sends one image with that method of `Client`, and prints the answer."""
+
+    def command(
+        image: Annotated[Path, Argument(help="An image file.")],
+        port: Url,
+        task: Task = None,
+        format_name: FormatName = None,
+        size: Size = None,
+        baud: Baud = 115200,
+        timeout: Timeout = PATIENCE,
+    ) -> None:
+        picture = read_image(image, format_name, size)
+        with _client(port, baud, timeout) as client:
+            _print(asdict(ask(client, picture, task)))
+
+    return command
 
 
-@app.command()
-def count(
-    image: Path,
-    port: Url,
-    task: Task = None,
-    format_name: FormatName = None,
-    size: Size = None,
-    baud: Baud = 115200,
-    timeout: Timeout = PATIENCE,
-) -> None:
-    """Have the objects in an image counted."""
-    picture = read_image(image, format_name, size)
-    with _client(port, baud, timeout) as client:
-        _print(asdict(client.count(picture, task)))
+app.command("send", help="Send an image, and print its class.")(_asking(Client.classify))
+app.command("count", help="Send an image, and print how many objects it has.")(_asking(Client.count))
 
 
 @app.command()
@@ -204,7 +195,7 @@ def main() -> None:
         sys.exit(1 if failed else 2)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # if the output is full, Python's last flush would say so again
-        sys.exit(f"Error: {error}. Mend that, and run the command again.")
+        sys.exit(f"Error: The system refused: {error}. Put that right, and run the command again.")
 
 
 if __name__ == "__main__":

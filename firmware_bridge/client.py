@@ -51,12 +51,12 @@ class Client:
         self._retry = THINKING + 2 * MAX_WIRE * 10 / baud  # a full frame each way, at ten bits a byte
         self._decoder = Decoder()
         self._number, self._greeted = 0, False
-        self.saving = False  # whether the bridge said, when greeted, that it has a capture folder
+        self.saving = False  # whether the bridge has a capture folder, as it said in its welcome
 
     def hello(self) -> None:
-        """Requests greet when they need to; this only checks that a bridge is there."""
+        """Greet the bridge. Requests do this by themselves, so call it only to check that a bridge is there."""
         self._greeted = False
-        self._number = (self._number + 1 + int(self._clock() * 1000)) % NUMBERS  # unlike any earlier greeting's
+        self._number = (self._number + 1 + int(self._clock() * 1000)) % NUMBERS  # differs from any earlier greeting's
         welcome, _ = self._exchange(Frame(Kind.HELLO, self._number, bytes([messages.PROTOCOL])), b"")
         if welcome.payload[:1] != bytes([messages.PROTOCOL]):
             raise LinkError(
@@ -109,7 +109,7 @@ class Client:
                 return names[:count]
 
     def _ask(self, request: Request, *values: Any, data: bytes = b"") -> tuple[Any, ...]:
-        """The answer's values, and last the bytes that follow them."""
+        """Send a request. Returns the answer's values, followed by any further bytes."""
         if any(isinstance(v, str) and len(v.encode(errors="replace")) > messages.MAX_NAME for v in values):
             raise Refusal(Code.BAD_NAME, f"A name may have {messages.MAX_NAME} bytes. Give a shorter one.")
         whole = bytes([request]) + REQUESTS[request].pack(*values) + data
@@ -131,13 +131,14 @@ class Client:
             if reply.kind != Kind.RESET:
                 return reply
             self._greeted = False
-            # Start over only where nothing is missing, and the earlier bridge cannot have acted on a copy.
+            # The bridge has restarted. Sending again is safe only for a request's first chunk, and only if the old
+            # bridge cannot already have acted on it.
             if start or (kind == Kind.ONLY and sends > 1 and whole[0] > Request.STATUS):
                 break
         raise LinkError("The bridge restarted during the request. Send it again.")
 
     def _exchange(self, frame: Frame, so_far: bytes | memoryview) -> tuple[Frame, int]:
-        """Send `frame` until its reply comes. Also returns how often that was."""
+        """Send `frame` until its reply comes. Returns the reply, and how many times the frame was sent."""
         sends, started = 0, self._clock()
         while self._clock() - started < self._patience:
             sends, sent = sends + 1, self._clock()

@@ -54,14 +54,14 @@ def checksum(data: bytes | bytearray) -> bytes:
 
 
 class Decoder:
-    """Finds the sound frames in a stream of bytes, however it is cut, and drops all else."""
+    """Finds the valid frames in a stream of bytes, however it is divided, and drops everything else."""
 
     def __init__(self) -> None:
         self._open = b""
 
     def feed(self, data: bytes) -> list[Frame]:
         *closed, rest = (self._open + data).split(b"\0")
-        self._open = rest[:MAX_WIRE]  # still too long for a frame, and noise without a zero takes no more memory
+        self._open = rest[:MAX_WIRE]  # what is cut is still too long for a frame, but noise cannot fill the memory
         return [frame for frame in map(_decoded, closed) if frame]
 
 

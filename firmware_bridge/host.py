@@ -32,7 +32,8 @@ class Device:
     classify: Callable[[Picture, str | None], Answer]
     model: Callable[[], tuple[int, Mapping[str, Sequence[str]]]]  # the version, and each task's classes
     learner: Learner | None = None
-    # Gets the task, and the label of an image to save, from the first chunk: a refusal spares the rest of the upload.
+    # Called with the task, and any label to save under, as soon as the first chunk arrives. Refusing then saves the
+    # rest of the upload.
     admit: Callable[[str | None, str | None], object] = lambda task, label: None
     default_task: str | None = None
     count: Callable[[Picture, str | None], Counts] | None = None
@@ -43,7 +44,7 @@ class _Head:
     """What the first chunk of a request says."""
 
     request: Request
-    size: int  # in bytes; an image follows
+    size: int  # the bytes of the request before its image
     task: str | None = None
     label: str | None = None
     index: int = 0
@@ -54,7 +55,7 @@ class Host:
     def __init__(
         self, device: Device, report: Callable[[dict[str, Any]], None] = lambda _: None, number: int | None = None
     ) -> None:
-        """`report` gets the outcome of each request. Frames count on from `number`.
+        """`report` is called with the outcome of each request. Frames are numbered from `number` on.
 
         That is random by default, so that a frame meant for an earlier run of the bridge is not taken for a new one.
         """
@@ -71,7 +72,8 @@ class Host:
 
     def _reply(self, frame: Frame) -> Frame | None:
         if frame.kind == Kind.HELLO:
-            # A greeting only reads the count. So however often it is repeated, every reply to it is true.
+            # A greeting reads the frame number without changing it, so every reply to a repeated greeting is still
+            # right.
             self._abandon()
             saving = self._device.learner is not None
             welcome = messages.WELCOME.pack(messages.PROTOCOL, self._number, MAX_BYTES, saving)
@@ -81,7 +83,7 @@ class Host:
         if self._latest and frame == self._latest[0]:
             return self._latest[1]
         if frame.number != (self._number + 1) % NUMBERS:
-            if frame.number == self._number:  # other bytes under a used number: what came before is not this request's
+            if frame.number == self._number:  # a used number with new bytes: the board has started over
                 self._abandon()
             return Frame(Kind.RESET, frame.number)
         self._number = frame.number
@@ -158,7 +160,7 @@ class Host:
         if learner and head.request == Request.LEARN:
             count = learner.start(head.task)
             return (count,), {"task": head.task, "images": count}
-        # In this order, a status that says DONE never carries the version from before.
+        # Progress is read before the version, so that a status that says DONE never has the version from before.
         progress = learner.progress() if learner and head.request == Request.STATUS else Progress()
         version, tasks = self._device.model()
         if head.request == Request.STATUS:

@@ -13,7 +13,7 @@ CERTAIN = 10_000  # a confidence of 1 on the wire
 
 
 class Request(IntEnum):
-    TASK = 1  # the first three only read
+    TASK = 1  # TASK, CLASS and STATUS change nothing, so they are safe to repeat
     CLASS = 2
     STATUS = 3
     CLASSIFY = 4
@@ -97,7 +97,7 @@ class Layout:
         return struct.pack("<" + self.fields, *values[:split]) + b"".join(texts)
 
     def unpack(self, data: bytes) -> tuple[Any, ...]:
-        """The values, and last the bytes that follow them."""
+        """The values, followed by any further bytes."""
         size = struct.calcsize("<" + self.fields)
         *texts, rest = data[size:].split(b"\0", len(self.texts))
         if len(data) < size or len(texts) < len(self.texts):

@@ -55,11 +55,11 @@ class Port:
                 url,
                 baud,
                 timeout=0 if self._socket else READ_SECONDS,
-                write_timeout=None if scheme == "rfc2217" else WRITE_SECONDS,  # that one refuses it, and has its own
+                write_timeout=None if scheme == "rfc2217" else WRITE_SECONDS,  # rfc2217 refuses one, and has its own
                 exclusive=True,
                 do_not_open=True,
             )
-            # Off is no default: it resets some ESP boards, and silences TinyUSB ones.
+            # They are not turned off by default, because that resets some ESP boards and silences TinyUSB ones.
             if dtr is not None:
                 self._serial.dtr = dtr
             if rts is not None:
@@ -82,7 +82,7 @@ class Port:
 
     def read(self) -> bytes:
         with self._in_use():
-            if self._socket:  # its `in_waiting` is never above 1, which would make this a call a byte
+            if self._socket:  # a socket's `in_waiting` is at most 1, which would mean one call for each byte
                 select.select([self._serial], [], [], READ_SECONDS)
                 return self._serial.read(4096)
             return self._serial.read(max(1, self._serial.in_waiting))

@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-CONTEXT_BYTES = 800 << 20  # allowed for CUDA's context and kernels outside RSS; an allowance, not a measurement
+CONTEXT_BYTES = 800 << 20  # memory that CUDA's context and kernels take outside RSS; an allowance, not measured
 ONNXRUNTIME_CONTEXT_BYTES = 500 << 20  # the same without torch's kernels
 GPU_NODES = ("nvidia0", "nvidiactl", "nvhost-gpu", "nvgpu", "dxg")  # desktop, JetPack 5 and 6, WSL
 
@@ -19,7 +19,7 @@ def torch_build() -> str | None:
 
 
 def torch_loaded() -> bool:
-    """A program that has imported torch has paid for it already, and trains in its own process."""
+    """Whether this program has imported torch. If so, its memory is spent already, and training needs no child."""
     return "torch" in sys.modules
 
 
@@ -29,7 +29,7 @@ def gpu_device() -> str | None:
 
 
 def onnxruntime_has_gpu() -> bool:
-    """A provider that is listed may still fail to load."""
+    """Whether onnxruntime lists CUDA. The provider may still fail to load."""
     import onnxruntime
 
     return _gpu_present() and "CUDAExecutionProvider" in onnxruntime.get_available_providers()

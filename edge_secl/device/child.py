@@ -58,7 +58,7 @@ class Child:
                 [sys.executable, "-m", __name__, self._module],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL if address_space_is_limited() else None,  # its last words would mislead
+                stderr=subprocess.DEVNULL if address_space_is_limited() else None,  # its errors would mislead
                 pass_fds=handles,
                 env={**DEFAULT_ENVIRONMENT, **os.environ, "PYTHONPATH": paths},
                 cwd=Path(__file__).parents[2],  # never the user's folder, where a file could shadow a library

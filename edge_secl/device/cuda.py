@@ -13,7 +13,7 @@ from edge_secl.device.memory import HiddenUse
 
 
 def is_fault_of_cuda(error: BaseException) -> bool:
-    """As when cuBLAS or cuDNN does not fit the driver, which shows only once it is used."""
+    """Whether the error comes from CUDA itself, as when cuBLAS or cuDNN does not fit the driver."""
     return bool(re.search("CUDA error|CUDA driver|CUBLAS_STATUS|CUDNN_STATUS|cuDNN", str(error)))
 
 
@@ -39,7 +39,7 @@ def own_random_state(device: str) -> AbstractContextManager[None]:
 
 @cache
 def _context_bytes() -> int:
-    """Measured once, as the first kernel makes the context."""
+    """The memory that the CUDA context takes. It is measured once, as the first kernel creates it."""
     hidden = HiddenUse()
     try:  # `is_available` is also true of a wheel that has no kernels for this GPU, so run one
         image = torch.ones(1, 1, 4, 4, device="cuda")
@@ -50,7 +50,7 @@ def _context_bytes() -> int:
         raise Unusable(first_line(error)) from error
     properties = torch.cuda.get_device_properties(0)
     taken = hidden.taken() if properties.is_integrated else properties.total_memory - torch.cuda.mem_get_info()[0]
-    return min(taken, CONTEXT_BYTES)  # neither meter tells this process from the others
+    return min(taken, CONTEXT_BYTES)  # both measures include other processes, hence the cap
 
 
 @contextmanager

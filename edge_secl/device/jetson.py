@@ -69,7 +69,7 @@ class Thermostat:
         self._root, self._due = root, 0.0
 
     def pausing(self, progress: Progress) -> Progress:
-        """`progress`, made to hold up the work that calls it while the board is too hot."""
+        """`progress`, changed so that it pauses the work that calls it while the board is too hot."""
 
         def report(doing: str, done: int, total: int) -> None:
             progress(doing, done, total)

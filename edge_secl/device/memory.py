@@ -21,10 +21,10 @@ from edge_secl.device.faults import OutOfMemory, address_space_is_limited, is_ou
 from edge_secl.errors import BudgetError, InputError
 
 MIB = 1 << 20
-SAFE_SHARE = 0.7  # of the available memory, taken when no budget is given
+SAFE_SHARE = 0.7  # the share of the available memory that is the budget, unless one is given
 RESERVE = 100 * MIB  # training is stopped when the whole system has less than this left
 SAMPLE_SECONDS = 0.01
-FASTEST_GROWTH = 10 << 30  # bytes a second, of a child that is loading a CUDA build of torch
+FASTEST_GROWTH = 10 << 30  # the bytes a second by which a child can grow while it loads a CUDA build of torch
 STOP_ANOTHER = "Raise --memory-budget or stop another program."
 _UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -83,7 +83,7 @@ def trim() -> None:
 
 
 class HiddenUse:
-    """On a Jetson, GPU pages come out of the system's memory and appear in no process's RSS."""
+    """Measures memory that no process's RSS shows, as GPU pages on a Jetson."""
 
     def __init__(self) -> None:
         self._before = psutil.virtual_memory().available + resident()
@@ -94,20 +94,21 @@ class HiddenUse:
 
 
 class Meter:
-    """Samples the memory of this process and its child by phase, and holds both to the budget.
+    """Samples the memory of this process and its child, phase by phase, and holds both to the budget.
 
-    A child that nears it is killed. This process is stopped at its next `guard.check`. Either raises `OutOfMemory`,
-    after which a smaller plan may go on; one that leaves the `with`, or a peak above the budget, is a `BudgetError`.
+    A child that nears the budget is killed, and this process is stopped at its next `guard.check`. Either way
+    `OutOfMemory` is raised, and the caller may go on with a smaller plan. If that error leaves the `with`, or the peak
+    was above the budget, it becomes a `BudgetError`.
     """
 
     MARGIN = 24 * MIB  # about what a child can touch between two samples
     LEAST_MARGIN = 2 * MIB
 
     def __init__(self, tidy: Callable[[], None] = release) -> None:
-        """`tidy` runs between phases. A full collection is too slow for one lesson of many."""
+        """`tidy` frees memory between phases. The default collects garbage, which is too slow for quick lessons."""
         self._tidy = tidy
         self.budget: int | None = None
-        self.margin = self.LEAST_MARGIN  # for this process: more is worth it only while there is a smaller plan
+        self.margin = self.LEAST_MARGIN  # how near the budget this process may get; wider while a smaller plan is left
         self.phases: list[dict[str, Any]] = []
         self.child: subprocess.Popen[bytes] | None = None
         self._device, self._highest = 0, _high_water()
@@ -178,7 +179,7 @@ class Meter:
             self._sample()
 
     def _pause(self) -> float:
-        """Too short for a child to use up what is left of the budget."""
+        """The time until the next sample: too short for a child to use up what is left of the budget."""
         if not self.child:
             return 3 * SAMPLE_SECONDS
         if not self.budget:

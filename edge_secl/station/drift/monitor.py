@@ -25,7 +25,7 @@ class DriftMonitor:
         self._lock = threading.Lock()
 
     def observe(self, answer: Prediction, look: Look, region: str | None = None) -> None:
-        """An answer that an earlier version gave, or that names no task, is passed over."""
+        """Note an answer. One from an earlier version of the task, or with no task, is ignored."""
         with self._lock:
             entries = self._follow()
             if answer.task is None or answer.task not in entries or answer.model != entries[answer.task]["model"]:
@@ -37,11 +37,11 @@ class DriftMonitor:
             self._log(self._tracks[key].report)
 
     def reports(self) -> list[Report]:
-        """For each task and region that has been answered."""
+        """A report for each task and region that has been answered."""
         return list(self.strengths())
 
     def strengths(self) -> dict[Report, float]:
-        """With the strongest sign of drift in each. Above 1 is an alarm."""
+        """Each report, with the strength of its strongest sign of drift. Above 1 is an alarm."""
         with self._lock:
             self._follow()
             return {track.report: track.strength for track in self._tracks.values()}

@@ -11,14 +11,14 @@ from edge_secl.features.light import light_of, usual_light
 from edge_secl.kinds.answers import Prediction
 from edge_secl.model.usual import Usual, usual_of
 
-SIDE = 24  # of the thumbnails that are compared
-CHANGE = 0.06  # of a thumbnail's brightest cell: noise changes no cell by so much, and another part does
+SIDE = 24  # the side of the thumbnails that are compared
+CHANGE = 0.06  # a frame shows a new part if a cell changes by this share of the brightest; noise never does
 LEAST_CHANGE = 4  # grey levels
-REMEMBERED = 6  # thumbnails, so that a flickering lamp or a shaking camera makes no new parts
+REMEMBERED = 6  # so many thumbnails are kept, so that a flickering lamp or a shaking camera makes no new parts
 
 
 class Look(NamedTuple):
-    """Of the pixels that a task was given."""
+    """The light and a thumbnail of the pixels that a task was given."""
 
     light: np.ndarray
     thumbnail: np.ndarray
@@ -30,12 +30,12 @@ class Look(NamedTuple):
 
 
 class Part(NamedTuple):
-    group: str  # whose light it should have: its label, or "" where a kind's labels are not kinds of thing
+    group: str  # the class whose usual light it is compared with; "" if the task has only one sort of part
     light: np.ndarray
     novelty: float | None
     score: float | None
     unknown: bool
-    bad: bool  # it is the task's own product, and fails
+    bad: bool  # it fails, but not as unknown
 
     @classmethod
     def of(cls, answer: Prediction, look: Look, by_label: bool) -> "Part":
@@ -44,7 +44,7 @@ class Part(NamedTuple):
 
 
 class Sightings:
-    """A camera may look at one part for a thousand frames."""
+    """Tells which frames show a new part, since a camera may look at one for a thousand frames."""
 
     def __init__(self) -> None:
         self._last: deque[np.ndarray] = deque(maxlen=REMEMBERED)

@@ -1,4 +1,4 @@
-"""The signs of drift in the latest parts. Each is a function of those and of what is usual, and a line in `SIGNS`."""
+"""The signs of drift. Each is a function of the latest parts and of what is usual, and is listed in `SIGNS`."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,15 +9,16 @@ import numpy as np
 from edge_secl.model.usual import LEVELS, Usual
 from edge_secl.station.drift.parts import Part, values_of
 
-FEWEST = 20  # parts, before anything is said
-MOST = 0.5  # the share of parts that must be odd
-# Changes of light that never count, as logarithms: of the exposure, of one colour, and of one measure alone.
+FEWEST = 20  # the fewest parts on which any sign is judged
+MOST = 0.5  # the share of parts that must be odd for an alarm
+# Changes of light that are too small to count, as logarithms: of the exposure, of one colour, and of any single
+# measure.
 EXPOSURE, COLOUR, ALONE = 0.1, 0.04, 0.03
 CHANCE = 30  # a chi-square of six degrees exceeds this once in 25,000 times
-ODD_LIGHT = 3.0  # standard deviations, beyond which a part weighs less
-SMALL_STEP = 0.2  # of the usual spread: frames that differ by less may show one part that moves
-NOVELTY_MARGIN = 1.2  # times what nearly all usual parts stay within
-HIGH_SCORE = 0.85  # the usual quantile that half of the passing parts must exceed
+ODD_LIGHT = 3.0  # a part whose light is more standard deviations from the median weighs less
+SMALL_STEP = 0.2  # frames that differ by less than this share of the usual spread may show the same part
+NOVELTY_MARGIN = 1.2  # a novelty is odd beyond this many times the highest usual one
+HIGH_SCORE = 0.85  # a score is odd beyond this quantile of the usual ones
 _HARMLESS = EXPOSURE**2 + COLOUR**2 * np.tile(np.eye(3), (2, 2)) + ALONE**2 * np.eye(6)
 
 
@@ -27,7 +28,7 @@ class Sign(NamedTuple):
 
 
 def light(parts: Sequence[Part], usual: Usual) -> Sign:
-    """Hotelling's test on each part's light less that of its class. The change must also exceed the parts' spread."""
+    """Hotelling's test on each part's light minus its class's usual light. The change must exceed the spread too."""
     means = usual["light"]["means"] if "light" in usual else {}
     if len(parts := [part for part in parts if part.group in means]) < FEWEST:
         return Sign()
@@ -36,7 +37,7 @@ def light(parts: Sequence[Part], usual: Usual) -> Sign:
     change = _robust_mean(changes, _HARMLESS + covariance)
     shares = {group: count / len(parts) for group, count in Counter(part.group for part in parts).items()}
     error = sum(share**2 / usual["light"]["pictures"][group] for group, share in shares.items())
-    error += np.square(_runs(changes, np.sqrt(np.trace(covariance))) / len(parts)).sum()  # a run is one observation
+    error += np.square(_runs(changes, np.sqrt(np.trace(covariance))) / len(parts)).sum()  # similar frames count once
     distance = change @ np.linalg.solve(_HARMLESS + (1 + CHANCE * error) * covariance, change)
     return Sign(float(np.sqrt(distance)), f"the pictures are {_light_in_words(change)}")
 
@@ -66,7 +67,7 @@ def _light_in_words(change: np.ndarray) -> str:
 
 
 def unknown(parts: Sequence[Part], _: Usual) -> Sign:
-    """It needs nothing that `learn` saw."""
+    """Too many parts are unknown. This sign needs no usual values."""
     count = sum(part.unknown for part in parts)
     return Sign(count / len(parts) / MOST, f"{count} of the last {len(parts)} parts are unknown")
 
@@ -80,7 +81,7 @@ def score(parts: Sequence[Part], usual: Usual) -> Sign:
 
 
 def _risen(parts: Sequence[Part], usual: Usual, measure: str, level: float, margin: float) -> Sign:
-    """Bad parts do not count: drift moves the good ones too."""
+    """Whether most parts' `measure` has risen. Failing parts are left out, since drift moves the good ones too."""
     values = values_of([part for part in parts if not part.bad], measure)
     if measure not in usual or usual[measure]["pictures"] < FEWEST // 2 or len(values) < max(FEWEST, MOST * len(parts)):
         return Sign()

@@ -10,9 +10,9 @@ from edge_secl.model.usual import Usual
 from edge_secl.station.drift.parts import Look, Part, Sightings, usual_in
 from edge_secl.station.drift.signs import FEWEST, SIGNS, bad_parts
 
-WINDOW = 60  # parts
-FIRST_OWN, MOST_OWN = 40, 300  # parts that stand for what is usual, where `learn` cannot
-LESSONS = 10  # pictures that an alarm asks for
+WINDOW = 60  # the latest parts that are judged
+FIRST_OWN, MOST_OWN = 40, 300  # how many parts show what is usual, where `learn`'s record no longer does
+LESSONS = 10  # the pictures that an alarm asks the user to teach
 CALM = 0.7  # the strength below which an alarm clears, so that it does not flicker
 State = Literal["starting", "steady", "drift", "bad_parts"]
 
@@ -30,13 +30,13 @@ class Report:
 
 class Track:
     def __init__(self, entry: Entry, region: str | None) -> None:
-        """`entry` is the task in the model's metadata. Lessons may have made another look usual than `learn` saw."""
+        """`entry` is the task in the model's metadata."""
         self.report, self.entry = Report(entry["name"], region), entry
         self.strength = 0.0  # of the strongest sign
         self._by_label = not kind_named(entry["kind"]).classes
         self._sightings = Sightings()
         self._window: deque[Part] = deque(maxlen=WINDOW)
-        self._learned = _taught(entry) < LESSONS  # what `learn` saw still holds
+        self._learned = _taught(entry) < LESSONS  # after more lessons, what `learn` saw may no longer be usual
         self._own: list[Part] = []
         self._own_usual: Usual = {}
         self._taught_at_alarm = 0
@@ -63,7 +63,8 @@ class Track:
         if len(self._own) < FIRST_OWN:
             self._keep(part)
         elif len(self._window) == WINDOW and self.report.state == "steady":
-            self._keep(self._window[0])  # only now, or a change would be usual before it was noticed
+            # Only a part that leaves the window, or a slow change would become usual unnoticed.
+            self._keep(self._window[0])
         self._window.append(part)
         if len(self._window) >= FEWEST:
             self._judge()
@@ -108,10 +109,10 @@ class Track:
 
 
 def _taught(entry: Entry) -> int:
-    """A file of an earlier release does not say."""
+    """The pictures taught since `learn`. An ONNX file of an earlier release does not record them."""
     return entry.get("taught", 0)
 
 
 def _spread_of_light(entry: Entry) -> object:
-    """Only `learn` changes it."""
+    """A value that only `learn` changes, which shows whether the task was learned anew."""
     return entry.get("usual", {}).get("light", {}).get("covariance")

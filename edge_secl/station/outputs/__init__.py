@@ -2,6 +2,6 @@
 
 from edge_secl.station.outputs import history, keeper, modbus, mqtt, saved, table
 
-# Each takes the settings, the source and the controls, and gives an `Output` if the settings ask for one.
-# They are told in this order, and a PLC can wait the least.
+# Each takes the settings, the source and the controls, and returns an `Output` if the settings ask for one. Answers
+# reach them in this order, with the PLC first because it can wait the least.
 OUTPUTS = [modbus.output, history.output, mqtt.output, keeper.output, table.output, saved.output]

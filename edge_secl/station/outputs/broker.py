@@ -20,29 +20,35 @@ from edge_secl.station.addresses import escaped, shown
 from edge_secl.station.outputs.discovery import BIRTH_TOPIC, status_topic
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
-KEEPALIVE_SECONDS = 3  # a broker that is silent for twice as long is left; one that hears nothing says `offline`
+# We drop a broker that is silent for twice this long. A broker that stops hearing from us publishes `offline`.
+KEEPALIVE_SECONDS = 3
 CONNECT_SECONDS = 3
 RETRY_SECONDS = 1
-LONGEST_ORDER = 1024  # bytes of a message that are read
-WINDOW = 20  # messages that await their acknowledgement
+LONGEST_ORDER = 1024  # the most bytes that are read of an incoming command
+WINDOW = 20  # the most messages that may await their acknowledgement
 log = logging.getLogger(__name__)
 
 
 class Broker:
-    """Callbacks run under paho's locks, so they only count and set `news`. `on_awake` alone may publish."""
+    """A connection to a broker.
+
+    paho's callbacks run under its locks, so they only update counts and set `news`. Only `on_awake` may publish.
+    """
 
     def __init__(self, url: str, device: str, ca: str | os.PathLike[str] | None, discovery: bool) -> None:
         self.name = shown(url)
         self.news = threading.Event()
         self.on_awake: Callable[[], None] = lambda: None
         self.orders: dict[str, Callable[[str], object]] = {}  # what to do with the text of each topic's messages
-        self.greetings = 0  # connections, and starts of Home Assistant: after each, listeners may know nothing
+        # Counts our connections and Home Assistant's restarts. After each, listeners must be told everything again.
+        self.greetings = 0
         self.sent = self.acknowledged = 0
         self._asking, self._replied = False, 0.0
         self._discovery = discovery
         self._fault: str | None = None
         self._closed = False
-        # With one id for each device, a restart replaces the old connection, whose will could otherwise come late.
+        # A fixed client id lets a restart replace the old connection, whose `offline` message could otherwise arrive
+        # late.
         self._client = client = Client(CallbackAPIVersion.VERSION2, f"edge-secl-{device}")
         self._configure(url, ca)
         client.will_set(status_topic(device), "offline", qos=1, retain=True)
@@ -72,7 +78,7 @@ class Broker:
         elif ca:
             raise InputError("--mqtt-ca is for TLS, and mqtt:// has none. Write mqtts://.")
         self._client.connect_timeout = CONNECT_SECONDS
-        self._client.max_inflight_messages = 0  # `ready` is the limit
+        self._client.max_inflight_messages = 0  # no limit here, since `ready` enforces one
         self._client.connect_async(host, port or PORTS[parts.scheme], KEEPALIVE_SECONDS)
 
     def open(self) -> None:
@@ -88,11 +94,11 @@ class Broker:
         return self._client.is_connected() and self.sent - self.acknowledged < WINDOW
 
     def awake_since(self, moment: float) -> bool:
-        """Whether it has replied since `moment`, by the monotonic clock. If not, it is asked, and `on_awake` tells."""
-        # Asked before all is acknowledged, the broker's TCP may hold the reply back, and it would be old news.
+        """Whether the broker has replied since `moment` on the monotonic clock. If not, ping it; `on_awake` follows."""
+        # Ping only once everything is acknowledged. Otherwise the broker's TCP may delay the reply until it is stale.
         if self._replied < moment and not self._asking and self.acknowledged >= self.sent:
             self._asking = True
-            self._client.unsubscribe("edge-secl-control/nothing")  # every broker replies, and nobody else hears it
+            self._client.unsubscribe("edge-secl-control/nothing")  # the ping: only we get the reply
         return self._replied >= moment
 
     def publish(self, topic: str, payload: str, retain: bool = False) -> None:
@@ -143,7 +149,7 @@ class Broker:
         self.news.set()
 
     def _heard(self, _: Client, __: Any, message: MQTTMessage) -> None:
-        if message.retain:  # it is from before we came, and would come again with each connection
+        if message.retain:  # a retained message is an old one, and would arrive again with each connection
             return
         if message.topic in self.orders:
             self.orders[message.topic](message.payload[:LONGEST_ORDER].decode("utf-8-sig", "replace").strip())

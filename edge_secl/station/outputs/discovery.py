@@ -12,7 +12,7 @@ from edge_secl.station.drift.track import Report
 PREFIX = "homeassistant"
 BIRTH_TOPIC = f"{PREFIX}/status"  # Home Assistant says `online` here when it starts, and has forgotten every state
 RESERVED = ("None", "unknown", "unavailable")  # Home Assistant takes these for the lack of a state
-LONGEST_STATE = 255  # that it accepts
+LONGEST_STATE = 255  # the longest state that Home Assistant accepts
 
 
 def status_topic(device: str) -> str:
@@ -20,7 +20,7 @@ def status_topic(device: str) -> str:
 
 
 def answer_topic(device: str, answer: Answer) -> str:
-    """`all` stands for one head that answers for several data sets."""
+    """The topic of an answer. The task is `all` where one head answers for several data sets."""
     task = "%73tatus" if answer.task == "status" else _level(answer.task or "all")
     return f"edge-secl/{_level(device)}/{task}" + (f"/{_level(answer.region)}" if answer.region else "")
 
@@ -35,9 +35,10 @@ def drift_topic(device: str, report: Report) -> str:
 
 
 def sensors(device: str, answer: Answer) -> dict[str, str]:
-    """Topic → configuration, and the sensors' state. Names go into no template, so Home Assistant never runs them.
+    """The retained messages, by topic, that define an answer's sensors and give their state.
 
-    The state has a retained topic of its own, since Home Assistant subscribes some time after it hears of a sensor.
+    No user's name goes into a template, so Home Assistant never runs one. The state is retained on a topic of its own,
+    since Home Assistant subscribes only some time after it hears of a sensor.
     """
     topic, title = answer_topic(device, answer), " ".join(filter(None, (answer.task or "label", answer.region)))
     identity = _identity(topic)
@@ -85,7 +86,7 @@ def sensors(device: str, answer: Answer) -> dict[str, str]:
 
 
 def current(device: str, topics: Iterable[str]) -> dict[str, str]:
-    """Lists the sensors whose answer is current. One of an earlier run, or of a task not picked now, is unavailable."""
+    """The message that lists the sensors with a current answer. Any other sensor shows as unavailable."""
     return {_current_topic(device): json.dumps(sorted(map(_identity, topics)))}
 
 
@@ -99,5 +100,5 @@ def _level(name: str) -> str:
 
 
 def _identity(name: str) -> str:
-    """In the few characters that discovery allows. The hash keeps names apart that lose their difference."""
+    """A name in the few characters that discovery allows. A hash keeps apart names that would become the same."""
     return "_".join([*re.findall("[a-z0-9]+", name.lower()[:80]), hashlib.sha256(name.encode()).hexdigest()[:8]])

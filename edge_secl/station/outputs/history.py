@@ -15,11 +15,12 @@ from edge_secl.station.settings import WatchSettings
 from edge_secl.station.sources.source import Source
 
 PAGE = 4096
-ROWS_SHARE, JOURNAL_SHARE = 0.75, 0.15  # of the limit; a last write may take the journal past its share
+ROWS_SHARE, JOURNAL_SHARE = 0.75, 0.15  # shares of the limit; the rest is slack, as one write may overfill the journal
 LONGEST_JOURNAL = 4 * MIB
-DROPPED = 200  # rows at a time, to make room
+DROPPED = 200  # the oldest rows are deleted this many at a time
 LONGEST_TEXT = 300
-# `counts` outlasts the rows that make room. In it, '' stands for none, since no null equals another in a key.
+# `counts` is a table of its own, so that it stays right when old parts are deleted. It uses '' for "none", because a
+# key cannot match a null.
 SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS parts (
@@ -44,7 +45,7 @@ def output(settings: WatchSettings, source: Source, controls: Controls) -> Outpu
 
 
 class History(Output):
-    """Each row is committed before the part's line is printed. At the limit, the oldest make room."""
+    """Commits each part's row before its line is printed. At the size limit, the oldest rows are deleted."""
 
     def __init__(self, path: Path, limit: int, live: bool, controls: Controls) -> None:
         super().__init__()
@@ -126,7 +127,7 @@ class History(Output):
         }
         self._make_room()
         self._base.execute(ADD, [row[column] for column in COLUMNS])
-        if self._controls.counts.total:  # or a reset has just come after this part
+        if self._controls.counts.total:  # a total of 0 means that the counts were reset just after this part
             self._base.execute(COUNT, [row[key] or "" for key in ("job", "verdict", "reason")])
 
     def _make_room(self) -> None:

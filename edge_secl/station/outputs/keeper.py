@@ -1,7 +1,7 @@
-"""Frames that a person should look at: DIR/<task>/<unknown, failed or doubtful>/<time>_<frame>_<region>_<label>.png.
+"""`--keep`: saves the frames that a person should look at.
 
-Only files that lie there under such a name count towards the limit or are ever deleted, so what the user has sorted
-into other folders is safe.
+They go to DIR/<task>/<unknown, failed or doubtful>/<time>_<frame>_<region>_<label>.png. Only files there with such a
+name count towards the limit or are ever deleted, so whatever the user has sorted into other folders is safe.
 """
 
 import io
@@ -51,12 +51,13 @@ def output(settings: WatchSettings, source: Source, controls: Controls) -> Outpu
 
 
 class Keeper(Output):
-    """At the limit, the oldest pictures make room."""
+    """Saves the pictures. At the size limit, the oldest are deleted."""
 
     def __init__(self, root: Path, limit: int, every: float, *, every_failure: bool = False) -> None:
-        """`limit` is in bytes. `every` is the least seconds between two pictures of one task, region and reason.
+        """`limit` is in bytes. `every` is the least time, in seconds, between two pictures of one task, region and
+        reason.
 
-        With `every_failure`, for frames that are each another part, no picture that fails is passed over.
+        `every_failure` saves each failing picture regardless. It is for sources where every frame is another part.
         """
         super().__init__()
         self._root, self._limit, self._every, self._every_failure = root, limit, every, every_failure
@@ -87,7 +88,7 @@ class Keeper(Output):
         return True
 
     def _keep(self, answer: Answer, reason: str, data: Image.Image | bytes) -> None:
-        if isinstance(data, bytes):  # a dropped file, whole
+        if isinstance(data, bytes):  # a file from a watched folder is copied as it is
             suffix = Path(answer.path).suffix
         else:
             data.save(file := io.BytesIO(), "PNG", compress_level=1)  # lossless, so it answers as the frame did
@@ -111,7 +112,7 @@ class Keeper(Output):
                 self._kept.popleft()
                 self._used -= freed
                 self.lost[f"older pictures were deleted from {self._root} to stay within --keep-limit"] += 1
-            else:  # the user has been sorting
+            else:  # the user has moved files, so count again
                 self._count()
 
     def _count(self) -> None:
@@ -126,6 +127,6 @@ class Keeper(Output):
 
 
 def plain(name: str, most_bytes: int) -> str:
-    """One visible file name, on a memory stick too."""
+    """The name as a file name that is not hidden and is valid even on a FAT memory stick."""
     safe = re.sub(r'[/\\:*?"<>|%]|^\.', lambda found: quote(found[0], safe="").replace(".", "%2E"), name)
     return safe.encode()[:most_bytes].decode(errors="ignore")

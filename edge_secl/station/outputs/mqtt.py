@@ -1,8 +1,10 @@
-"""Answers on MQTT, such that an old one never looks current.
+"""Publishes answers on MQTT in such a way that an old one never looks current.
 
-No answer is retained. The status is `online` only while frames are being answered and the answers go out on time. What
-is late, by its frame's time or by its wait for the broker, is sent under `offline`; then come `online` and the present
-answers. A hung broker would deliver what it holds whenever it wakes, so an answer leaves only on a sign of life.
+No answer is retained. The status is `online` only while frames are being answered and the answers go out on time. An
+answer that is late, because its frame is old or the broker was slow, is sent while the status is `offline`. After that
+come `online` and the current answers.
+
+A hung broker would deliver whatever it holds when it wakes, so an answer is sent only after a fresh sign of life.
 """
 
 import json
@@ -30,10 +32,10 @@ from edge_secl.station.outputs.output import News, Output
 from edge_secl.station.settings import WatchSettings
 from edge_secl.station.sources.source import Source
 
-QUEUE = 1000  # answers that wait for the broker; the oldest make room
+QUEUE = 1000  # the most answers that wait for the broker; beyond that the oldest are dropped
 LATE_SECONDS = 2.0
-STALL_SECONDS = 10.0  # with no `tell`, the loop is stuck: on a full pipe, say, or a dead disk
-FAREWELL_SECONDS = 3.0  # that closing waits for a broker that takes nothing
+STALL_SECONDS = 10.0  # after this long without a `tell`, the loop is stuck, say on a full pipe or a dead disk
+FAREWELL_SECONDS = 3.0  # how long closing waits for a broker that accepts nothing
 log = logging.getLogger(__name__)
 
 
@@ -46,7 +48,7 @@ class _Queued(NamedTuple):
 def output(settings: WatchSettings, source: Source, controls: Controls) -> Output | None:
     if settings.mqtt is None:
         return None
-    repeats = not (source.triggered or controls.triggered or controls.job.find)  # no part may be counted twice
+    repeats = not (source.triggered or controls.triggered or controls.job.find)  # a part must not be counted twice
     publisher = Publisher(settings.mqtt, settings.device_name, settings.mqtt_ca, settings.discovery, repeats)
     publisher.take_orders(controls)
     return publisher
@@ -62,18 +64,18 @@ class Publisher(Output):
         super().__init__()
         self._device = checked_name(socket.gethostname() if device is None else device)
         self._broker = Broker(url, self._device, ca, announces)
-        self._broker.on_awake = self._send  # on paho's thread, which leaves the broker the least time to hang
+        self._broker.on_awake = self._send  # it runs on paho's thread, straight after the sign of life
         self._sending = threading.Lock()
         self._announces, self._repeats = announces, repeats
-        self._lock = threading.Lock()  # for the next six
+        self._lock = threading.Lock()  # guards the next six attributes
         self._queue: deque[_Queued] = deque(maxlen=QUEUE)
-        self._online: bool | None = None  # None until the camera has been heard or missed
+        self._online: bool | None = None  # None until the camera has sent a frame or timed out
         self._current: Sequence[Answer] = ()
         self._drift: dict[str, Report | None] = {}  # by topic; None for a task that has gone
         self._updated = time.monotonic()
-        self._fresh_until = 0.0  # of the current answers
+        self._fresh_until = 0.0  # when the current answers become stale
         self._loss = f"answers never reached {self._broker.name}"
-        self._unacknowledged: deque[int] = deque(maxlen=WINDOW)  # where the last answers are among the messages sent
+        self._unacknowledged: deque[int] = deque(maxlen=WINDOW)  # the message numbers of the last answers
         self._retained: dict[str, str] = {}  # what the broker has been given to keep
         self._told: set[str] = set()  # topics that have had an answer since `online`
         self._greetings = 0
@@ -166,7 +168,7 @@ class Publisher(Output):
         if not online:
             self._told.clear()
         topics = {discovery.answer_topic(self._device, each): each for each in current}
-        if self._announces:  # before the status, or what an earlier run left would be available for a moment
+        if self._announces:  # Before the status, or sensors left by an earlier run would be available for a moment.
             self._retain(discovery.current(self._device, self._told & topics.keys()))
         if online is not None:
             self._retain({discovery.status_topic(self._device): "online" if online else "offline"})

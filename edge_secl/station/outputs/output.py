@@ -17,24 +17,26 @@ log = logging.getLogger(__name__)
 
 
 class News(NamedTuple):
-    """Of one frame, or of a moment without one."""
+    """What the loop tells each output after a frame, or after a moment without one."""
 
-    online: bool | None  # frames are answered on time; None until the camera has been heard or missed
-    current: Sequence[Answer]  # the latest about each task and region
-    reported: Sequence[Answer] = ()  # those of this frame that --hold and --on-change let through
+    online: bool | None  # whether frames are answered on time; None until the camera has sent one or timed out
+    current: Sequence[Answer]  # the latest answer for each task and region
+    reported: Sequence[Answer] = ()  # this frame's answers that --hold and --on-change let through
     fresh_for: float | None = None  # seconds until this frame is too old
-    pictures: Sequence[tuple[Answer, Callable[[], Image.Image | bytes]]] = ()  # all its answers, and what each saw
-    drift: Sequence[Report] = ()  # of each task and region
-    result: Result | None = None  # of a part, trigger or file; or of a frame that had something to report
+    # All of this frame's answers, each with a function that returns the picture that was judged.
+    pictures: Sequence[tuple[Answer, Callable[[], Image.Image | bytes]]] = ()
+    drift: Sequence[Report] = ()  # for each task and region
+    result: Result | None = None  # the result of a part, trigger or file, or of a frame with something to report
     cut: Image.Image | None = None  # a found part, as it was judged
-    complete: bool = True  # `current` lacks no task or region that has yet to hold
+    complete: bool = True  # False while some task or region has no answer yet, because of --hold
 
 
 class Output(AbstractContextManager["Output"]):
-    """Making one checks its settings. It is entered for as long as frames are answered."""
+    """A place where answers go. Making one checks its settings; it is then entered while frames are answered."""
 
     def __init__(self) -> None:
-        self.lost: Counter[str] = Counter()  # how many of what, such as "rows could not be written"
+        # Counts of what was lost, by a description such as "rows could not be written".
+        self.lost: Counter[str] = Counter()
         self.failing = False
 
     def __exit__(self, *_: object) -> None:
@@ -42,10 +44,10 @@ class Output(AbstractContextManager["Output"]):
 
     @abstractmethod
     def tell(self, news: News) -> None:
-        """It must not keep the loop waiting, nor raise for a fault that may pass."""
+        """Take the news. This must not keep the loop waiting, nor raise an error for a fault that may pass."""
 
     def lose(self, what: str, count: int, warning: str) -> None:
-        """Only the first loss is worth a warning, until `failing` is cleared."""
+        """Count a loss. The `warning` is logged only for the first one, until `failing` is cleared."""
         self.lost[what] += count
         if not self.failing:
             log.warning("%s", warning)

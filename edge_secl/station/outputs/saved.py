@@ -17,7 +17,7 @@ from edge_secl.station.parts.following import CUT_OFF
 from edge_secl.station.settings import WatchSettings
 from edge_secl.station.sources.source import Source
 
-LEAST_FREE = 200 * MIB  # of the disk, which the store and the history need too
+LEAST_FREE = 200 * MIB  # the disk space to leave for the store and the history
 
 
 def output(settings: WatchSettings, source: Source, _: Controls) -> Output | None:

@@ -22,7 +22,7 @@ COLUMNS = (
     *("reason", "other_task", "objects", "counts"),
     *("job", "part", "box", "trigger", "trigger_id"),
 )
-HEADER = ("\ufeff" + ",".join(COLUMNS) + "\r\n").encode()  # without the mark, Excel does not read UTF-8
+HEADER = ("\ufeff" + ",".join(COLUMNS) + "\r\n").encode()  # Excel reads UTF-8 only after a byte order mark
 
 
 def output(settings: WatchSettings, source: Source, _: Controls) -> Output | None:
@@ -39,7 +39,8 @@ class Table(Output):
             with path.open("a+b") as file:
                 file.seek(0)
                 start = file.read(len(HEADER))
-            if not HEADER.startswith(start.partition(b"\r")[0]):  # a file may lack the last columns
+            # A file from an earlier release may lack the last columns.
+            if not HEADER.startswith(start.partition(b"\r")[0]):
                 raise InputError(f"{path} holds something other than `watch`'s rows. Give --csv another file.")
             self._append(b"")
         except OSError as error:
@@ -57,7 +58,7 @@ class Table(Output):
             self.lose(f"rows could not be written to {self._path}", len(answers), warning)
 
     def _append(self, rows: bytes) -> None:
-        """All of them or none, so that the count of lost rows is true."""
+        """Write all the rows or none, so that the count of lost rows is right."""
         with self._path.open("a+b", buffering=0) as file:
             if not (end := file.tell()):
                 rows = HEADER + rows

@@ -1,4 +1,7 @@
-"""Finding each part in a stream of frames, following it, and cutting it out once."""
+"""Finds each part in a stream of frames, follows it, and cuts it out once.
+
+Motion is sought in a shrunken copy of each frame, whose pixels are called *cells*.
+"""
 
 from collections.abc import Callable
 

@@ -10,18 +10,21 @@ from edge_secl.errors import InputError
 from edge_secl.station.parts.ghosts import DARK, edges_of, without_ghosts
 from edge_secl.station.parts.masks import blobs_of, blurred, brightness, closed, grown, middle, opened, steps
 
-LEAST_CHANGE = np.array([0.08, 0.06], np.float32)[:, None, None]  # in brightness, and in colour
-NOISES = 5  # a change is at least so many times the usual difference
-MOST_TEXTURE = 0.25  # the most that a texture excuses before it has been seen to move
-SHADE = 0.6  # a soft shadow takes up to this share of the light
-EDGE = 0.12  # a step in the difference that no soft shadow makes
-OUTLINED = 0.4  # the least share of a faint part's outline that is sharp; motion blurs the rest
-LEAST_CELLS = 12  # of a part
-LEAST_EXCESS = 50  # its cells' differences beyond what is allowed, in units of that: a scuff is both small and faint
+# The smallest difference that counts: brightness, colour.
+LEAST_CHANGE = np.array([0.08, 0.06], np.float32)[:, None, None]
+NOISES = 5  # a change must also be this many times the cell's usual difference
+MOST_TEXTURE = 0.25  # the most difference that is put down to the belt's texture before the belt has moved
+SHADE = 0.6  # a soft shadow takes at most this share of the light
+EDGE = 0.12  # a step this large between neighbouring cells is an edge, and no soft shadow
+OUTLINED = 0.4  # at least this share of a faint part's outline must be sharp; motion blurs the rest
+LEAST_CELLS = 12  # the smallest part
+# A part's cells must exceed their allowed differences by this much in all, counted in those allowances. That rules out
+# a scuff, which is both small and faint.
+LEAST_EXCESS = 50
 MOST_THINGS = 256
 CALM = 0.03  # the share of cells that may differ between two frames of one scene
-RATE = 0.15  # the share of every other frame that the background takes on
-YOUNG = 12  # frames at the start, all of which it learns from
+RATE = 0.15  # how far the background moves towards a frame; it learns from every second one
+YOUNG = 12  # at the start, it learns from each of this many frames
 
 
 class Background:
@@ -29,17 +32,17 @@ class Background:
 
     def __init__(self, first: np.ndarray) -> None:
         self.picture = first.copy()  # always in the light of the first frame
-        self.gain = 1.0  # the latest frame's light, against that
+        self.gain = 1.0  # the latest frame's light, relative to the first's
         down, across = np.meshgrid(*(np.linspace(-1, 1, side) for side in first.shape[1:]), indexing="ij")
         self._slopes = np.stack([np.ones_like(down), down, across]).astype(np.float32)
-        self._sample = np.arange(down.size).reshape(down.shape)[::4, ::4].ravel()  # the cells that tell the light
+        self._sample = np.arange(down.size).reshape(down.shape)[::4, ::4].ravel()  # the cells that measure the light
         self._noise = np.zeros((2, *down.shape), np.float32)  # each cell's usual difference
         self._covered = np.zeros(down.shape, bool)
         self._before, self._latest, self._frames = first, first, 0
         self._allow()
 
     def boxes_in(self, frame: np.ndarray) -> np.ndarray:
-        """Left, top, right and bottom of each thing on the background, which learns from the rest of the frame."""
+        """The left, top, right and bottom of each thing in the frame. The background learns from the rest of it."""
         free = self._sample[~self._covered.take(self._sample)]
         free = free if 10 * len(free) > len(self._sample) else self._sample
         light = self._light(frame, free)
@@ -68,13 +71,13 @@ class Background:
 
     @property
     def calm(self) -> bool:
-        """What covers it was the same in the last two frames."""
+        """Whether the things on the background stood still between the last two frames."""
         now, before = brightness(self._latest), brightness(self._before)
         moved = np.abs(now - before) > 2 * self._allowed[0] * (before + DARK)
         return bool(np.count_nonzero(moved & self._covered) <= CALM * np.count_nonzero(self._covered))
 
     def absorb(self, box: np.ndarray) -> None:
-        """What the latest frame has there is background from now on."""
+        """Make what the latest frame shows in this box part of the background."""
         left, top, right, bottom = np.maximum(0, np.add(box, (-2, -2, 2, 2))).astype(int)
         self.picture[:, top:bottom, left:right] = self._latest[:, top:bottom, left:right]
         self._allow()
@@ -107,13 +110,14 @@ class Background:
     def _things(
         self, frame: np.ndarray, expected: np.ndarray, differences: np.ndarray, changed: np.ndarray
     ) -> np.ndarray:
-        """The changed cells, less patches of light or shade, which have no outline, and less parts' soft shadows."""
+        """The changed cells, without patches of light or shade (which have no outline) and parts' soft shadows."""
         lighter = (brightness(frame) - brightness(expected)) / (brightness(expected) + DARK)
         sharp = steps(np.stack([lighter, differences[1]])) > np.maximum(EDGE, self._allowed[0])
         firm = closed(changed & (sharp | (differences[0] > SHADE) | (differences[1] > 2 * self._allowed[1])))
         blobs = blobs_of(changed := closed(changed))
         firmness, rim = blobs.holding(firm), changed & grown(~changed)
-        # A faint part looks like a shadow but for its outline, so what has one is trimmed only if it is mostly firm.
+        # A cell is firm if it is clearly no shadow. A faint part has few firm cells, only its outline, so darker cells
+        # are trimmed as shadow only from a blob that is largely firm.
         shadows = blobs.cells(firmness >= blobs.areas / 3) & (lighter < 0)
         patches = blobs.cells(blobs.holding(rim & firm) < OUTLINED * blobs.holding(rim))
         return blobs.cells(firmness >= LEAST_CELLS) & (firm | ~(shadows | patches))
@@ -123,11 +127,13 @@ class Background:
         self._noise += rate * (np.minimum(differences, self._allowed) - self._noise)
         rate[changed] /= 4
         new, old = rate * self._latest, rate * self.picture
-        # The sum stays as it is, or over a long stop the free cells would drift away from the covered ones.
+        # The total brightness is kept, or during a long stop the free cells would drift away from the covered ones.
         self.picture += new * ((old.sum((1, 2)) + 1) / (new.sum((1, 2)) + 1))[:, None, None] - old
 
     def _allow(self) -> None:
-        """A texture may begin to move, and a camera may shake by a part of a cell."""
+        """Work out how much each cell may differ, allowing for a texture that starts to move and a
+        camera that shakes.
+        """
         self._edges = edges_of(self.picture)
         texture = 2.5 * blurred(np.minimum(self._edges, MOST_TEXTURE / 2), 5)
         self._allowed = np.maximum(LEAST_CHANGE, NOISES * blurred(self._noise, 2))
@@ -140,7 +146,7 @@ def _at(picture: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 def _outermost(boxes: np.ndarray) -> np.ndarray:
-    """Less those that lie inside a much larger one, as the middle of a ring does."""
+    """The boxes without those that lie inside a much larger one, as the middle of a ring does."""
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
     within = (boxes[:, None, :2] >= boxes[:, :2] - 1).all(2) & (boxes[:, None, 2:] <= boxes[:, 2:] + 1).all(2)
     return boxes[~(within & (areas[:, None] < 0.7 * areas)).any(1)]

@@ -10,17 +10,20 @@ from edge_secl.station.parts.returns import Likeness, Returns
 from edge_secl.station.parts.track import Sight, Track
 from edge_secl.station.results import Followed, Part
 
-MARGIN = 0.05  # of a part's size
-PLACED = 0.5  # seconds for which a part that was put down lies still before it is judged
-STOPPED = 3.0  # and one on a belt that has stopped short of the middle
+MARGIN = 0.05  # the background cut out on each side of a part, as a share of its size
+PLACED = 0.5  # a part that was put down is judged after lying still for this many seconds
+STOPPED = 3.0  # and after this many, if it came on a belt that stopped short of the middle
 MISSES = 3  # frames in a row without a part, after which it has gone
-SPARSE = 0.25  # seconds between frames, at which a single sighting may be all that a part gets
+SPARSE = 0.25  # with this many seconds between frames, a part may be seen only once
 CUT_OFF = "The part was never wholly in view. Move the camera back, or keep the parts apart and away from the edges."
 
 
 class Follower:
     def __init__(self, patience: float = 0.0, *, outlines: bool = False) -> None:
-        """A part may go unseen for `patience` seconds. With `outlines`, a box may be a piece of one, or several."""
+        """A part may go unseen for `patience` seconds.
+
+        `outlines` says that the boxes come from motion, so that one may be a piece of a part, or several parts.
+        """
         self.tracks: list[Track] = []
         self._patience, self._outlines = patience, outlines
         self._margin = MARGIN if outlines else 0.0  # a task's box is cut as `predict --find` cuts it
@@ -29,7 +32,7 @@ class Follower:
         self._time, self._sparse = np.inf, False
 
     def see(self, sight: Sight, boxes: np.ndarray, sure: np.ndarray | None = None) -> list[Part]:
-        """The parts whose best moment is over. A box that is not `sure` may go on with a part, but starts none."""
+        """Take one frame's boxes, and return the parts that are ready. An un-`sure` box cannot start a new part."""
         self._time, self._sparse = sight.time, sight.time - self._time >= SPARSE
         expected = np.array([track.expected(sight.number) for track in self.tracks]).reshape(-1, 4)
         paired = pairs(expected, boxes, sight.view, np.array([track.sightings == 1 for track in self.tracks]))
@@ -70,7 +73,10 @@ class Follower:
         return parts
 
     def drop(self, track: Track, *, owed: bool = False) -> list[Part]:
-        """Stop following it. A glimpse is no part, nor is what only hung about at the edge, unless it is `owed`."""
+        """Stop following a track, and return its part if that is still to be judged.
+
+        A mere glimpse is no part, nor is something that only lingered at the edge. `owed` makes it one regardless.
+        """
         self.tracks.remove(track)
         real = track.heading is not None or (not self._outlines and (track.sightings >= MISSES or self._sparse))
         parts = self._hand_over(track) if owed or (real and (track.wholes or track.crossed)) else []
@@ -107,7 +113,7 @@ class Follower:
                 both = np.stack([piece.box, found[owners[0]]])
                 found[owners[0]] = np.concatenate([both[:, :2].min(0), both[:, 2:].max(0)])
                 split.add(owners[0])
-            else:  # the box of both has been judged, or else each will be
+            else:  # There were two parts. If their joint box has been judged, both are done; if not, each will be.
                 piece.done, owners[0].best, owners[0].wholes = owners[0].done, None, 0
                 new.append(piece)
         for track in found:
@@ -115,7 +121,7 @@ class Follower:
         return new
 
     def _part_crowds(self, expected: dict[Track, np.ndarray], found: dict[Track, np.ndarray]) -> None:
-        """Parts that were seen whole and apart keep their own boxes while they touch. Other pieces become one part."""
+        """Where one box covers several tracks, keep apart those that were seen whole and separate. Merge the others."""
         for holder, box in list(found.items()):
             hidden = [track for track in self.tracks if track not in found and _inside(expected[track], box) > 0.7]
             crowd = [track for track in (holder, *hidden) if track.wholes >= MISSES]

@@ -1,7 +1,8 @@
-"""A ghost is a part that was taken for background, because it was in view at the start. It shows when the part moves.
+"""Removes ghosts: parts that were taken for background because they were in view at the start.
 
-The floor tells which of the two is the part: it is the smooth surface that runs through the picture. Where the frame
-has floor and the background has an island, the island has gone.
+When such a part moves, the frame differs from the background both where it is and where it was. The *floor*, the smooth
+surface that runs through the picture, tells the two apart. Where the frame shows floor and the background shows an
+island, that island was a part.
 """
 
 import numpy as np
@@ -9,10 +10,10 @@ import numpy as np
 from edge_secl.station.parts.masks import blobs_of, blurred, brightness, grown, middle, opened, steps
 
 DARK = 24  # grey levels added before any ratio is taken, since dark cells are mostly noise
-SMOOTH = 0.07  # a step, as a share of the brightness, that is no edge on any floor
-SHADING = 0.3  # how far a floor's colour strays from its median, as such a share
+SMOOTH = 0.07  # a smaller step than this share of the brightness is never an edge
+SHADING = 0.3  # how far a floor's colour may stray from its median, as a share of the brightness
 LEAST_CELLS = 6
-MOST_AT_ONCE = 24  # floors or islands, so that no frame takes long
+MOST_AT_ONCE = 24  # the most floors or islands handled in a frame, so that none takes long
 
 
 def edges_of(picture: np.ndarray) -> np.ndarray:
@@ -20,7 +21,10 @@ def edges_of(picture: np.ndarray) -> np.ndarray:
 
 
 def floor_of(picture: np.ndarray) -> np.ndarray:
-    """The smooth surfaces that reach from side to side, and the largest. If parts cut that up, all of its colour."""
+    """A mask of the floor: the smooth surfaces that reach from side to side, and the largest one.
+
+    If parts cut the largest into pieces, every smooth cell of its colour counts.
+    """
     edges = edges_of(picture)
     smooth = edges <= max(SMOOTH, 2.5 * float(middle(edges.ravel()[::7])))
     surfaces, floor = blobs_of(smooth), np.zeros_like(smooth)
@@ -44,7 +48,7 @@ def without_ghosts(
         return None
     floor, bare = floor_of(background), floor_of(frame)
     islands = blobs_of(~floor)
-    if islands.spanning.any():  # the edge of a rail joins all that touches it
+    if islands.spanning.any():  # a rail's edge would join all the islands that touch it
         islands = blobs_of(~floor & (opened(~floor, 2) | ~islands.cells(islands.spanning)))
     gone = islands.holding(vanished & bare) >= LEAST_CELLS
     if not gone.any():

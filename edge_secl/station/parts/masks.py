@@ -9,7 +9,7 @@ _EXTREMES = (np.minimum, np.minimum, np.maximum, np.maximum)
 
 class Blobs(NamedTuple):
     shape: tuple[int, ...]  # of the mask
-    places: np.ndarray  # its true cells, counted along the rows
+    places: np.ndarray  # the flat indices of its true cells
     labels: np.ndarray  # for each of those, its blob
     boxes: np.ndarray  # of each blob: left, top, right, bottom
     areas: np.ndarray
@@ -67,7 +67,7 @@ def middle(values: np.ndarray) -> np.ndarray:
 
 
 def grown(values: np.ndarray, cells: int = 1) -> np.ndarray:
-    """The greatest value within so many cells. It widens a mask."""
+    """The greatest value within that many `cells` of each. For a mask, this is a dilation."""
     for _ in range(cells):
         wide = values.copy()
         np.maximum(wide[..., 1:], values[..., :-1], out=wide[..., 1:])
@@ -79,19 +79,19 @@ def grown(values: np.ndarray, cells: int = 1) -> np.ndarray:
 
 
 def closed(mask: np.ndarray) -> np.ndarray:
-    """With gaps of up to two cells filled, but not those between it and the picture's edge."""
+    """The mask with gaps of up to two cells filled, except gaps between it and the picture's edge."""
     framed = np.zeros(np.add(mask.shape, 4), bool)
     framed[2:-2, 2:-2] = mask
     return ~grown(~grown(framed))[2:-2, 2:-2]
 
 
 def opened(mask: np.ndarray, cells: int) -> np.ndarray:
-    """Without what is no wider than twice so many cells."""
+    """The mask without anything that is at most twice `cells` wide."""
     return grown(~grown(~mask, cells), cells)
 
 
 def blurred(values: np.ndarray, cells: int) -> np.ndarray:
-    """The mean within so many cells."""
+    """The mean within that many `cells` of each."""
     for axis in (-1, -2):
         places = np.arange(values.shape[axis])
         low, high = np.maximum(places - cells, 0), np.minimum(places + cells + 1, len(places))

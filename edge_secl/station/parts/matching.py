@@ -1,10 +1,10 @@
-"""Which box of this frame is which of the last one's. A box is left, top, right and bottom, in pixels."""
+"""Matches this frame's boxes to the last frame's. A box is left, top, right and bottom, in pixels."""
 
 import numpy as np
 
 LEAST_OVERLAP = 0.25
-SURE = 0.5  # an overlap that needs no second thought
-REACH = 0.4  # of the view's longer side: the most that a part moves between two frames
+SURE = 0.5  # boxes that overlap this much are surely the same part
+REACH = 0.4  # the farthest that a part moves between two frames, as a share of the view's longer side
 
 
 def centres(boxes: np.ndarray) -> np.ndarray:
@@ -28,16 +28,17 @@ def overlaps(some: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def pairs(expected: np.ndarray, found: np.ndarray, view: np.ndarray, loose: np.ndarray) -> dict[int, int]:
-    """The row of `found` for each row of `expected` that has one. Those that are `loose` have no known speed."""
+    """Maps rows of `expected` to the rows of `found` that match. `loose` marks those whose speed is not known yet."""
     if not len(expected) or not len(found):
         return {}
     limits = np.tile(view, 2)
     scores = overlaps(expected.clip(0, limits), found)
-    # With equal parts in a row, a shift by one part explains much. So it is tried only when little else does.
+    # In a row of identical parts, a shift by one whole part would also fit. So a shift of all boxes is tried only when
+    # few match without it.
     if 2 * np.count_nonzero(scores.max(1) >= SURE) < min(scores.shape):
         expected = expected + np.tile(_jolt(expected, found, view), 2)
         scores = np.maximum(scores, overlaps(expected.clip(0, limits), found))
-    # What has only just come in shows a sliver, which its next box holds, or which lies behind that box.
+    # A part that is just coming in shows only a sliver. Its next box either contains that sliver or lies ahead of it.
     held = shared(expected.clip(0, limits), found) / np.maximum(1, sizes(expected.clip(0, limits)).prod(1))[:, None]
     offsets = np.abs(centres(expected)[:, None] - centres(found))
     alike = np.abs(np.log(sizes(expected).clip(1)[:, None] / sizes(found).clip(1))) < 0.4

@@ -11,10 +11,10 @@ from edge_secl.station.parts.track import Sight
 from edge_secl.station.results import Followed, Part
 from edge_secl.station.sources.source import Frame
 
-CELLS = 16_000  # about so many make up the small picture in which parts are sought
-DAWN = 3.0  # a gain in light that shows the background to have been learned in the dark
-WAKING_SECONDS = 1.0  # for which a camera that has just been opened may give black frames
-PASSED_BY = 5  # what lies still while so many parts go by is a fixture
+CELLS = 16_000  # parts are sought in a copy of the frame with about this many pixels
+DAWN = 3.0  # if the light rises this many times, the background was learned in the dark and starts again
+WAKING_SECONDS = 1.0  # a camera that has just been opened may give black frames for this long
+PASSED_BY = 5  # something that lies still while this many parts go by becomes background
 
 
 class MotionFinder:
@@ -39,7 +39,8 @@ class MotionFinder:
         for track in list(self._follower.tracks):
             if track.still_for < STOPPED:
                 continue
-            # What stays from side to side fails: a changed scene once, and a row with no gaps for as long as it runs.
+            # Something that stays and reaches from side to side is given as a failed part. A changed scene fails once,
+            # and a row of parts with no gaps fails again and again.
             spanning = bool(track.cut_off.reshape(2, 2).all(0).any())
             if self._background.calm if spanning else track.others >= PASSED_BY:
                 self._background.absorb(track.box / cell)
@@ -69,6 +70,6 @@ class MotionFinder:
 
 
 def _shrunk(image: Image.Image) -> np.ndarray:
-    """From 1 to 256, so that ratios exist."""
+    """The small copy of a frame. Its values run from 1 to 256, so that dividing by them is safe."""
     factor = max(1, round((image.width * image.height / CELLS) ** 0.5))
     return np.asarray(image.reduce(factor)).transpose(2, 0, 1).astype(np.float32, order="C") + 1

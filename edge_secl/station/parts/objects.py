@@ -15,9 +15,9 @@ from edge_secl.station.results import Followed, Part
 from edge_secl.station.sources.source import Frame
 
 PATIENCE = 0.5  # seconds for which the task may overlook a part
-FAINT = 0.5  # of the task's confidence mark: enough to go on following a part
+FAINT = 0.5  # a find above this share of the task's confidence mark is enough to go on following a part
 SAME = 0.5  # two boxes that overlap so much are one part, of whatever classes
-NEAR_EDGE = 0.04  # of its size: a box that ends so near the edge may be of a part that goes on beyond it
+NEAR_EDGE = 0.04  # a box that ends within this share of its size from the edge counts as cut off
 
 
 class ObjectsFinder:

@@ -1,6 +1,6 @@
-"""Parts that have left the view, and that a belt brings back when it backs up. They are not judged again.
+"""Recognises parts that left the view and return when the belt backs up, so that they are not judged again.
 
-To take a new part for an old one would let it pass unjudged, so in any doubt it is new.
+Taking a new part for an old one would let it pass unjudged, so in any doubt a part counts as new.
 """
 
 from collections import deque
@@ -12,8 +12,8 @@ from PIL import Image
 from edge_secl.station.results import Part
 
 REMEMBERED, SECONDS = 64, 120.0
-NEAREST = 8  # the parts that left last come back first, but side by side their order is not known
-OPPOSITE = -0.8  # the cosine between two directions
+NEAREST = 8  # a part is compared with this many that left last, since the order of parts side by side is unknown
+OPPOSITE = -0.8  # two directions are opposite if their cosine is below this
 SAME_PLACE, SAME_LOOK = 0.12, 0.3  # as shares of a part's size and brightness
 
 
@@ -29,7 +29,7 @@ class Likeness(NamedTuple):
         return cls(corner + size / 2, size, look / look.mean())
 
     def doubt(self, other: "Likeness", heading: np.ndarray) -> float:
-        """Below 1, both may be one part: they have the same lane, size and look."""
+        """How unlike the two are in lane, size and look. Below 1, they may be the same part."""
         aside = abs((self.centre - other.centre) @ (heading[1], -heading[0])) / self.size.mean()
         place = max(aside, np.abs(self.size / other.size - 1).max())
         return float(max(place / SAME_PLACE, np.abs(self.look - other.look).max() / SAME_LOOK))
@@ -52,7 +52,7 @@ class Returns:
         self._gone.append(Gone(likeness, heading, time))
 
     def empty(self, time: float) -> None:
-        """Nothing is in view. Where all parts go back the way that they came, as on a drawer, the next are others."""
+        """Note that nothing is in view. If no part has passed right through lately, as on a drawer, forget them all."""
         if time - self._through > SECONDS:
             self._gone.clear()
 
@@ -61,7 +61,7 @@ class Returns:
         there = [i for i, x in enumerate(self._gone) if x.heading @ heading < OPPOSITE and time - x.time < SECONDS]
         doubts = {i: likeness.doubt(self._gone[i].likeness, heading) for i in there[-NEAREST:]}
         back = [i for i, doubt in doubts.items() if doubt < 1]
-        # A stranger shows that those before it are not coming: they would have come first.
+        # An unknown part shows that those that left on this side are not coming back, since they would have come first.
         for i in [min(back, key=doubts.__getitem__)] if back else reversed(there):
             del self._gone[i]
         return bool(back)

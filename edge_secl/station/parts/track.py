@@ -12,13 +12,13 @@ from edge_secl.station.parts.matching import centres, sizes
 from edge_secl.station.results import Part
 from edge_secl.station.sources.source import Frame
 
-GRAZE = 0.04  # of a part's size: by how much its box may vary
-JITTER = 0.015  # of the view's longer side: a box that moves no more lies still
-TRAVEL = 0.06  # likewise: one that has moved so far has a direction
+GRAZE = 0.04  # a box may vary by this share of the part's size and still be whole
+JITTER = 0.015  # a box that moves less than this share of the view's longer side lies still
+TRAVEL = 0.06  # one that has moved by this share has a direction
 
 
 class Sight(NamedTuple):
-    """A frame."""
+    """A frame whose picture has been decoded."""
 
     image: Image.Image
     number: int
@@ -40,13 +40,13 @@ class Track:
     view: np.ndarray  # width, height
     seen: tuple[int, float]  # the number and time of the last frame that showed it
     speed: np.ndarray  # pixels a frame
-    margin: float  # of its size: the background that is cut out with it, on each side
+    margin: float  # the background that is cut out with it on each side, as a share of its size
     sightings: int = 1
-    misses: int = 0  # frames since
+    misses: int = 0  # frames since it was last seen
     splits: int = 0  # frames in a row that showed it in pieces
     wholes: int = 0  # sightings in which all of it was in view
-    done: bool = False  # it has been handed over
-    cut: tuple[int, Box] | None = None  # as the part of this frame and box
+    done: bool = False  # whether its picture has been handed over to be judged
+    cut: tuple[int, Box] | None = None  # the frame and box of that picture
     best: Part | None = None
     way: np.ndarray = field(default_factory=lambda: np.zeros(2))  # how far it has come
     heading: np.ndarray | None = None  # its latest direction, of length 1
@@ -64,7 +64,7 @@ class Track:
         return self.seen[1] - self.moved
 
     def expected(self, number: int) -> np.ndarray:
-        """Its box in that frame. What is coming in still reaches the edge."""
+        """Where its box should be in that frame. A part that is coming in still reaches back to the edge."""
         moved, cut_off = self.box + np.tile(self.speed, 2) * (number - self.seen[0]), self.cut_off
         moved[:2] = np.where(cut_off[:2], np.minimum(0, moved[:2]), moved[:2])
         moved[2:] = np.where(cut_off[2:], np.maximum(self.view, moved[2:]), moved[2:])
@@ -81,7 +81,7 @@ class Track:
         self.box, self.seen, self.way = box, (sight.number, sight.time), self.way + step
         self.sightings, self.misses, self.cut_off = self.sightings + 1, 0, cut_off
         self._size = self._size if cut_off.any() else sizes(box)
-        # It may graze an edge, as long as it keeps the size that it had in the clear.
+        # A part that touches an edge is still whole, as long as it keeps the size that it had away from the edge.
         kept = np.abs(sizes(box) - self._size) <= GRAZE * self._size
         self.whole = bool((kept | ~cut_off.reshape(2, 2).any(0)).all())
         if np.linalg.norm(self.way - self._rest) > JITTER * self.view.max():
@@ -113,12 +113,12 @@ class Track:
 
     @property
     def past_its_best(self) -> bool:
-        """The next frame would show it no nearer the middle."""
+        """Whether the next frame would show it no nearer the middle."""
         return self.heading is not None and self.to_middle(centres(self.box) + self.speed / 2) <= 0
 
     @property
     def crossed(self) -> bool:
-        """It has come from one side of the middle to the other."""
+        """Whether it has come from one side of the middle to the other."""
         return self.heading is not None and self.to_middle(self.start) > 0 >= self.to_middle(centres(self.box))
 
 

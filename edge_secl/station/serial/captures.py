@@ -27,7 +27,7 @@ from firmware_bridge.images import Picture
 from firmware_bridge.messages import Code, Refusal
 
 BLOCK = 4096  # files and folders are counted in whole blocks, or tiny ones could fill a disk below the limit
-SPARE = 4 * BLOCK  # for the folders that moving images takes
+SPARE = 4 * BLOCK  # room kept for the folders that are made when images are moved
 MAX_PIXELS = 25_000_000  # a small JPEG can claim far more than a device has memory to decode
 
 
@@ -49,7 +49,7 @@ def folder_name(name: str | None, what: str) -> str:
         name = checked_name(name)
     if name.startswith(".") or "/" in name or "\\" in name:
         raise Refusal(Code.BAD_NAME, f"A {what} names a folder: use no / or \\, and no dot at the start.")
-    if what == "label" and (split_named(name) or is_litter(name)):  # the board could never take its images back
+    if what == "label" and (split_named(name) or is_litter(name)):  # `learn` would skip it for ever
         raise Refusal(
             Code.BAD_NAME, f"`learn` would not read a folder called {name!r} as a class. Choose another label."
         )
@@ -57,7 +57,7 @@ def folder_name(name: str | None, what: str) -> str:
 
 
 class Captures:
-    """Not for several threads at once."""
+    """The folder in which a board's pictures wait to be learned. It is not safe for several threads at once."""
 
     def __init__(self, root: Path, limit: int) -> None:
         self.root, self._limit = root.expanduser().absolute(), limit
@@ -129,7 +129,10 @@ class Captures:
         return batch, count
 
     def settle(self, learned: Callable[[str, int], Collection[str]]) -> None:
-        """Empty learning/. `learned` gives the labels of a task if it was learned after a version; the rest wait on."""
+        """Empty learning/: move images that were learned to learned/, and the rest back to new/.
+
+        `learned` takes a task and a version, and returns the task's labels if it was learned after that version.
+        """
         for batch in self._learning.glob("*/*"):
             if not batch.parent.name.isdecimal():
                 continue
@@ -150,7 +153,7 @@ class Captures:
 def _as_file(picture: Picture) -> tuple[bytes, str]:
     if isinstance(picture, bytes):
         with refusing(Code.BAD_IMAGE):
-            load_pixels(picture, 16, max_pixels=MAX_PIXELS)  # the board can still take another; at `learn` it cannot
+            load_pixels(picture, 16, max_pixels=MAX_PIXELS)  # check it now, while the board can take another
         return picture, ".jpg"
     Image.fromarray(picture).save(file := io.BytesIO(), "PNG")
     return file.getvalue(), ".png"

@@ -21,9 +21,10 @@ class CaptureLearner:
         self._captures, self._teacher, self._store = captures, teacher, teacher.store
         self._message = ""
         self._lock = threading.Lock()  # over the capture folder
-        # If the bridge is killed, the next one must not hand out these images while the child may yet commit.
+        # The child holds the folder's lock too. If the bridge is killed, the next one must not hand out these images
+        # while the child may still commit them.
         teacher.handles = [captures.lock.fileno()]
-        captures.settle(self._learned)  # what a crash left
+        captures.settle(self._learned)  # tidy up after a crash
 
     def save(self, picture: Picture, task: str | None, label: str) -> int:
         with self._lock:
@@ -64,11 +65,14 @@ class CaptureLearner:
         if lesson := result["lesson"]:
             outcome = f": {lesson['right']} of {lesson['images']} images now get their label"
         elif (accuracy := result["validation_accuracy"]) is not None:
-            outcome = f": {accuracy:.1%} on {result['images']['val']} validation images"
+            outcome = f": {accuracy:.1%} on {result['measured_on']} validation images"
         self._note(f"Learned {learning.task}{outcome}.")
 
     def _learned(self, task: str, after: int) -> Sequence[str]:
-        """The store decides, not the child: the power may have gone just after the commit."""
+        """The task's classes, if it was learned `after` that version.
+
+        The store is asked rather than the child, since the power may have gone just after the commit.
+        """
         for version in self._store.versions():
             learning = version.verb in (Verb.LEARN, Verb.EXTEND) and version.subject == task
             if learning and version.contents.version > after:

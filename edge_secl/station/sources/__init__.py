@@ -7,12 +7,12 @@ from edge_secl.station.addresses import shown
 from edge_secl.station.sources import folder, local, network
 from edge_secl.station.sources.source import Source
 
-# Each takes what the user wrote and the time-out, and gives a `Source` if it is of its kind. The first one wins.
+# Each takes what the user wrote and the time-out, and returns a `Source` if it recognises it. The first one wins.
 SOURCES = [network.rtsp, network.http, local.usb, local.standard_input, local.named_pipe, folder.source, local.video]
 
 
 def find_source(source: str | os.PathLike[str], timeout: float) -> Source:
-    """Nothing is opened yet."""
+    """The source that the user's text names. It is not opened yet."""
     text = os.fspath(source)
     for kind in SOURCES:
         if found := kind(text, timeout):

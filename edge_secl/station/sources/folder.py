@@ -25,11 +25,11 @@ from edge_secl.station.sources.position import Position, Stamp
 from edge_secl.station.sources.source import Frame, Frames, Source
 
 POLL_SECONDS = 0.1
-PATIENCE_SECONDS = 10.0  # after which a file that neither changes nor is whole is given as it is
-BACKLOG = 20  # so many waiting files are worth a warning, and then each doubling is
-REMEMBERED = 10_000  # answered files that have gone, in case their share comes back
-UNWRITTEN = bytes(256)  # how a file ends whose size a share has reserved
-SAMPLE = slice(64, 1 << 20)  # tells a file from its successor; some writers fill the header in last
+PATIENCE_SECONDS = 10.0  # an incomplete file that has not changed for this long is given as it is
+BACKLOG = 20  # a warning is logged when this many files wait, and again at each doubling
+REMEMBERED = 10_000  # so many answered files are remembered after they vanish, in case a network share comes back
+UNWRITTEN = bytes(256)  # the end of a file whose size a network share has reserved but not yet filled
+SAMPLE = slice(64, 1 << 20)  # the bytes that tell a file from its replacement; some writers fill in the header last
 log = logging.getLogger(__name__)
 
 
@@ -38,9 +38,9 @@ class _Waiting:
     stamp: Stamp
     arrived: float  # Unix time, by this machine's clock
     seen: float  # by the monotonic clock
-    written: int  # how much of the sample was there
-    checksum: int  # of that much
-    settled: bool = False  # it was the same at two looks
+    written: int  # how many bytes of `SAMPLE` had been written
+    checksum: int  # the checksum of those bytes
+    settled: bool = False  # whether it was unchanged between two polls
     incomplete: bool = False
 
 
@@ -63,7 +63,7 @@ class _Folder:
         self._waiting: dict[str, _Waiting] = {}
         self._order: deque[str] = deque()
         self._position: Position | None = None
-        self._free = threading.Event()  # the frame given last is done with
+        self._free = threading.Event()  # set once the last frame given has been answered
         self._free.set()
         self._backlog = BACKLOG
         self.lost = 0
@@ -103,7 +103,7 @@ class _Folder:
         self._present = present = dict(_images(self._root))
         for name, stamp in self._done.items():
             if name not in present and stamp.inode:
-                self._done[name] = stamp._replace(inode=0)  # which a new file may get
+                self._done[name] = stamp._replace(inode=0)  # a new file may be given that inode
         renamed = {(stamp.modified, stamp.inode) for stamp in present.values()} if self._waiting else set()
         for name in self._waiting.keys() - present.keys():
             gone = self._waiting.pop(name)
@@ -115,7 +115,7 @@ class _Folder:
             elif name in self._waiting and stamp == self._waiting[name].stamp:
                 self._waiting[name].settled = True
             else:
-                # It came between two looks, whatever a share's clock says.
+                # Its arrival is put between the last two polls, since a network share's clock may be wrong.
                 self._wait_for(name, stamp, min(max(stamp.changed / 1e9, self._looked), now))
         self._looked = now
         self._order = deque(sorted(self._waiting, key=lambda name: (present[name].modified, natural_order(name))))
@@ -127,7 +127,10 @@ class _Folder:
             self._backlog = BACKLOG
 
     def _wait_for(self, name: str, stamp: Stamp, arrived: float) -> None:
-        """A file that is still being written keeps what it had. One that does not is another picture."""
+        """Start or restart the wait for a file.
+
+        If bytes that it had have changed, an unanswered picture was replaced.
+        """
         sample = opening(Path(self._root, name), SAMPLE.stop)[SAMPLE]
         earlier = self._waiting.get(name)
         if earlier and (
@@ -175,7 +178,7 @@ class _Folder:
 
 
 def _is_whole(data: bytes) -> bool:
-    """Zeros at the end may be black pixels or not yet written, unless the picture is whole without them."""
+    """Whether the file decodes completely. Many zeros at its end may be unwritten, so it must decode without them."""
     try:
         load_pixels(data.rstrip(b"\0") if data.endswith(UNWRITTEN) else data, 16)
     except ImageError:
@@ -192,7 +195,7 @@ def _stamp(found: os.stat_result) -> Stamp:
 
 
 def _images(folder: str, above: str = "") -> Iterator[tuple[str, Stamp]]:
-    """Also those in folders below, which many cameras make for each day. Only the top one must be readable."""
+    """The image files, also in subfolders, which many cameras make for each day. Unreadable subfolders are skipped."""
     with os.scandir(folder) as entries:
         for entry in entries:
             if is_litter(entry.name):

@@ -15,7 +15,7 @@ from edge_secl.station.addresses import escaped, shown
 from edge_secl.station.sources.source import Frames, Source
 from edge_secl.station.sources.streams import PROMPT, read_stream
 
-# A packet lost over UDP smears the picture until the next key frame.
+# TCP is preferred, because a packet lost over UDP smears the picture until the next key frame.
 RTSP = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
 UNTRUSTED = (
     "no secure connection, as when its certificate is not trusted. To trust the camera's own, end the URL with "
@@ -58,7 +58,7 @@ def http(text: str, timeout: float) -> Source | None:
 
 
 def _url(text: str, wanted: str) -> str:
-    """Empty unless it has that scheme, with or without TLS."""
+    """The URL, if its scheme is `wanted` with or without TLS; otherwise empty."""
     scheme, _, rest = text.strip().partition("://")
     return f"{scheme.lower()}://{rest}" if scheme.lower() in (wanted, f"{wanted}s") else ""
 
@@ -66,13 +66,14 @@ def _url(text: str, wanted: str) -> str:
 def _connect(url: str, timeout: float, options: dict[str, str], form: str | None = None) -> InputContainer:
     address, *ending = re.split("#(?=(?:ca_file|verifyhost|tls_verify)=)", url, maxsplit=1)
     if secure := address.startswith(("https:", "rtsps:")):
-        # FFmpeg checks nothing before release 9, and PyAV's build does not know where this system's authorities are.
+        # Before release 9, FFmpeg checks no certificate by default. PyAV's build also does not know where this system
+        # keeps its CA certificates.
         authorities = ssl.get_default_verify_paths().cafile
         options = options | {"tls_verify": "1"} | ({"ca_file": authorities} if authorities else {})
         options |= parse_qsl("".join(ending))
     try:
         return open_container(escaped(address), format=form, container_options=PROMPT | options, timeout=timeout)
     except OSError as error:
-        if secure and error.errno == errno.EIO:  # all that FFmpeg says of a certificate
+        if secure and error.errno == errno.EIO:  # FFmpeg reports a bad certificate only as EIO
             raise OSError(errno.EIO, UNTRUSTED) from error
         raise

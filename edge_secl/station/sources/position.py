@@ -21,12 +21,12 @@ class Stamp(NamedTuple):
     inode: int
 
     def same_file(self, other: "Stamp") -> bool:
-        """`chmod` moves `changed`, and a share that is mounted again may have other inodes. A new file differs more."""
+        """Whether this is the same file. `chmod` moves `changed`, and remounting may change the inode, but not both."""
         return self[:2] == other[:2] and (self.changed == other.changed or self.inode == other.inode)
 
 
 class Position:
-    """One for each folder and watcher's name. It is locked until it is closed."""
+    """The record for one folder and one watcher's name. It is locked until it is closed."""
 
     def __init__(self, folder: str, watcher: str, present: Mapping[str, Stamp]) -> None:
         """On a first start, the `present` files count as answered."""
@@ -54,7 +54,7 @@ class Position:
             ) from error
 
     def save(self, changes: Mapping[str, Stamp | None]) -> None:
-        """None forgets a file. What a full disk refuses is saved with the next change."""
+        """Record these files; a stamp of None forgets one. What a full disk refuses is saved with the next change."""
         self._unsaved.update(changes)
         try:
             self._commit()

@@ -45,7 +45,7 @@ static void seal(uint8_t *frame, uint8_t kind, uint32_t number, unsigned size) {
     }
 }
 
-/* Put the zeros back, up to the closing one at `end`. No code byte is zero, so this ends. */
+/* Undo COBS: put the zeros back, up to the closing one at `end`. No code byte is zero, so the loop always ends. */
 static int unstuff(uint8_t *frame, unsigned end) {
     unsigned at = AT_CODE;
     while (at < end) {
@@ -105,7 +105,7 @@ static fb_result greet(fb_link *link) {
     const uint8_t *welcome = link->in + AT_PAYLOAD;
     frame[AT_PAYLOAD] = FB_PROTOCOL;
     link->greeted = 0;
-    link->number += now(link); /* unlike any earlier greeting's */
+    link->number += now(link); /* so that it differs from any earlier greeting's */
     if (exchange(link, frame, HELLO, 1)) return FB_TIMEOUT;
     if (link->payload_size < 1 || welcome[0] != FB_PROTOCOL) return FB_VERSION;
     if (link->payload_size < 10) return FB_BAD_REPLY;
@@ -116,7 +116,7 @@ static fb_result greet(fb_link *link) {
     return FB_OK;
 }
 
-/* Where the text at `at` in the reply is over, or 0 if it has no closing zero within `most` bytes. */
+/* The position after the reply's text that starts at `at`, or 0 if it has no closing zero within `most` bytes. */
 static unsigned text_end(const fb_link *link, unsigned at, unsigned most) {
     for (unsigned i = at; i < AT_PAYLOAD + (unsigned)link->payload_size && i - at <= most; i++)
         if (!link->in[i]) return i + 1;
@@ -147,7 +147,7 @@ static fb_result send_chunk(fb_link *link, uint8_t last) {
         if (result) return result;
         if (link->in[AT_KIND] != RESET) break;
         link->greeted = 0;
-        /* Start over only where nothing is missing, and the earlier bridge cannot have acted on a copy. */
+        /* The bridge has restarted. Send again only a first chunk, and only if the old bridge cannot have acted on it. */
         if (tries || !(kind & FIRST) || (last && link->repeated && link->request > STATUS)) return FB_RESTARTED;
         unstuff(link->out, size + OVERHEAD - 1);
     }
@@ -212,7 +212,7 @@ static fb_result finish_entry(fb_link *link, uint8_t request, fb_entry *entry) {
 void fb_init(fb_link *link, const fb_port *port, uint32_t baud) {
     memset(link, 0, sizeof *link);
     link->port = *port;
-    /* Time to think, and a full frame each way at ten bits a byte. */
+    /* Time for the bridge to answer, plus a full frame each way at ten bits a byte. */
     link->retry_ms = 250 + (baud ? UINT32_C(20000) * FB_WIRE_MAX / baud : 0);
     link->patience_ms = 10000;
 }

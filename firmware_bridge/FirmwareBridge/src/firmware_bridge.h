@@ -30,7 +30,7 @@ typedef enum {
     FB_BUSY = 8,
     FB_NOTHING_NEW = 9,
     FB_FAILED = 10,
-    /* Found on the board. After the first two, it is not known whether the bridge acted. */
+    /* Errors found on the board. After the first two, it is not known whether the bridge acted. */
     FB_TIMEOUT = -1,
     FB_RESTARTED = -2, /* the bridge restarted during the request: send it again */
     FB_VERSION = -3,   /* the bridge speaks another protocol */
@@ -69,8 +69,8 @@ typedef struct {
 
 typedef struct {
     uint32_t version;
-    uint16_t objects; /* of all classes */
-    uint16_t classes; /* that the task has */
+    uint16_t objects; /* the total, over all classes */
+    uint16_t classes; /* how many classes the task has */
     uint8_t verdict;  /* as in fb_answer */
 } fb_counts;
 
@@ -118,11 +118,11 @@ fb_result fb_write(fb_link *link, const void *bytes, size_t count);
 fb_result fb_classify_end(fb_link *link, fb_answer *answer);
 /* `by_class` has `room` places, and gets the count of each class id, or 0. With a room of 0 it may be NULL. */
 fb_result fb_count_end(fb_link *link, fb_counts *counts, uint16_t *by_class, uint16_t room);
-fb_result fb_save_end(fb_link *link, uint32_t *waiting); /* images of this label that wait; may be NULL */
+fb_result fb_save_end(fb_link *link, uint32_t *waiting); /* `waiting` counts this label's images; may be NULL */
 
 fb_result fb_task(fb_link *link, uint16_t index, fb_entry *entry);
 fb_result fb_class(fb_link *link, const char *task, uint16_t class_id, fb_entry *entry);
-fb_result fb_learn(fb_link *link, const char *task, uint32_t *images); /* returns once begun; may be NULL */
+fb_result fb_learn(fb_link *link, const char *task, uint32_t *images); /* does not wait; `images` may be NULL */
 fb_result fb_status(fb_link *link, fb_state *state);
 
 /* The text that came with a refusal or a status, else "". It lasts until the next request. */

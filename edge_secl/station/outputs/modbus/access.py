@@ -20,7 +20,7 @@ REMEDIES = {
 class Access:
     host: IPv4Address | IPv6Address
     port: int
-    clients: Sequence[IPv4Network | IPv6Network]  # none only on loopback, where any may connect
+    clients: Sequence[IPv4Network | IPv6Network]  # if empty, anyone may connect, which is allowed only on loopback
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if self.host.version == 6 else f"{self.host}:{self.port}"

@@ -4,13 +4,13 @@ import time
 
 from edge_secl.station.results import Result
 
-LONGEST_SECONDS = 60  # of the delay or the signal. More is likely to be meant as milliseconds
+LONGEST_SECONDS = 60  # the longest delay or signal; a larger number was probably meant as milliseconds
 
 
 class Gate:
     def __init__(self, delay: float, length: float) -> None:
         self.delay, self._length = delay, length
-        self._starts: list[float] = []  # of the signals that are not over, on the monotonic clock
+        self._starts: list[float] = []  # when each pending signal starts, on the monotonic clock
 
     @property
     def on(self) -> bool:
@@ -18,7 +18,10 @@ class Gate:
         return any(start <= now < start + self._length for start in self._starts)
 
     def expect(self, result: Result) -> bool:
-        """False if the part has reached the gate already. It then gets no signal, which could hit the next part."""
+        """Schedule the signal if the part failed.
+
+        False if the part is past the gate: a late signal could hit the next.
+        """
         now, wait = time.monotonic(), result.time + self.delay - time.time()
         if wait >= 0 and result.verdict == "fail":
             self._starts = [start for start in self._starts if now < start + self._length] + [now + wait]

@@ -1,4 +1,7 @@
-"""The four Modbus tables, with no network. Each is worked out when it is read, so none outlives a stuck loop."""
+"""The four Modbus tables, apart from any network.
+
+Values are computed when they are read, so a stuck loop cannot leave an old verdict standing.
+"""
 
 import logging
 import threading
@@ -15,8 +18,8 @@ from edge_secl.station.outputs.output import News
 from edge_secl.station.results import Result, Trigger
 
 WORD = 2**16
-BITS = 16  # in each table of bits, since some PLCs ask for whole words
-HOLD_SECONDS = 2.0  # for the PLC to read the result of its trigger, before anyone else's may replace it
+BITS = 16  # the size of each table of bits; some PLCs read a whole word at a time
+HOLD_SECONDS = 2.0  # the result of the PLC's own trigger stays this long before another may replace it
 VERDICTS = {None: 0, "pass": 1, "fail": 2}
 UNJUDGED = 3
 log = logging.getLogger(__name__)
@@ -33,17 +36,17 @@ class Registers:
     """Any thread may use it. An address outside the map is an `IndexError`, and an unknown job an `InputError`."""
 
     def __init__(self, controls: Controls, gate: Gate | None = None, files: bool = False) -> None:
-        """With `files`, each frame is a part."""
+        """`files` says that the source is a folder, so that every frame is a part."""
         self._controls, self._gate, self._files = controls, gate, files
         self._lock = threading.Lock()
         self._job = controls.job
         self._seen: Result | None = None  # the station's last result
-        self._latest: Result | None = None  # the same while it stands, unless the PLC triggered it
-        self._triggers: WeakSet[Trigger] = WeakSet()  # the PLC's
-        self._awaited: Trigger | None = None  # the last of them, until it has its result
-        self._answer: Result | None = None  # and then that result
+        self._latest: Result | None = None  # that result while it is still valid, unless the PLC triggered it
+        self._triggers: WeakSet[Trigger] = WeakSet()  # the triggers that came from the PLC
+        self._awaited: Trigger | None = None  # the PLC's last trigger, until it has a result
+        self._answer: Result | None = None  # the result of the PLC's last trigger
         self._held_until = 0.0
-        self._number = 0  # of the last result that was shown
+        self._number = 0  # the number of the last result that was shown
 
     def tell(self, news: News) -> None:
         result, controls = news.result, self._controls
@@ -54,7 +57,7 @@ class Registers:
             )
         with self._lock:
             self._shown()
-            if self._follows_frames:  # whose answer may stand, or fall, with nothing to report
+            if self._follows_frames:  # a frame's answer can stay valid, or lapse, without a new result
                 seen = self._seen if news.online and news.current and news.complete else None
                 self._latest = replace(seen, answers=news.current) if seen and seen.job is self._job else None
 
@@ -86,7 +89,7 @@ class Registers:
         return not (self._files or self._controls.triggered or self._job.find)
 
     def _want_job(self, number: int) -> None:
-        """0 asks for no change, since a PLC's memory starts so."""
+        """Change to the job with that number. 0 changes nothing, since a PLC's memory starts at 0."""
         controls, before = self._controls, self._controls.job
         try:
             if not number:
@@ -102,7 +105,7 @@ class Registers:
     def _shown(self) -> tuple[Result | None, bool]:
         """The result that the PLC may act on, and whether there is a fault."""
         controls, now = self._controls, time.monotonic()
-        waiting = controls.waiting  # read before `last`, or an old result could pass for that of a trigger just done
+        waiting = controls.waiting  # read before `last`, or an old result could pass for that of a new trigger
         if self._job is not controls.job:
             self._job, self._latest = controls.job, None
         if (last := controls.last) and last is not self._seen:
@@ -114,7 +117,7 @@ class Registers:
             self._awaited = self._latest = None
         if self._answer and now >= self._held_until and (self._latest or self._answer.job is not self._job):
             self._answer = None
-        if fault := controls.fault:  # a pass that has met a fault does not come back when the fault goes
+        if fault := controls.fault:  # a fault cancels a pass for good, even after the fault has gone
             self._answer, self._latest = (
                 replace(x, error=fault) if x and x.verdict == "pass" else x for x in (self._answer, self._latest)
             )

@@ -22,8 +22,8 @@ from edge_secl.station.outputs.modbus.access import Access
 from edge_secl.station.outputs.modbus.registers import Registers, Table
 from edge_secl.station.outputs.output import News, Output
 
-CONNECTIONS = 16  # one more closes the longest silent, as a PLC that loses power never hangs up
-STRANGERS = 100  # refused addresses that are logged
+CONNECTIONS = 16  # one more closes the longest silent one, since a PLC that loses power never hangs up
+STRANGERS = 100  # the most refused addresses that are logged
 HEADER = 6  # bytes: the transaction, the protocol, and the length of the rest
 LONGEST = 254  # bytes after the header
 TABLES = {
@@ -114,7 +114,10 @@ class Server(Output):
 
 
 async def _request(reader: asyncio.StreamReader) -> bytes | None:
-    """None if it is no Modbus. Looking further for some would let a web page's form trigger a station on loopback."""
+    """The next request, or None if the bytes are not Modbus.
+
+    They are not searched for a later request, or a web page's form could trigger a station on loopback.
+    """
     header = await reader.readexactly(HEADER)
     protocol, length = int.from_bytes(header[2:4], "big"), int.from_bytes(header[4:], "big")
     return header + await reader.readexactly(length) if protocol == 0 and 2 <= length <= LONGEST else None
