@@ -63,6 +63,7 @@ class Settings:
     trunk_std: str | float | Sequence[float] | None = None
     size: int | str | tuple[int, int] | None = None  # a side, "WxH", or (width, height)
     tiles: int | None = None  # each way, for a kind that has a view of its own: the input is that many times as wide
+    precision: str = "auto"  # the trunk's arithmetic: "int8" or "fp32"
     region: str | tuple[int, int, int, int] | None = None  # X,Y,W,H in pixels
     method: str | None = None
     pixel_min: int | None = None  # the value that is black in a 16-bit image
@@ -137,6 +138,7 @@ _CHOICES: dict[str, Collection[str]] = {
     "kind": KINDS,
     "method": tuple(METHODS),
     "device": ("auto", "cpu", "cuda"),
+    "precision": ("auto", "int8", "fp32"),
     "head": ("auto", "gaussian"),
 }
 _RANGES: dict[str, tuple[float, float]] = {

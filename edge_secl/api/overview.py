@@ -56,6 +56,7 @@ def _view(store: Store, model: Model) -> dict[str, Any]:
         "file": model.file,
         "description": str(model.view),
         **{key: about[key] for key in ("trunk", "width", "height", "pixel_min", "pixel_max")},
+        "precision": model.trunk.precision,
         "tasks": [task.name for task in model.tasks],
         "layers": [
             {"level": stage, "capacity": room, "important": used, "free": left, "importance": _omega(model, stage)}

@@ -81,16 +81,19 @@ class Teacher:
         *,
         trunk: str | os.PathLike[str] | None = None,
         size: SizeLike | None = None,
+        precision: str = Settings.precision,
         memory_budget: str | int | None = None,
         check: str | os.PathLike[str] | None = None,
     ) -> None:
-        """`trunk` and `size` are for the tasks that it starts, as in `learn`. The first lesson makes the store.
+        """`trunk`, `size` and `precision` are for the tasks that it starts, as in `learn`.
 
-        `check` is a labelled folder. A lesson that would do worse on it is refused.
+        The first lesson makes the store. `check` is a labelled folder. A lesson that would do worse on it is refused.
         """
         self._store, self._lock = Store(store), threading.Lock()
         trunk = None if trunk is None else os.fspath(trunk)
-        self._settings = Settings(trunk=trunk, size=size, memory_budget=memory_budget, head="gaussian", device="cpu")
+        self._settings = Settings(
+            trunk=trunk, size=size, precision=precision, memory_budget=memory_budget, head="gaussian", device="cpu"
+        )
         if memory_budget is not None:
             parse_size(memory_budget)  # now, and not at the first lesson
         self._trunk = KeptPass()

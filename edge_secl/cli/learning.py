@@ -11,6 +11,7 @@ from edge_secl.cli.options import (
     BudgetOption,
     JsonOption,
     LabelsOption,
+    PrecisionOption,
     RegionOption,
     StoreOption,
     TaskDirOption,
@@ -71,6 +72,7 @@ def learn(
     tiles: Annotated[
         int | None, Option(metavar="N", help="Look for finer flaws in N × N tiles, at N² times the time. [default: 1]")
     ] = None,
+    precision: PrecisionOption = Settings.precision,
     region: RegionOption = None,
     method: Annotated[str | None, Option(help="secl (default), secl-soft or sparsegrow.")] = None,
     pixel_min: Annotated[int | None, Option(help="Black in 16-bit images. [default: 0]")] = None,
@@ -154,7 +156,8 @@ def _sees(view: dict[str, Any]) -> str:
     if region := view["region"] and Region(**view["region"]):
         seen = f"the region {region.drawn} of {region.picture_width} × {region.picture_height}"
     varied = f", allowing for {', '.join(view['vary'])}" if view["vary"] else ""
-    return f"{seen}, through {view['trunk']} at {Size(view['width'], view['height'])} px{varied}"
+    precision = ", int8" if view["precision"] == "int8" else ""
+    return f"{seen}, through {view['trunk']} at {Size(view['width'], view['height'])} px{precision}{varied}"
 
 
 def _print_outputs(view: dict[str, Any]) -> None:

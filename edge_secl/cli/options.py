@@ -19,6 +19,14 @@ LabelsOption = Annotated[
 RegionOption = Annotated[
     str | None, Option("--region", metavar="X,Y,W,H", help="The part of each picture to look at, in its pixels.")
 ]
+PrecisionOption = Annotated[
+    str,
+    Option(
+        "--precision",
+        metavar="auto|int8|fp32",
+        help="A new task's arithmetic: int8 is faster on a CPU, fp32 on CUDA. auto follows the store, or this machine.",
+    ),
+]
 VideosOption = Annotated[bool, Option("--videos", help="Also use the frames of videos that lie beside photos.")]
 CheckOption = Annotated[
     Path | None, Option("--check", metavar="DIR", help="Refuse a change that does worse on this labelled folder.")

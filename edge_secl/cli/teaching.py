@@ -7,7 +7,15 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import edge_secl
-from edge_secl.cli.options import BudgetOption, CheckOption, JsonOption, RegionOption, StoreOption, VideosOption
+from edge_secl.cli.options import (
+    BudgetOption,
+    CheckOption,
+    JsonOption,
+    PrecisionOption,
+    RegionOption,
+    StoreOption,
+    VideosOption,
+)
 from edge_secl.cli.output import print_json, print_table, report, say
 from edge_secl.cli.startup import importing
 from edge_secl.core.text import LISTED
@@ -33,6 +41,7 @@ def teach(
     videos: VideosOption = False,
     trunk: Annotated[str | None, Option(metavar="NAME|PATH", help="For a new task, as in learn.")] = None,
     size: Annotated[str | None, Option(metavar="N|WxH", help="For a new task, as in learn.")] = None,
+    precision: PrecisionOption = "auto",
     store: StoreOption = None,
     memory_budget: BudgetOption = None,
     as_json: JsonOption = False,
@@ -42,7 +51,7 @@ def teach(
         from edge_secl.api.teaching import Teacher
         from edge_secl.data.labels.boxes.given import given_boxes
 
-    teacher = Teacher(store, trunk=trunk, size=size, memory_budget=memory_budget, check=check)
+    teacher = Teacher(store, trunk=trunk, size=size, precision=precision, memory_budget=memory_budget, check=check)
     boxes = given_boxes(box, empty)
     result = teacher.teach(
         paths, task, label, new, boxes=boxes, region=region, videos=videos, id=key, by=by, force=force

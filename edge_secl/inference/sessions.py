@@ -19,7 +19,7 @@ from onnx import TensorProto
 
 from edge_secl.errors import BudgetError, InputError
 from edge_secl.model.graph import Graph
-from edge_secl.model.session import CPU, Session
+from edge_secl.model.session import CPU, CUDA, TENSORRT, Session
 
 SESSION_BYTES = 200_000  # of a session with no weights
 TENSOR_BYTES = 6 << 20  # of a large tensor
@@ -64,6 +64,8 @@ class Sessions:
         self.cuts: Outputs = tuple(graph.metadata["cuts"])
         self.scores: Outputs = next((node.inputs for node in graph.nodes if node.output == "task_scores"), ())
         self._graph, self._threads, self._providers = graph, threads, tuple(providers)
+        if graph.metadata.get("precision") == "int8" and self._providers[0] == TENSORRT[0]:  # it takes no uint8 inside
+            self._providers = self._providers[1:] or CUDA
         self._slots: dict[Outputs, Slot] = {}
         self._by_content: dict[bytes, Slot] = {}
         self._narrow: Slot | None = None  # for the trunk on one thread, where that is worth having
@@ -161,12 +163,14 @@ class _Contents:
     def __init__(self, graph: Graph) -> None:
         self.digests = {"": b"", "image": repr(graph.types["image"]).encode()}
         self._sources = {name: node.reads for node in graph.nodes for name in node.outputs}
-        self._sizes: dict[str, tuple[int, int]] = {}  # a tensor's bytes as stored, and in single precision
+        self._sizes: dict[str, tuple[int, int]] = {}  # a tensor's bytes as stored, and as it is computed with
+        whole = {node.inputs[0] for node in graph.nodes if node.op == "DequantizeLinear"}
         for name, read in graph.tensors.items():
             values = np.ascontiguousarray(read())
             digest = hashlib.sha256(f"{values.dtype}{values.shape}".encode())
             digest.update(values.data)
-            self.digests[name], self._sizes[name] = digest.digest(), (values.nbytes, 4 * values.size)
+            self.digests[name] = digest.digest()
+            self._sizes[name] = values.nbytes, values.size * (1 if name in whole else 4)
         for node in graph.nodes:
             public = node.output if node.output in graph.types else None
             recipe = (node.op, node.attributes, public, [self.digests[name] for name in node.reads])

@@ -35,6 +35,7 @@ def describe(model: Model) -> dict[str, Any]:
         "pixel_min": framing.pixel_min,
         "pixel_max": framing.pixel_max,
         "trunk": model.trunk.name,
+        "precision": model.trunk.precision,
         "method": model.method,
         "cuts": _cuts(model),
         "routes": any(task.gaussian for task in model.tasks),
@@ -68,4 +69,5 @@ def _cuts(model: Model) -> list[str]:
     read = [link.source for layer in model.layers if layer.block != TRUNK for link in layer.links]
     read += [source for task in model.tasks for source in task.sources]
     checks_light = any(task.pass_mark and task.pass_mark.expected for task in model.tasks)
-    return [*([INPUT] if INPUT in read or checks_light else []), *model.trunk.outputs, POOLED]
+    pools = POOLED in read or not model.tasks or any(task.gaussian for task in model.tasks)
+    return [*([INPUT] if INPUT in read or checks_light else []), *model.trunk.outputs, *([POOLED] if pools else [])]

@@ -31,6 +31,8 @@ def model_hash(model: Model, task: Task) -> str:
             gaussian and astuple(gaussian.metric),
             kind_named(task.kind).rules(task),
         ]
+    if model.trunk.int8:
+        parameters.append([model.trunk.int8.digest])
     return parameters_digest(parameters)[:DIGITS]
 
 

@@ -36,6 +36,7 @@ OPEN_COPIES = 6  # a task's open lessons are read, widened and centred as they a
 AFTER_WINDOWS = 25 * MIB  # what the windows' pass and their layout leave held
 IMAGE_BYTES = 800  # of bookkeeping an image
 CORE_MACS, TRAINING_MACS, GPU_MACS = 40e9, 25e9, 1e12  # multiply-adds a second; a Jetson's core does a third of this
+INT8_GAIN = 2.5  # times as many, on a processor with dot-product instructions
 DECODE_SECONDS, DECODE_BYTES_A_SECOND, TORCH_SECONDS = 3e-4, 4e8, 2.0
 
 
@@ -59,9 +60,10 @@ class Load:
     @classmethod
     def frozen(cls, model: Model, names: Sequence[str]) -> "Load":
         """Of computing the pooled features, and the maps `names`."""
-        network = model.trunk.network
+        network, int8 = model.trunk.network, model.trunk.int8
         if network is None:
-            return cls.of(model, model.needed([POOLED, *names]))
+            load = cls.of(model, model.needed([POOLED, *names]))
+            return replace(load, weights=load.weights // 4, macs=int(load.macs / INT8_GAIN)) if int8 else load
         run = sum(tensor.nbytes for tensor in network.weights_for([*model.trunk.pooled, *names]))
         whole = sum(tensor.nbytes for tensor in network.weights.values())
         return cls(run, network.widest, network.widest, network.macs * run // max(1, whole))
@@ -211,8 +213,9 @@ def _held(model: Model) -> int:
 
 
 def _weights(model: Model) -> list[Tensor]:
-    network = model.trunk.network
-    return [*weights(model.layers), *((network.skeleton, *network.weights.values()) if network else ())]
+    if network := model.trunk.network:
+        return [*weights(model.layers), network.skeleton, *network.weights.values()]
+    return [*weights(model.layers), *(model.trunk.int8.tensors.values() if model.trunk.int8 else ())]
 
 
 def _loads(plan: Plan, work: Workload) -> tuple[Model, Load, Load]:

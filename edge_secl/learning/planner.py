@@ -14,6 +14,7 @@ from edge_secl.errors import BudgetError, EdgeSeclError, InputError
 from edge_secl.kinds.kind import kind_named
 from edge_secl.learning import costs
 from edge_secl.learning.plan import Plan, Runtime, Strategy, Workload
+from edge_secl.model.structure import Trunk
 from edge_secl.settings import METHODS, Settings
 from edge_secl.store import Store
 from edge_secl.trunks import capacity
@@ -72,7 +73,7 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     frozen_batch = FROZEN_BATCH | ({Runtime.CPU: 1} if kind_named(work.kind).large_pictures else {})
     routes = [
         replace(best, frozen_on=runtime, device=device, frozen_batch=frozen_batch[runtime])
-        for runtime, device in _routes(settings.device, strategy, in_torch=model.trunk.network is None)
+        for runtime, device in _routes(settings.device, strategy, model.trunk)
     ]
 
     def narrowed(route: Plan, divisor: int, share: float = 1.0) -> Plan:
@@ -135,10 +136,16 @@ def _best_strategy(work: Workload, settings: Settings) -> tuple[Strategy, tuple[
     return Strategy.GAUSSIAN, (f"No block is trained, because {reason}.",)
 
 
-def _routes(device: str, strategy: Strategy, in_torch: bool) -> list[tuple[Runtime, str]]:
-    """Where the frozen pass and the training can run, fastest first. torch can run only a trunk of layers."""
-    whole = strategy is Strategy.NETWORK
+def _routes(device: str, strategy: Strategy, trunk: Trunk) -> list[tuple[Runtime, str]]:
+    """Where the frozen pass and the training can run, fastest first. torch can run only a trunk of layers.
+
+    An int8 trunk runs on the CPU, since a GPU would only imitate its arithmetic.
+    """
+    whole, in_torch = strategy is Strategy.NETWORK, trunk.network is None
     gpu = None if device == "cpu" else builds.gpu_device()
+    if trunk.int8 and (device != "cuda" or gpu or builds.onnxruntime_has_gpu()):
+        trains_on = [gpu] if gpu and strategy is Strategy.BLOCK else []
+        return [(Runtime.CPU, x) for x in (trains_on if trains_on and device == "cuda" else [*trains_on, "cpu"])]
     provider = device != "cpu" and not whole and builds.onnxruntime_has_gpu()
     routes = [(Runtime.CUDA, gpu)] if gpu and provider else []
     if gpu and in_torch:

@@ -124,6 +124,7 @@ def _view(model: Model, region: Region | None, variation: Variation | None) -> d
         "width": framing.size.width,
         "height": framing.size.height,
         "tiles": model.trunk.tiles,
+        "precision": model.trunk.precision,
         "pixel_min": framing.pixel_min,
         "pixel_max": framing.pixel_max,
         "region": region and asdict(region),

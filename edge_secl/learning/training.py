@@ -44,7 +44,7 @@ def train(model: Model, plan: Plan, run: Run, features: Features | None, trainer
     name = f"block-{uuid.uuid4().hex[:8]}"  # unlike any other store's, so that blocks can be merged
     block = family_of(model).block(model, name, plan.filters, len(data.classes))
     images = np.intersect1d(data.train, features.maps.rows) if features.maps else data.train
-    weightless = Model(model.view, model.method).with_trunk(network=None)  # the features stand for the trunk
+    weightless = Model(model.view, model.method).with_trunk(network=None, int8=None)  # the features stand for it
     alone = trained(weightless, replace(task, train=images, features=features, block=block))
     (learned,) = alone.tasks
     learned = replace(learned, block=name, record=replace(learned.record, trained=plan.filters))

@@ -12,6 +12,7 @@ from edge_secl.core.variation import Variation
 from edge_secl.data.images.pixels import picture_size
 from edge_secl.data.labels.listing import Listing
 from edge_secl.data.splits.scan import Dataset
+from edge_secl.device import builds
 from edge_secl.errors import ImageError, InputError
 from edge_secl.kinds.kind import kind_named
 from edge_secl.model.contents import Contents
@@ -59,7 +60,27 @@ def model_for(contents: Contents, settings: Settings, part: Size | None = None, 
         raise refusal
     framing = _with_range(model.view.framing, usual.view.framing if usual else model.view.framing, settings)
     model = replace(model, view=replace(model.view, framing=framing))
-    return next((x for x in contents.models if x.view.is_like(model.view) and may_hold(x, settings.kind)), model)
+    return _in_precision(model, contents, settings, donor)
+
+
+def _in_precision(model: Model, contents: Contents, settings: Settings, donor: Model | None) -> Model:
+    """The store's model that differs from `model` in arithmetic at most, or else `model` in the one that is wanted.
+
+    Left to itself, a task shares a pass that the store makes already, since a second would cost more than int8 saves.
+    """
+    wanted = _usual_precision(model, donor) if settings.precision == "auto" else settings.precision
+    alike = [x for x in contents.models if x.with_trunk(int8=None).view.is_like(model.view)]
+    alike = [x for x in alike if may_hold(x, settings.kind) and settings.precision in ("auto", x.trunk.precision)]
+    if alike:
+        return min(alike, key=lambda x: x.trunk.precision != (donor.trunk.precision if donor else wanted))
+    return catalog.in_int8(model, donor.trunk.int8 if donor else None) if wanted == "int8" else model
+
+
+def _usual_precision(model: Model, donor: Model | None) -> str:
+    """On CUDA, int8 is the slower. `donor` is another view of the trunk."""
+    if builds.gpu_device() or builds.onnxruntime_has_gpu():
+        return "fp32"
+    return donor.trunk.precision if donor else "int8" if catalog.suits_int8(model) else "fp32"
 
 
 def may_hold(model: Model, kind: str | None) -> bool:
@@ -92,8 +113,9 @@ def require_view(model: Model, settings: Settings, why: str) -> None:
     alone = Contents((model,), tuple(task.name for task in model.tasks))
     if (asked := model_for(alone, settings, usual=model)).file != model.file:
         raise InputError(
-            f"{why} {model.view}, and these options ask for {asked.view}. Leave out --trunk, --size, --tiles and the "
-            "pixel range" + (", or learn it anew with --replace." if settings.extend else ", or start another store.")
+            f"{why} {model.view}, and these options ask for {asked.view}. Leave out --trunk, --size, --tiles, "
+            "--precision and the pixel range"
+            + (", or learn it anew with --replace." if settings.extend else ", or start another store.")
         )
 
 

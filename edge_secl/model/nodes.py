@@ -5,6 +5,7 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto
 
+from edge_secl.model import int8
 from edge_secl.model.choosing import add_normalised, add_shares
 from edge_secl.model.graph import Graph
 from edge_secl.model.structure import INPUT, POOLED, TRUNK, Layer, Model
@@ -17,8 +18,11 @@ def layer_graph(model: Model) -> Graph:
     planes = graph.add("Transpose", graph.add("Cast", image, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
     mean, std = (np.array(x, np.float32).reshape(1, 3, 1, 1) * 255 for x in (model.trunk.mean, model.trunk.std))
     graph.add("Mul", graph.add("Sub", planes, graph.constant(mean)), graph.constant(1 / std), name=INPUT)
-    for layer in model.layers_of(TRUNK):
-        _add_layer(graph, layer)
+    if model.trunk.int8 and not model.trunk.network:
+        int8.add_layers(graph, planes, model.layers_of(TRUNK), model.trunk.int8.tensors)
+    else:
+        for layer in model.layers_of(TRUNK):
+            _add_layer(graph, layer)
     if model.trunk.network:
         model.trunk.network.add_to(graph)
         graph.add("Concat", *model.trunk.pooled, axis=1, name=POOLED)

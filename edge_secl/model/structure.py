@@ -112,6 +112,14 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Int8:
+    """A trunk's weights rounded to whole numbers, with the scales that give them their meaning."""
+
+    digest: str  # of the tensors
+    tensors: Mapping[str, Tensor] = field(compare=False)  # they do not depend on the view's size
+
+
+@dataclass(frozen=True)
 class Trunk:
     """A frozen network, and what tasks may read of it. It is `network`, or else the layers of the block `TRUNK`."""
 
@@ -124,6 +132,11 @@ class Trunk:
     std: tuple[float, ...] = IMAGENET_STD
     network: "Network | None" = field(default=None, compare=False)  # follows from the rest and the view's size
     tiles: int = 1  # a transformer takes the picture in so many pieces each way, and its maps join them again
+    int8: Int8 | None = None  # it runs on these; its own weights stay, for a later view in single precision
+
+    @property
+    def precision(self) -> str:
+        return "int8" if self.int8 else "fp32"
 
 
 @dataclass(frozen=True)
@@ -137,7 +150,8 @@ class View:
         black, white = self.framing.pixel_min, self.framing.pixel_max
         levels = "" if (black, white) == (0, 65535) else f", pixel values {black} to {white}"
         tiles = f" in {self.trunk.tiles} × {self.trunk.tiles} tiles" if self.trunk.tiles > 1 else ""
-        return f"{self.trunk.name} at {self.framing.size} px{tiles}{levels}"
+        precision = ", int8" if self.trunk.int8 else ""
+        return f"{self.trunk.name} at {self.framing.size} px{tiles}{levels}{precision}"
 
     def is_like(self, other: "View") -> bool:
         """A trunk that is not pretrained has no outputs until its first task, and goes by its name."""

@@ -23,6 +23,7 @@ class Teaching:
     memory_budget: int | None = None  # of the process that teaches
     budget_flag: str = "--memory-budget"  # the option that sets it, for errors to name
     check: Path | None = None  # a labelled folder, on which each lesson is tried first
+    precision: str = "auto"  # of new tasks
 
     def __post_init__(self) -> None:
         if self.trunk and Path(self.trunk).expanduser().is_file():  # that process has another working folder

@@ -41,7 +41,12 @@ def work(job: tuple[Path, Teaching, Change], progress: Progress, _: Callable[[in
 
 def _make(store: Path, teaching: Teaching, change: Change, progress: Progress) -> dict[str, Any]:
     verb, options = change
-    settings: dict[str, Any] = {"trunk": teaching.trunk, "size": teaching.size, "memory_budget": teaching.memory_budget}
+    settings: dict[str, Any] = {
+        "trunk": teaching.trunk,
+        "size": teaching.size,
+        "precision": teaching.precision,
+        "memory_budget": teaching.memory_budget,
+    }
     if verb == "teach":
         return asdict(_teacher(store, check=teaching.check, **settings).teach(**options))
     if verb in EDITS:

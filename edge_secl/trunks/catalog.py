@@ -5,11 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from edge_secl.core.framing import Framing, Size
+from edge_secl.device.memory import release
 from edge_secl.errors import EdgeSeclError, InputError
-from edge_secl.model.structure import Model
+from edge_secl.model.structure import Int8, Model
+from edge_secl.model.tensors import parameters_digest
 from edge_secl.settings import METHODS, Settings
 from edge_secl.trunks import cnn, dinov2, resnet
 from edge_secl.trunks.family import Family, Request
+from edge_secl.trunks.int8 import ranges
 from edge_secl.trunks.onnx_file import trunk as onnx_file
 
 FAMILIES = {"resnet": resnet.FAMILY, "dinov2": dinov2.FAMILY, "onnx": onnx_file.FAMILY, "cnn": cnn.FAMILY}
@@ -62,10 +65,30 @@ def new_model(
 
 
 def reframed(stored: Model, size: Size | None, settings: Settings) -> Model:
-    """A model with no task, on the trunk that `stored` has."""
+    """A model with no task, on the trunk that `stored` has, in single precision."""
     family = family_of(stored)
     request = _request(family, stored.trunk.name, None, size, METHODS[stored.method].frozen, settings)
-    return replace(family.reframed(stored, request), method=stored.method)
+    return replace(family.reframed(stored.with_trunk(int8=None), request), method=stored.method)
+
+
+def suits_int8(model: Model) -> bool:
+    """Whether this is one of the trunks on which int8 was measured to cost no accuracy."""
+    return METHODS[model.method].frozen and ranges.packaged_file(model.trunk).is_file()
+
+
+def in_int8(model: Model, known: Int8 | None = None) -> Model:
+    """`model`, which has no task, in 8-bit arithmetic. `known` is that of another view of its trunk."""
+    quantiser = family_of(model).quantiser
+    if not (quantiser and model.trunk.fingerprint and METHODS[model.method].frozen):
+        raise InputError(
+            "--precision int8 is for a pretrained ResNet or DINOv2 under --method secl, and this is "
+            f"{model.trunk.name} under {model.method}. Leave --precision out."
+        )
+    if known is None:
+        tensors = quantiser.tensors(model, ranges.ranges_of(reframed(model, None, Settings()), quantiser.watching))
+        known = Int8(parameters_digest(list(tensors.items())), tensors)
+        release()
+    return quantiser.applied(model, known)
 
 
 def _request(

@@ -3,12 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from edge_secl.core.files import file_digest
 from edge_secl.core.framing import Framing
-from edge_secl.model.structure import Model, Trunk
+from edge_secl.model.structure import Int8, Model, Trunk
 from edge_secl.settings import Settings
 from edge_secl.trunks.blueprint import Blueprint, block_on_maps
+
+if TYPE_CHECKING:
+    from edge_secl.trunks.int8.ranges import Ranges, Watching
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,15 @@ def with_same_layers(stored: Model, request: Request) -> Model:
 
 
 @dataclass(frozen=True)
+class Quantiser:
+    """How a pretrained trunk is turned into 8-bit arithmetic."""
+
+    watching: "Watching"  # the values whose ranges are measured
+    tensors: "Callable[[Model, Ranges], Mapping[str, np.ndarray]]"  # those of its `Int8`
+    applied: Callable[[Model, Int8], Model] = lambda model, int8: model.with_trunk(int8=int8)
+
+
+@dataclass(frozen=True)
 class Family:
     create: Callable[[Request], Model]  # with no task yet
     size: int  # the default side of the input
@@ -42,3 +57,4 @@ class Family:
     for_patches: Callable[[Model], Model] = lambda model: model  # a new view, for comparing surfaces
     copies: int = 2  # of each training image, itself included, whose features are cached under --flip
     epochs: int | None = None  # for a block, where the method's own number does not suit
+    quantiser: Quantiser | None = None

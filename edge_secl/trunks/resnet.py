@@ -13,7 +13,8 @@ from edge_secl.core.names import some
 from edge_secl.errors import InputError
 from edge_secl.model.structure import INPUT, Layer, Link, Model, Trunk, View
 from edge_secl.trunks.blueprint import Blueprint, block_on_maps
-from edge_secl.trunks.family import Family, Request
+from edge_secl.trunks.family import Family, Quantiser, Request
+from edge_secl.trunks.int8 import resnet as int8
 
 SCRATCH = "resnet18-scratch"
 WIDTHS = (48, 64, 64)  # of a block, on stages 2, 3 and 4
@@ -143,4 +144,5 @@ FAMILY = Family(
         "resnet50": ("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
     },
     untrained=(SCRATCH,),
+    quantiser=Quantiser(int8.watching, int8.tensors),
 )

@@ -23,6 +23,8 @@ KNOWN_GOOD = {
     **dict.fromkeys(("ReduceLogSumExp", "ReduceMax", "ReduceSumSquare"), ("axes",)),
     **dict.fromkeys(("AveragePool", "Conv", "MaxPool"), ("kernel_shape", "pads", "strides")),
     "Cast": ("to",),
+    "DequantizeLinear": ("axis",),
+    "QuantizeLinear": (),
     "Gemm": ("transB",),
     "Transpose": ("perm",),
 }

@@ -17,9 +17,10 @@ from edge_secl.model.structure import Model
 
 def cached_pass(folder: Path, model: Model, maps: Sequence[str]) -> Frozen:
     real = cache(lambda: frozen_in_onnxruntime(model, maps))
+    trunk = model.trunk.name + (f"-{model.trunk.int8.digest[:8]}" if model.trunk.int8 else "")
 
     def one(image: np.ndarray) -> dict[str, np.ndarray]:
-        path = folder / f"{model.trunk.name}-{len(image)}-{hashlib.sha256(image.tobytes()).hexdigest()}.npz"
+        path = folder / f"{trunk}-{len(image)}-{hashlib.sha256(image.tobytes()).hexdigest()}.npz"
         if not path.exists():
             folder.mkdir(parents=True, exist_ok=True)
             np.savez(path, **real()(image[None]))  # type: ignore[arg-type]

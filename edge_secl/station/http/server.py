@@ -98,7 +98,7 @@ def open_service(
     Further `options` are `Station`'s.
     """
     if teaching:
-        _prepare(Store(path), Settings(trunk=teaching.trunk, size=teaching.size))
+        _prepare(Store(path), Settings(trunk=teaching.trunk, size=teaching.size, precision=teaching.precision))
     images = min(threads or cores(), MOST_WORKERS) * (batch or 1) + bool(options.get("source"))
     timeout = (watching or WatchSettings()).timeout
     with Station(path, threads=threads, images=images, teaching=teaching, timeout=timeout, **options) as station:
@@ -122,7 +122,7 @@ def _prepare(store: Store, settings: Settings) -> None:
         with store.writing():
             if not store.exists():
                 store.commit(Contents().with_model(model_for(Contents(), settings)), Verb.CREATE, "the store")
-    elif settings.trunk:
+    elif settings.trunk or settings.precision != Settings.precision:
         model_for(store.contents(), settings)
 
 
