@@ -28,6 +28,12 @@ def serve(
         str | None, Option(envvar="EDGE_SECL_TOKEN", metavar="TEXT", help="Callers send it as a bearer token.")
     ] = None,
     no_token: Annotated[bool, Option("--no-token", help="Let anyone who can reach --host ask.")] = False,
+    tls_cert: Annotated[
+        Path | None, Option(metavar="FILE", help="Serve HTTPS with this PEM certificate. A tablet's camera needs it.")
+    ] = None,
+    tls_key: Annotated[
+        Path | None, Option(metavar="FILE", help="Its private key, unless the certificate's file holds that too.")
+    ] = None,
     provider: ProviderOption = Provider.auto,
     threads: ThreadsOption = None,
     max_batch: Annotated[
@@ -58,7 +64,7 @@ def serve(
 ) -> None:
     """Answer over HTTP, and take up each new version as it is learned."""
     from edge_secl.device.memory import parse_size
-    from edge_secl.station.http import server
+    from edge_secl.station.http import server, tls
 
     if teach and model:
         raise InputError("--teach changes a store, and --model is a lone file. Give --store.")
@@ -71,6 +77,7 @@ def serve(
         raise InputError(f"{stray[0]} is for what a camera sees. Add --camera SOURCE.")
     settings = settings_from(watching) if camera and flags else None
     server.check_access(host, token, no_token, teach)
+    certificate = tls.checked_certificate(tls_cert, tls_key)
 
     def announce(started: dict[str, Any]) -> None:
         if as_json:
@@ -89,7 +96,9 @@ def serve(
         "source": camera,
         "watching": settings,
     }
-    server.serve(repaired(store, model), announce, host, port, token, limits=limits, teaching=teaching, **options)
+    server.serve(
+        repaired(store, model), announce, host, port, token, certificate, limits=limits, teaching=teaching, **options
+    )
 
 
 def export(

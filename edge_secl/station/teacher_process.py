@@ -8,9 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from edge_secl.api.editing import rollback
+from edge_secl.api.editing import forget, rename, rollback
+from edge_secl.api.expecting import expect_counts
 from edge_secl.api.learning import learn
 from edge_secl.api.ledger import approve, undo
+from edge_secl.api.marking import set_pass_mark
 from edge_secl.api.teaching import Teacher
 from edge_secl.core.progress import Progress
 from edge_secl.errors import HarmError
@@ -20,7 +22,15 @@ from edge_secl.station.teacher import Change, Made
 from edge_secl.store import Store
 
 BACKGROUND = 4  # its niceness, so that a part's answer comes before a lesson
-EDITS: dict[str, Callable[..., dict[str, Any]]] = {"undo": undo, "approve": approve, "rollback": rollback}
+EDITS: dict[str, Callable[..., dict[str, Any]]] = {
+    "undo": undo,
+    "approve": approve,
+    "rollback": rollback,
+    "rename": rename,
+    "forget": forget,
+    "expect": expect_counts,
+    "mark": set_pass_mark,
+}
 
 
 @cache

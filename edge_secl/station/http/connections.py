@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from edge_secl.station.http.tls import Certificate
 from edge_secl.station.limits import Limits
 
 GRACE_SECONDS = 15
@@ -58,7 +59,7 @@ class Listener(socket.socket):
             self._open.pop(ends).socket.shutdown(socket.SHUT_RDWR)
 
 
-def http_server(app: ASGIApp, listener: Listener) -> uvicorn.Server:
+def http_server(app: ASGIApp, listener: Listener, certificate: Certificate | None = None) -> uvicorn.Server:
     async def noting(scope: Scope, receive: Receive, send: Send) -> None:
         async def answer(message: Message) -> None:
             listener.note(scope, busy=False)
@@ -84,6 +85,8 @@ def http_server(app: ASGIApp, listener: Listener) -> uvicorn.Server:
         timeout_notify=0,  # at every chance, which is once a second
         timeout_keep_alive=int(listener.idle_seconds) + 1,
         timeout_graceful_shutdown=GRACE_SECONDS,
+        ssl_certfile=str(certificate.chain) if certificate else None,
+        ssl_keyfile=str(certificate.key) if certificate else None,
     )
     return uvicorn.Server(config)
 

@@ -1,18 +1,26 @@
-"""The routes of `serve --camera`: triggers, jobs, counts, the history and the latest rejects."""
+"""The routes of `serve --camera`: triggers, jobs, counts, the history, the live picture and the latest rejects."""
 
 import asyncio
 import json
 import os
+import time
 from collections.abc import Iterator
+from dataclasses import asdict
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Query
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from starlette.exceptions import HTTPException
 
+from edge_secl.core.framing import Box
+from edge_secl.core.names import normal_name
+from edge_secl.inference.reloader import Reloader
 from edge_secl.station import records
-from edge_secl.station.http.pictures import NO_CAMERA, PRIVATE
+from edge_secl.station.http.changes import Changes
+from edge_secl.station.http.pictures import NO_CAMERA, PRIVATE, framing_for, newest_frame, preview_of
+from edge_secl.station.http.workers import Workers
+from edge_secl.station.outputs.rejects import described, jpeg_of
 
 if TYPE_CHECKING:  # PyAV is loaded only for --camera
     from edge_secl.station.http.inspector import Inspector
@@ -20,10 +28,12 @@ if TYPE_CHECKING:  # PyAV is loaded only for --camera
 SHOWN: dict[str, Any] = {"tags": ["The line"]}
 STUCK_SECONDS = 30.0  # beyond --timeout, after which a trigger's caller is told that the loop is stuck
 LONGEST_ID = 200
+LIVE_SIDE, LIVE_QUALITY = 1024, 80
+MOST_BOXES = 50  # on the live picture, since proxies limit the length of a header
 Format = Literal["json", "csv"]
 
 
-def add_line(app: FastAPI, running: "Inspector | None") -> None:
+def add_line(app: FastAPI, running: "Inspector | None", model: Reloader, workers: Workers, changes: Changes) -> None:
     def inspector() -> "Inspector":
         if running is None:
             raise HTTPException(404, NO_CAMERA)
@@ -46,9 +56,62 @@ def add_line(app: FastAPI, running: "Inspector | None") -> None:
             "job": controls.job.name,
             "jobs": [{"number": x.number, "name": x.name, "tasks": x.tasks} for x in controls.jobs if x.name],
             "counts": records.totals(*controls.counts),
-            "last": controls.last and controls.last.as_json(),
+            "last": controls.last and described(controls.last),
             "lost": inspector().lost,
+            "tasks": controls.job.tasks,
+            "regions": {name: Box.parse(box)._asdict() for name, box in controls.job.regions.items()},
+            "find": controls.job.find,
+            "by_part": inspector().by_part,
+            "drift": [asdict(report) for report in inspector().drift.reports() if report.message],
+            "time": time.time(),
         }
+
+    @app.get("/line/picture", response_class=Response, **SHOWN)
+    async def live_picture(after: int = -1) -> Response:
+        """The camera's frame as a small JPEG, or 204 while its `Picture-Number` is still `after`.
+
+        `Picture-Parts` lists the parts in it as JSON: each box, with the part's `number` and `verdict` once it has one.
+        """
+        frame, followed = newest_frame(inspector().camera), []
+        if (in_view := inspector().controls.in_view) and frame.time - in_view[0].time < inspector().settings.timeout:
+            frame, followed = in_view[0], list(in_view[1][:MOST_BOXES])
+        about = {"Picture-Number": str(frame.number), "Picture-Age": f"{max(0.0, time.time() - frame.time):.3f}"}
+        if frame.number == after:
+            return Response(status_code=204, headers=PRIVATE | about)
+        judged = inspector().latest.verdicts()
+        parts = [
+            box._asdict() | ({"number": judged[cut].number, "verdict": judged[cut].verdict} if cut in judged else {})
+            for box, cut in followed
+        ]
+        framing = framing_for(model.current, None, LIVE_SIDE)
+        response = await workers.call(
+            workers.decoded, lambda **limits: preview_of(frame.image, framing, LIVE_QUALITY, **limits)
+        )
+        response.headers.update(about | {"Picture-Parts": json.dumps(parts, separators=(",", ":"))})
+        return response
+
+    @app.get("/line/parts/{number}", response_class=Response, **SHOWN)
+    async def part(number: int) -> Response:
+        """What was judged of one of the last two parts, as an image to post to /teach."""
+
+        def seen() -> Response:
+            if (picture := inspector().latest.picture(number)) is None:
+                raise HTTPException(404, "No picture of that part is held. /line has the number of the last one.")
+            if isinstance(picture, bytes):
+                return Response(picture, headers=PRIVATE, media_type="application/octet-stream")
+            return Response(jpeg_of(picture), headers=PRIVATE, media_type="image/jpeg")
+
+        return await workers.call(seen)
+
+    @app.post("/line/tasks", **SHOWN)
+    def choose_tasks(task: Annotated[list[str] | None, Query()] = None) -> dict[str, Any]:
+        """Judge by these tasks from the next part on. It needs --teach, and a station without --config."""
+        changes.require()
+        tasks = list(dict.fromkeys(map(normal_name, task or ())))
+        for name in tasks:
+            model.current.views_for(name)
+        inspector().choose_tasks(tasks)
+        return {"tasks": tasks}
 
     @app.post("/trigger", **SHOWN)
     async def trigger(id: str = "") -> Response:

@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 from edge_secl.api.exporting import MODEL, protocol_name
 from edge_secl.core.framing import Box
 from edge_secl.core.names import task_index
-from edge_secl.errors import BudgetError, ImageTooLargeError, InputError, UnknownTaskError
+from edge_secl.errors import BudgetError, HarmError, ImageTooLargeError, InputError, OutdatedError, UnknownTaskError
 from edge_secl.inference.predictor import Prediction, Predictor
 from edge_secl.inference.reloader import Reloader
 from edge_secl.inference.runner import Runner
@@ -27,15 +27,21 @@ from edge_secl.kinds.answers import Question
 from edge_secl.station.drift.monitor import DriftMonitor
 from edge_secl.station.drift.track import Report
 from edge_secl.station.http import protocol
+from edge_secl.station.http.changes import Changes, conflict
+from edge_secl.station.http.editing import add_editing
 from edge_secl.station.http.line import add_line
 from edge_secl.station.http.middleware import Guard, refusal
 from edge_secl.station.http.monitoring import Monitor, Timed
 from edge_secl.station.http.pictures import add_pictures
+from edge_secl.station.http.repeats import Repeats
 from edge_secl.station.http.teaching import add_teaching
+from edge_secl.station.http.tray_work import add_tray_work
+from edge_secl.station.http.trays import add_trays
 from edge_secl.station.http.uploads import body_schema, read_upload, uploads_schema
 from edge_secl.station.http.workers import Workers
 from edge_secl.station.limits import Limits
 from edge_secl.station.teacher import Teacher
+from edge_secl.station.trays import Trays
 
 if TYPE_CHECKING:
     from edge_secl.station.camera import Camera
@@ -69,6 +75,7 @@ class Service:
     lessons: Teacher | None = None  # with --teach
     camera: "Camera | None" = None
     inspector: "Inspector | None" = None  # with a camera
+    trays: Trays | None = None  # with --teach
 
     def ready(self) -> Predictor:
         """The version that answers this request from start to end."""
@@ -98,13 +105,17 @@ def build_app(service: Service, token: str | None = None, loopback: bool = True)
     )
     monitor = Monitor(service.reloader, service.workers, service.drift)
     _add_prediction(app, service, monitor)
-    add_teaching(app, service.reloader, service.workers, service.limits, service.lessons)
+    changes = Changes(service.lessons, service.trays, service.limits)
+    add_teaching(app, service.reloader, service.workers, changes)
+    add_editing(app, service.reloader, changes, service.inspector)
     add_pictures(app, service.reloader, service.workers, service.camera)
-    add_line(app, service.inspector)
+    add_line(app, service.inspector, service.reloader, service.workers, changes)
     if service.inspector:
         service.inspector.on_answer = monitor.count
     _add_operation(app, service, monitor)
     _add_protocol(app, service)
+    add_trays(app, service.reloader, service.workers, changes, service.inspector)
+    add_tray_work(app, service.reloader, service.workers, changes)
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
@@ -113,7 +124,10 @@ def build_app(service: Service, token: str | None = None, loopback: bool = True)
     app.mount("/page", PageFiles(directory=PAGE))
     for kind in (HTTPException, RequestValidationError, *STATUSES):
         app.add_exception_handler(kind, _refuse)
+    for kind in (HarmError, OutdatedError):
+        app.add_exception_handler(kind, conflict)
     app.add_exception_handler(Exception, _fail)
+    app.add_middleware(Repeats)
     app.add_middleware(Guard, limits=service.limits, budget=service.workers.budget, token=token, loopback=loopback)
     app.add_middleware(Timed, monitor=monitor)
     if token:  # the middleware checks it; this gives /docs its Authorize button

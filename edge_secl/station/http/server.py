@@ -8,6 +8,7 @@ import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,12 @@ from edge_secl.settings import Settings
 from edge_secl.station.http.connections import Listener, http_server
 from edge_secl.station.http.middleware import is_loopback
 from edge_secl.station.http.routes import Service, build_app
+from edge_secl.station.http.tls import MOST_CONNECTIONS, Certificate
 from edge_secl.station.http.workers import MOST_WORKERS, Workers
 from edge_secl.station.limits import MIB
 from edge_secl.station.settings import Teaching, WatchSettings
 from edge_secl.station.station import Station
+from edge_secl.station.trays import Trays
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb
 
@@ -30,6 +33,7 @@ from edge_secl.store.versions import Verb
 # itself, it also raises the size from which a block goes back to the system when it is freed.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 ALLOCATOR = {M_ARENA_MAX: 1, M_MMAP_THRESHOLD: 4 * MIB, M_TRIM_THRESHOLD: 8 * MIB}
+TRAYS_SHARE = 1 / 8  # of the budget, for the pictures that the page collects
 
 
 def check_access(host: str, token: str | None, waived: bool, teaching: bool = False) -> None:
@@ -55,6 +59,7 @@ def serve(
     host: str,
     port: int,
     token: str | None,
+    certificate: Certificate | None = None,
     **options: Any,
 ) -> None:
     """Answer until SIGINT or SIGTERM, then finish the requests in hand. `options` are those of `open_service`."""
@@ -64,16 +69,18 @@ def serve(
     with (
         listen(host, port) as bound,
         open_service(path, **options) as service,
-        Listener(bound, service.limits) as listener,
+        Listener(
+            bound, replace(service.limits, connections=MOST_CONNECTIONS) if certificate else service.limits
+        ) as listener,
     ):
-        server = http_server(build_app(service, token, is_loopback(host)), listener)
+        server = http_server(build_app(service, token, is_loopback(host)), listener, certificate)
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has shut down
             signal.signal(number, server.handle_exit)
         service.workers.budget.check()
-        first = service.reloader.current
+        first, scheme = service.reloader.current, "https" if certificate else "http"
         announce(
             {
-                "url": f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}",
+                "url": f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}",
                 "version": first.version,
                 "tasks": list(first.tasks),
                 "provider": first.provider,
@@ -104,14 +111,17 @@ def open_service(
     with Station(path, threads=threads, images=images, teaching=teaching, timeout=timeout, **options) as station:
         batch = batch or choose_batch(station.model.current.first, station.providers)
         workers = station.enter_context(closing(Workers(station.threads, batch, station.limits, station.budget)))
+        inspector = trays = None
         if station.teacher:
             station.teacher.stand_by()
-        inspector = None
+            trays = Trays(station.model, int(TRAYS_SHARE * station.budget.total))
         if station.camera:
             from edge_secl.station.http.inspector import Inspector  # PyAV is large
 
-            inspector = station.enter_context(Inspector(station, watching))
-        yield Service(station.model, workers, station.limits, station.drift, station.teacher, station.camera, inspector)
+            inspector = station.enter_context(Inspector(station, watching, trays))
+        yield Service(
+            station.model, workers, station.limits, station.drift, station.teacher, station.camera, inspector, trays
+        )
 
 
 def _prepare(store: Store, settings: Settings) -> None:

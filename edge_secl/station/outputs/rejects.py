@@ -4,12 +4,14 @@ import io
 import threading
 from collections import deque
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from PIL import Image
 
 from edge_secl.errors import InputError
 from edge_secl.station.outputs.output import News, Output
+from edge_secl.station.results import Result
 
 MOST = 50
 SIDE = 1280
@@ -42,17 +44,26 @@ class Rejects(Output):
             with suppress(InputError):
                 picture = failed[0]()
                 data, media_type = (
-                    (picture, media_type) if isinstance(picture, bytes) else (_jpeg(picture), "image/jpeg")
+                    (picture, media_type) if isinstance(picture, bytes) else (jpeg_of(picture), "image/jpeg")
                 )
         with self._lock:
             self._held.append(
-                Reject(news.result.as_json(), data if len(data or b"") <= self._limit else None, media_type)
+                Reject(described(news.result), data if len(data or b"") <= self._limit else None, media_type)
             )
             while sum(len(reject.picture or b"") for reject in self._held) > self._limit:
                 self._held.popleft()
 
 
-def _jpeg(picture: Image.Image) -> bytes:
+def described(result: Result) -> dict[str, Any]:
+    return result.as_json() | {"name": name_of(result)}
+
+
+def name_of(result: Result) -> str:
+    """What a part's picture is listed as, in a tray and in a lesson."""
+    return f"part {result.number} at {datetime.fromtimestamp(result.time):%Y-%m-%d %H:%M:%S}"
+
+
+def jpeg_of(picture: Image.Image) -> bytes:
     """Close to lossless, since the model may be taught it."""
     if (factor := -(-max(picture.size) // SIDE)) > 1:
         picture = picture.reduce(factor)
