@@ -1,64 +1,61 @@
 // Requests to the service, and its refusals in plain words.
 
 import { update } from "./state.js";
+import { forThePage } from "./words.js";
 
-const SENTENCE = /.+?(\.(?=\s)|$)\s*/g;
-const QUOTED_NAME = /(^|\s)('[^']*'|"[^"]*")/g;
-const COMMAND_OR_FLAG = /`|(^|[\s(])--[a-z]/;
-
-/** The service's words, without the sentences that name a command or a flag: no one at the line has a terminal. */
-export function forThePage(text) {
-  const fit = (sentence) => !COMMAND_OR_FLAG.test(sentence.replace(QUOTED_NAME, ""));
-  const lines = (text ?? "").split("\n").map((line) => (line.match(SENTENCE) ?? []).filter(fit).join("").trim());
-  return lines.filter(Boolean).join("\n");
-}
-
-/**
- * `message` is for the person at the line, `advice` says what to do, and `detail` is for whoever they call.
- * `cost` is the harm for which a lesson was refused.
- */
+/** `message` says what is wrong, and `advice` why or what to do. `cost` is the harm for which a lesson was refused. */
 export class Fault extends Error {
-  constructor(message, advice = "", { detail = "", status = null, cost = null } = {}) {
+  constructor(message, advice = "", { status = null, cost = null, busy = false } = {}) {
     super(message);
-    Object.assign(this, { advice, detail: forThePage(detail), status, cost });
+    Object.assign(this, { advice, status, cost, busy });
   }
 
   /** The same request may work in a moment. */
   get passing() {
-    return [UNANSWERED, 408, 503].includes(this.status);
+    return this.busy || [UNANSWERED, 408].includes(this.status);
   }
 }
 
 export const UNANSWERED = 0;
+// The advice stands in where the service's own words are all about commands.
 const WORDS = {
   [UNANSWERED]: ["The device does not answer", "Check that it is on, and on this network."],
-  400: ["The device could not use this", "Show Details to whoever set it up."],
+  400: ["The device could not use this", "Ask whoever set it up."],
   401: ["The device is locked", "Enter its token."],
   403: ["The device does not allow this", "Ask whoever set it up."],
-  404: ["The device no longer has this task", "Choose another."],
+  404: ["The device no longer has this", "Choose another task."],
   408: ["The network is too slow", "Move closer to the Wi-Fi, or use smaller pictures."],
   409: ["The model was changed from somewhere else", "Nothing was lost."],
   413: ["This is too large for the device", "Use a smaller picture, or fewer."],
-  503: ["The device is busy", "It will be asked again in a moment."],
+  503: ["The device cannot do this now", "Try again in a moment."],
 };
-const FAILED = ["Something went wrong on the device", "Try again. If it goes on, show Details to whoever set it up."];
+const FAILED = ["Something went wrong on the device", "Try again. If it goes on, ask whoever set it up."];
 
-function fault(status, { error, cost } = {}) {
-  return new Fault(...(WORDS[status] ?? FAILED), { detail: error, status, cost });
+function fault(status, { error, cost } = {}, busy = false) {
+  const [message, advice] = WORDS[status] ?? FAILED;
+  return new Fault(message, (status !== 401 && forThePage(error)) || advice, { status, cost, busy });
 }
 
-/** Resolves to `read` of the response, or throws a Fault. Query values that are empty are left out. */
+/** Not randomUUID, which a browser has only on localhost or HTTPS. */
+export const newKey = () =>
+  [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+
+/** A list gives a parameter for each of its values. Empty values and false are left out. */
+function queryOf(query) {
+  const pairs = Object.entries(query).flatMap(([name, values]) => [values].flat().map((value) => [name, value]));
+  return new URLSearchParams(pairs.filter(([, value]) => value || value === 0));
+}
+
+/** Resolves to `read` of the response, or throws a Fault. With a `key` it is a post that may be sent again. */
 export async function call(path, request = {}) {
-  const { query = {}, body, method = body ? "POST" : "GET", id, seconds = 30, read = json } = request;
+  const { query = {}, body, key, method = body || key ? "POST" : "GET", seconds = 30, read = json } = request;
   const token = sessionStorage.getItem("token");
-  const headers = { ...(token && { Authorization: `Bearer ${token}` }), ...(id && { "Idempotency-Key": id }) };
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  const headers = { ...(token && { Authorization: `Bearer ${token}` }), ...(key && { "Idempotency-Key": key }) };
   const patience = new AbortController(); // Safari before 16 has no AbortSignal.timeout
   const timer = setTimeout(() => patience.abort(), 1000 * seconds);
   let response, refusal;
   try {
-    const options = { method, body, headers, cache: "no-store", signal: patience.signal };
-    response = await fetch(`${path}?${given}`, options);
+    response = await fetch(`${path}?${queryOf(query)}`, { method, body, headers, cache: "no-store", signal: patience.signal });
     if (response.ok) return await read(response);
     refusal = await response.json();
   } catch {
@@ -67,11 +64,10 @@ export async function call(path, request = {}) {
     clearTimeout(timer);
   }
   if (response?.status === 401) update({ link: "locked" });
-  const fromService = typeof refusal?.error === "string";
-  if (fromService || [401, 413].includes(response?.status)) throw fault(response.status, fromService ? refusal : {});
-  throw fault(UNANSWERED, { error: response && `Something between here and the device answered ${response.status}.` });
+  if (typeof refusal?.error === "string") throw fault(response.status, refusal, response.headers.has("Retry-After"));
+  throw fault([401, 413].includes(response?.status) ? response.status : UNANSWERED);
 }
 
 function json(response) {
-  return response.json();
+  return response.status === 204 ? null : response.json();
 }

@@ -1,137 +1,160 @@
-// The model's tasks, which of them is chosen, and starting a new one.
+// The Tasks view: starting, renaming and deleting tasks, their classes, and the way to a pass mark or a new learn.
 
-import { $, element, quoted, show, write } from "./dom.js";
-import { call } from "./service.js";
-import { canTeach, isDraft, onChange, state, taskNamed, update } from "./state.js";
+import { change, edit } from "./changes.js";
+import { ask, nameField, options, picked, typedName } from "./dialogs.js";
+import { $, button, element, list, once, show, write } from "./dom.js";
+import { choose, refresh } from "./model.js";
+import { canTeach, learning, onView, state, taskNamed, update } from "./state.js";
+import { counted, expectedCounts, names, quoted, sentences } from "./words.js";
 
-const PATIENCE_SECONDS = 4;
-let turn = 0; // so that a slow reply never replaces a later one
-let taken = 0;
-let listed = "";
-let remembered = "";
+const KINDS = {
+  classes: ["Tell things apart", "You have examples of each: bolt and nut, or full and empty."],
+  defect: ["Find defects", "You show it good parts only. It marks whatever differs."],
+  objects: ["Count objects", "You draw a box around each one, in a few pictures."],
+};
+const FOR_GOOD = "This cannot be undone: it is erased from the approved versions too.";
 
-export const sameName = (a, b) => a.localeCompare(b, undefined, { sensitivity: "accent" }) === 0;
-export const typedName = (input) => input.value.normalize("NFC").replace(/\s+/g, " ").trim();
+const taskNames = () => [...state.model.tasks.map(({ name }) => name), ...state.trays.map(({ task }) => task)];
+const onTheLine = (name) => state.line?.tasks.includes(name) || state.line?.find === name;
 
-async function readModel() {
-  const model = await call("tasks", { seconds: PATIENCE_SECONDS });
-  return model.teach ? { ...model, ...(await call("teach", { seconds: PATIENCE_SECONDS })) } : model;
+export async function startTask(suggested = "") {
+  const field = nameField("Its name", suggested, taskNames(), "task");
+  field.control.placeholder = "Such as bottle caps";
+  const usual = state.line?.by_part ? "defect" : "classes";
+  const kinds = Object.entries(KINDS).map(([value, [title, text]]) => ({ value, title, text, checked: value === usual }));
+  const choices = options("What should it do?", "radio", kinds);
+  if (!(await ask("Start a task", [field, choices], [{ label: "Start" }]))) return;
+  const [task, [kind]] = [typedName(field.control), picked(choices)];
+  change({ doing: `Starting ${quoted(task)}`, failed: `${quoted(task)} was not started`, urgent: true }, async (send) => {
+    await send("tray/start", { task, kind });
+    await refresh();
+    await choose(task, { view: "teach", choice: { name: task }, moved: "" });
+    const first = [kind !== "defect" && $("class-name"), $("gather"), $("drop")].find((control) => control?.offsetParent);
+    first?.focus({ preventScroll: true });
+  });
 }
 
-export async function refresh() {
-  const mine = ++turn;
-  const reply = await readModel().then(
-    (model) => ({ model, link: "up" }),
-    (fault) => ({ link: fault.status === 401 ? "locked" : "down" }),
-  );
-  if (mine < taken) return;
-  taken = mine;
-  update(reply);
-  if (reply.model) follow();
+async function renameTask(old) {
+  const field = nameField("Its new name", old, taskNames().filter((name) => name !== old), "task");
+  const text = "Programs that ask for it by name must be told the new one.";
+  if (!(await ask(`Rename ${quoted(old)}`, [field, taskNamed(old) && text], [{ label: "Rename" }]))) return;
+  const name = typedName(field.control);
+  if (name === old) return;
+  change({ doing: `Renaming ${quoted(old)}`, failed: `${quoted(old)} was not renamed` }, async (send) => {
+    await send("rename", { old, new: name });
+    if (state.choice?.name === old) update({ choice: { ...state.choice, name, missing: false }, moved: "" });
+    return { text: `${quoted(old)} is now called ${quoted(name)}.` };
+  });
 }
 
-export function choose(choice, { untaught = [], region = null } = {}) {
-  update({ choice, untaught, region, moved: "", answer: null, fault: null, drawing: false });
+async function deleteTask({ name, count }) {
+  const content = [
+    taskNamed(name) && `All that it has learned goes. ${FOR_GOOD}`,
+    count && `Its tray has ${counted(count, "picture")}, which go too.`,
+    onTheLine(name) && element("p", { className: "notice" }, "The line uses this task. Every part will fail until the job is changed."),
+  ];
+  if (!(await ask(`Delete ${quoted(name)}?`, content, [{ label: "Delete the task", grave: true }]))) return;
+  change({ doing: `Deleting ${quoted(name)}`, failed: `${quoted(name)} was not deleted` }, async (send) => {
+    await send("forget", { task: name });
+    if (state.choice?.name === name) update({ choice: null, picture: null, chosen: [], answer: null });
+    return { text: `${quoted(name)} is deleted.` };
+  });
 }
 
-const choiceOf = ({ name, output, model }) => ({ name, output, model });
+async function openFor(task, purpose) {
+  await choose(task, { view: "teach" });
+  edit(task, "tray/purpose", { query: { purpose } }, () => ({ purpose }));
+}
 
-/** The page never changes to another task by itself. A renamed one is known by its output and its model's hash. */
-function follow() {
-  const { choice, model } = state;
-  if (!choice || (isDraft() && !canTeach())) return chooseFirst();
-  if (!choice.name) return;
-  const named = taskNamed(choice.name);
-  const alike = model.tasks.filter((task) => task.output === choice.output && task.model === choice.model);
-  const task = alike.length === 1 ? alike[0] : named;
-  if (!task) {
-    const moved = `The task ${quoted(choice.name)} is no longer on the device. Choose another.`;
-    if (!isDraft()) update({ choice: { ...choice, missing: true }, moved, answer: null, fault: null });
-  } else if (task !== named) {
-    const moved = `The task ${quoted(choice.name)} is now called ${quoted(task.name)}.`;
-    update({ choice: choiceOf(task), moved, answer: null });
-  } else {
-    // A new task has taken over the region that was drawn for it.
-    update({ choice: choiceOf(task), moved: choice.missing ? "" : state.moved, region: isDraft() ? null : state.region });
+async function relearn(task) {
+  const content = [
+    "Collect new pictures for it, and then tap Learn. They replace all that it knows, lessons included.",
+    "Until then it answers as it does now. Its name, region and pass mark stay.",
+  ];
+  if (await ask(`Learn ${quoted(task)} anew?`, content, [{ label: "Collect pictures" }])) openFor(task, "learn");
+}
+
+async function editClass({ name: task, classes }, old) {
+  const others = classes.filter((name) => name !== old);
+  const offered = [{ label: "Rename", value: "rename", plain: true }, { label: "Join another", value: "join", plain: true }, { label: "Remove", value: "remove", plain: true }];
+  const how = await ask(`The class ${quoted(old)}`, [], offered.filter(({ value }) => others.length || value !== "join"));
+  const made = (doing, done, path, query) =>
+    change({ doing: `${doing} ${quoted(old)}`, failed: `${quoted(old)} was not changed` }, async (send) => {
+      await send(path, { task, ...query });
+      return { text: `${quoted(old)} ${done}.` };
+    });
+  if (how === "rename") {
+    const field = nameField("Its new name", old, others, "class");
+    const name = (await ask(`Rename ${quoted(old)}`, [field], [{ label: "Rename" }])) && typedName(field.control);
+    if (name && name !== old) made("Renaming", `is now called ${quoted(name)}`, "rename", { old, new: name });
+  } else if (how === "join") {
+    const choices = options(`Whatever is ${quoted(old)} will be called:`, "radio", others.map((value) => ({ value, title: value })));
+    const [name] = (await ask(`Join ${quoted(old)} to another class`, [choices], [{ label: "Join them" }])) ? picked(choices) : [];
+    if (name) made("Joining", `is now part of ${quoted(name)}`, "rename", { old, new: name, join: true });
+  } else if (how === "remove") {
+    const text = taskNamed(task)?.classes.includes(old) && `The task will no longer know it. ${FOR_GOOD}`;
+    if (await ask(`Remove ${quoted(old)}?`, [text], [{ label: "Remove the class", grave: true }])) made("Removing", "is removed", "forget", { label: old });
   }
 }
 
-function chooseFirst() {
-  const [first] = state.model.tasks;
-  const picked = modelPicks() && !canTeach() && state.model.tasks.length > 1;
-  if (first) choose(picked ? { name: "" } : choiceOf(first));
-  else update({ choice: null });
+/** The pass mark of a task of objects. */
+async function expectCounts(task) {
+  const { classes, expected } = taskNamed(task);
+  const field = (name, words, value) => element("input", { type: "number", min: 0, max: 999999, value: value ?? "", placeholder: "any", "aria-label": `${words} ${name}` });
+  const rows = classes.map((name) => [name, field(name, "At least", expected?.[name]?.[0]), field(name, "At most", expected?.[name]?.[1])]);
+  for (const [, least, most] of rows) (least.oninput = () => (most.min = least.value || 0))();
+  const heads = ["", "At least", "At most"].map((text) => element("span", { className: "quiet" }, text));
+  const table = element("div", { className: "ranges" }, ...heads, ...rows.flatMap(([name, ...fields]) => [element("strong", {}, name), ...fields]));
+  const text = "A picture passes when every class has so many objects. With all fields empty, there is no pass or fail.";
+  if (!(await ask(`Pass mark of ${quoted(task)}`, [text, table], [{ label: "Set these counts" }]))) return;
+  const given = (input) => (input.value === "" ? "" : input.valueAsNumber);
+  const count = rows.filter(([, least, most]) => least.value || most.value).map(([name, least, most]) => `${name}=${given(least)}..${given(most)}`);
+  change({ doing: "Setting the counts", failed: "The counts were not set" }, async (send) => {
+    const set = (await send("expect", { task, count: count.length ? count : "any" })).expected;
+    return { text: set ? `${quoted(task)} now passes ${expectedCounts(set)}.` : `${quoted(task)} now only counts.` };
+  });
 }
 
-function modelPicks() {
-  const { tasks, views } = state.model;
-  const routed = (view) => tasks.filter((task) => !task.region && view.tasks.includes(task.name));
-  const heads = (view) => new Set(routed(view).map((task) => task.output)).size;
-  return views.some(heads) && views.every((view) => view.routes || heads(view) <= 1);
+function verdictInWords({ kind, good, expected, pass_mark_due: due }) {
+  if (expected) return `It passes ${expectedCounts(expected)}.`;
+  if (!good) return "It has no pass mark, so it gives no pass or fail.";
+  return sentences(kind === "classes" && `It passes ${names(good)}.`, due && "It has changed since its pass mark was set: check that again.");
 }
 
-/** The address names the task, for a bookmark. The rest of the choice lasts through a reload. */
-function remember() {
-  const { choice, untaught, region } = state;
-  const kept = JSON.stringify({ choice, untaught, region });
-  if (!choice || state.drawing || kept === remembered) return;
-  remembered = kept;
-  history.replaceState(JSON.parse(kept), "", `#${new URLSearchParams({ task: choice.name })}`);
-}
-
-export function recall() {
-  const name = new URLSearchParams(location.hash.slice(1)).get("task");
-  if (history.state) choose(history.state.choice, history.state);
-  else if (name !== null) choose({ name });
-}
-
-function listTasks() {
-  const { choice, model } = state;
-  const options = model.tasks.map((task) => new Option(task.name, task.name));
-  if (choice?.name === "" || (modelPicks() && options.length > 1)) options.unshift(new Option("Let the model pick", ""));
-  if (choice?.name && !taskNamed(choice.name)) {
-    options.push(new Option(`${choice.name} (${isDraft() ? "new" : "removed"})`, choice.name));
-  }
-  $("task").replaceChildren(...options);
-  $("task").value = choice?.name;
-  const chips = (task) => task.classes.map((name) => element("span", {}, name));
-  $("tasks").replaceChildren(
-    ...model.tasks.flatMap((task) => [element("dt", {}, task.name), element("dd", {}, ...chips(task))]),
+function card(shown) {
+  const { name, kind, classes, images, learned, used, verdict, count, busy } = shown;
+  const about = sentences(`${KINDS[kind]?.[0] ?? kind}.`, busy ? "It is being learned." : learned ? verdict : "Not learned yet.", count && `${counted(count, "picture")} in its tray.`);
+  const chip = (label) => {
+    const parts = [element("strong", {}, label), Object.hasOwn(images, label) && element("span", { className: "quiet" }, String(images[label]))];
+    return canTeach() ? button(parts, () => editClass(shown, label), { "aria-label": `Change the class ${label}` }) : element("span", {}, ...parts);
+  };
+  const tools = [
+    button(learned ? "Teach" : "Go on", () => (learned ? openFor(name, "teach") : choose(name, { view: "teach" }))),
+    learned && button("Pass mark", () => (kind === "objects" ? expectCounts(name) : openFor(name, "mark"))),
+    learned && button("Relearn", () => relearn(name)),
+    button("Rename", () => renameTask(name)),
+    button("Delete", () => deleteTask(shown)),
+  ];
+  return element(
+    "section",
+    { className: "card", "aria-label": name },
+    element("div", { className: "row" }, element("h2", { className: "grow" }, name), used && element("span", { className: "tag" }, "On the line")),
+    element("p", { className: "quiet" }, about),
+    kind !== "defect" && classes.length && element("div", { className: "chips" }, ...classes.map(chip)),
+    canTeach() && element("div", { className: "tools wrap ruled" }, ...tools),
   );
 }
 
-onChange(() => {
-  if (!state.model) return;
-  const names = state.model.tasks.map((task) => [task.name, task.classes]);
-  const listing = JSON.stringify([state.choice?.name, isDraft(), names]);
-  if (listing !== listed) listTasks();
-  listed = listing;
-  show({ "new-task": canTeach(), overview: state.model.tasks.length, moved: state.moved && state.link === "up" });
-  write($("moved"), state.moved);
-  remember();
+onView("tasks", () => {
+  const trays = canTeach() ? state.trays : state.model.tasks.map(({ name, kind, classes }) => ({ task: name, kind, classes }));
+  const cards = trays.map(({ task: name, kind, classes, count }) => {
+    const task = taskNamed(name);
+    const facts = { learned: Boolean(task), used: onTheLine(name), verdict: task && verdictInWords(task), busy: Boolean(learning(name)) };
+    return { name, kind, classes, count, images: state.model.images?.[name] ?? {}, ...facts };
+  });
+  list($("task-cards"), cards, card);
+  write($("tasks-title"), cards.length ? counted(cards.length, "task") : "No task yet");
+  show({ "add-task": canTeach(), "class-hint": canTeach() && cards.some(({ kind, classes }) => kind !== "defect" && classes.length) });
 });
 
-$("task").onchange = ({ target }) => {
-  const task = taskNamed(target.value);
-  choose(task ? choiceOf(task) : { name: target.value });
-};
-$("begin").onclick = $("new-task").onclick = () => {
-  $("start").reset();
-  $("starting").showModal();
-};
-$("cancel").onclick = () => $("starting").close();
-$("task-name").oninput = ({ target }) => {
-  const name = typedName(target);
-  const twin = state.model.tasks.find((task) => sameName(task.name, name));
-  target.setCustomValidity(twin ? `There is already a task ${quoted(twin.name)}.` : name ? "" : "Give it a name.");
-};
-$("start").onsubmit = (event) => {
-  event.preventDefault();
-  choose({ name: typedName($("task-name")), kind: new FormData($("start")).get("kind") });
-  $("starting").close();
-  queueMicrotask(() => $(state.choice.kind === "classes" ? "class-name" : "drop").focus({ preventScroll: true }));
-};
-window.onhashchange = () => {
-  recall();
-  refresh();
-};
+$("begin").onclick = $("new-task").onclick = $("add-task").onclick = once(() => startTask());
