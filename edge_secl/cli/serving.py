@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from edge_secl.cli.inspecting import given_flags, settings_from, with_inspecting_options
-from edge_secl.cli.options import CheckOption, JsonOption, ModelOption, StoreOption
+from edge_secl.cli.options import CheckOption, JsonOption, ModelOption, PrecisionOption, StoreOption
 from edge_secl.cli.output import plain, print_json, say
 from edge_secl.cli.running import Provider, ProviderOption, ThreadsOption, log_to_standard_error
 from edge_secl.cli.using import repaired
@@ -59,6 +59,7 @@ def serve(
         str | None, Option(metavar="NAME|FILE", help="With --teach: for new tasks, as in `learn`.")
     ] = None,
     size: Annotated[str | None, Option(metavar="N|WxH", help="With --teach: for new tasks, as in `learn`.")] = None,
+    precision: PrecisionOption = "auto",
     as_json: JsonOption = False,
     **watching: Any,
 ) -> None:
@@ -68,8 +69,8 @@ def serve(
 
     if teach and model:
         raise InputError("--teach changes a store, and --model is a lone file. Give --store.")
-    if not teach and (trunk or size):
-        raise InputError("--trunk and --size are for the tasks that the page starts. Add --teach.")
+    if not teach and (trunk or size or precision != "auto"):
+        raise InputError("--trunk, --size and --precision are for the tasks that the page starts. Add --teach.")
     if check and not teach:
         raise InputError("--check tries the lessons that the service is given. Add --teach.")
     flags = given_flags(watching)
@@ -88,7 +89,7 @@ def serve(
 
     log_to_standard_error()
     limits = Limits(parse_size(max_body), max_pixels, max_queue, parse_size(memory_budget) if memory_budget else None)
-    teaching = Teaching(trunk, size, parse_size(teach_memory), "--teach-memory", check) if teach else None
+    teaching = Teaching(trunk, size, parse_size(teach_memory), "--teach-memory", check, precision) if teach else None
     options = {
         "provider": provider.value,
         "threads": threads,
