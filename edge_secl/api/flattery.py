@@ -1,7 +1,7 @@
-"""Whether a task may have learned the pictures that it is scored on.
+"""Warns if a task may have learned the very pictures that it is scored on, which would flatter it.
 
-The store keeps nothing by which to know a picture again. It does know when each task last learned, and the names of
-some files that were taught.
+The store keeps nothing by which to recognise a picture. But it knows when each task last learned, and the names of some
+files that were taught.
 """
 
 import math
@@ -17,15 +17,15 @@ from edge_secl.store import Store
 from edge_secl.store.versions import Version
 
 CAVEATS = {
-    "val": "There is no test split, so val was scored. {} older than the task. If `learn` chose its head on those, "
-    "this flatters it.",
+    "val": "There is no test split, so val was scored. {} older than the task. If `learn` checked itself on those, "
+    "these figures are too good.",
     "all": "There is no test or val split, so every image was scored. {} older than the task's last lesson or `learn`. "
-    "If it learned those, this flatters it.",
+    "If it learned those, these figures are too good.",
 }
 
 
 def warnings(store: Store, name: str | None, split: str, samples: Sequence[Sample]) -> list[str]:
-    """`store` may be a lone ONNX file. With no `name`, any of its tasks may have learned them."""
+    """The warnings for scoring the task `name`, or any task if that is None. `store` may be a lone ONNX file."""
     lone = store.path.is_file()
     versions = [] if lone else store.versions()
     tasks = [task for version in versions[-1:] for task in version.contents.tasks if name in (None, task.name)]
@@ -38,12 +38,12 @@ def warnings(store: Store, name: str | None, split: str, samples: Sequence[Sampl
         found.append(CAVEATS[split].format(_counted(older, len(samples))))
     taught = {Path(file).resolve() for task in tasks for lesson in ledger.counted(task) for file in lesson.names}
     if taught and (again := sum(Path(str(sample.source)).resolve() in taught for sample in samples)):
-        found.append(f"{_counted(again, len(samples))} named in the task's lessons, which flatters it.")
+        found.append(f"{_counted(again, len(samples))} named in the task's lessons, so these figures are too good.")
     return found
 
 
 def _last_learned(task: Task, versions: Sequence[Version]) -> float:
-    """A time after which it took in no picture. A pass mark, a threshold and other tasks leave its record as it is."""
+    """The last time that the task took in pictures. Tuning it, or learning other tasks, does not count."""
     since = next(
         version.time
         for version in versions
@@ -54,13 +54,13 @@ def _last_learned(task: Task, versions: Sequence[Version]) -> float:
 
 
 def _file(source: Source) -> Path:
-    """For a picture in a zip, the zip: the dates inside have no time zone."""
+    """The file whose date counts for a picture. In a zip that is the zip, since the dates inside have no time zone."""
     source = source.clip.source if isinstance(source, Still) else source
     return Path(source.archive.path if isinstance(source, Member) else source)
 
 
 def _written(path: Path) -> float:
-    """Infinite for a file that has gone."""
+    """When the file was last written; infinity if it has gone."""
     try:
         return path.stat().st_mtime
     except OSError:

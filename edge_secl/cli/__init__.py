@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from edge_secl.cli import bridge, checking, demo, editing, learning, predicting, serving, teaching, using, watching
 from edge_secl.cli.output import complain
@@ -48,9 +48,31 @@ class ByJob(TyperGroup):
                 formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
 
 
+class InSections(TyperCommand):
+    """Lists a command's options under the titles that `options.section` gave them, likewise without rich."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if row := parameter.get_help_record(ctx):
+                title = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.capitalize()}s"
+                sections.setdefault(title, []).append(row)
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+ABOUT = """Learn image tasks one after another on a small device, and forget none.
+
+A task is one question about a picture: which class is this, is it flawed, or how many objects are in it? Tasks are
+kept in a store, which is a folder that holds the model and no picture.
+
+New here? Run `edge-secl demo`. `edge-secl COMMAND --help` explains a command."""
+
 app = typer.Typer(
     cls=ByJob,
-    help="Learn image tasks one after another on a small device, and forget none.",
+    help=ABOUT,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -59,7 +81,7 @@ app = typer.Typer(
 )
 for _commands in JOBS.values():
     for _name, _command in _commands.items():
-        app.command(_name, context_settings=watching.CONTEXT if _name == "watch" else None)(_command)
+        app.command(_name, cls=InSections, context_settings=watching.CONTEXT if _name == "watch" else None)(_command)
 
 
 def main() -> None:
@@ -76,5 +98,5 @@ def main() -> None:
             sys.exit(BudgetError.exit_code)
         if not isinstance(error, OSError):
             raise
-        complain("Error", f"{error}. Mend that, and run the command again.")
+        complain("Error", f"The system refused: {error}. Put that right, and run the command again.")
         sys.exit(1)

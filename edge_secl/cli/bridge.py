@@ -27,12 +27,12 @@ def _is_on(line: Line | None) -> bool | None:
 
 def bridge(
     port: Annotated[str, Option(metavar="URL", help="/dev/ttyACM0, socket://HOST:PORT or rfc2217://HOST:PORT.")],
-    task: Annotated[str | None, Option(metavar="NAME", help="The task of a request that names none.")] = None,
-    baud: Annotated[int, Option(min=300, help="Bits a second.")] = 115200,
+    task: Annotated[str | None, Option(metavar="NAME", help="The task to ask when the board names none.")] = None,
+    baud: Annotated[int, Option(min=300, help="The line's speed, in bits a second.")] = 115200,
     dtr: Annotated[
-        Line | None, Option(case_sensitive=False, help="Set DTR as the port opens. An ESP32-CAM-MB needs off.")
+        Line | None, Option(case_sensitive=False, help="Set the DTR line as the port opens. An ESP32-CAM-MB needs off.")
     ] = None,
-    rts: Annotated[Line | None, Option(case_sensitive=False, help="The same for RTS.")] = None,
+    rts: Annotated[Line | None, Option(case_sensitive=False, help="Set the RTS line as the port opens.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait for a port that is not there yet.")] = False,
     store: StoreOption = None,
     model: ModelOption = None,
@@ -41,15 +41,15 @@ def bridge(
     ] = None,
     capture_limit: Annotated[str, Option(metavar="SIZE", help="The most that the capture folder holds.")] = "256MiB",
     memory_budget: Annotated[
-        str | None, Option(metavar="SIZE", help="A bound on the memory of learning. [default: 70% of what is free]")
+        str | None, Option(metavar="SIZE", help="The most memory to learn in. [default: 70% of what is free]")
     ] = None,
     trunk: Annotated[
-        str | None, Option(metavar="NAME|PATH", help="As for learn, if the board starts the store.")
+        str | None, Option(metavar="NAME|FILE", help="The pretrained network, as for `learn`, if the store is new.")
     ] = None,
     verbose: Annotated[bool, Option("--verbose", help="Print a line for each request.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each request.")] = False,
 ) -> None:
-    """Answer a microcontroller over a serial line, until interrupted.
+    """Answer a microcontroller over a serial line, until you press Ctrl-C.
 
     To try it with no board: python -m firmware_bridge --help
     """

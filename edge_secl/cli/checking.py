@@ -16,30 +16,38 @@ from edge_secl.cli.options import (
     VideosOption,
 )
 from edge_secl.cli.output import print_caveats, print_json, print_table, progress_bars, report, say
-from edge_secl.core.text import percent
+from edge_secl.core.text import RANGES, percent_within
 
 LISTED = 20  # suspects in plain output
 SheetOption = Annotated[
-    Path | None, Option("--output", "-o", metavar="SHEET.html", help="Also write their pictures as a contact sheet.")
+    Path | None,
+    Option("--output", "-o", metavar="SHEET.html", help="Also write a web page that shows the listed pictures."),
 ]
 
 
 def review(
     task_dir: TaskDirOption,
     output: SheetOption = None,
-    name: Annotated[str | None, Option(help="See as this task does. [default: the folder's, if learned]")] = None,
+    name: Annotated[
+        str | None, Option(help="Use this learned task's size and region. [default: the folder's name, if learned]")
+    ] = None,
     labels: LabelsOption = None,
     videos: VideosOption = False,
-    trunk: Annotated[str | None, Option(metavar="NAME|PATH", help="As for learn.")] = None,
-    size: Annotated[str | None, Option(metavar="N|WxH", help="As for learn.")] = None,
+    trunk: Annotated[str | None, Option(metavar="NAME|FILE", help="The pretrained network, as for `learn`.")] = None,
+    size: Annotated[
+        str | None, Option(metavar="N|WxH", help="The size that pictures are scaled to, as for `learn`.")
+    ] = None,
     region: RegionOption = None,
-    pixel_min: Annotated[int | None, Option(help="As for learn.")] = None,
-    pixel_max: Annotated[int | None, Option(help="As for learn.")] = None,
+    pixel_min: Annotated[int | None, Option(metavar="N", help="The value of black in 16-bit images.")] = None,
+    pixel_max: Annotated[int | None, Option(metavar="N", help="The value of white in 16-bit images.")] = None,
     memory_budget: BudgetOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the images whose labels are probably wrong, worst first. It needs no learned task, and changes nothing."""
+    """List the images whose labels are probably wrong, worst first.
+
+    It needs no learned task, and changes nothing.
+    """
     options = {key: value for key, value in locals().items() if key != "as_json"}
     with progress_bars() as progress:
         result = edge_secl.review(**options, progress=progress)
@@ -67,11 +75,18 @@ def tune(
         list[str] | None,
         Option(metavar="CLASS", help="A class that should pass; repeat it for more. [default: as last time, or good]"),
     ] = None,
-    miss: Annotated[float | None, Option(metavar="P", help="The share of bad parts that may pass: 0.05.")] = None,
-    false_reject: Annotated[float | None, Option(metavar="P", help="Or the share of good parts that may fail.")] = None,
+    miss: Annotated[
+        float | None, Option(metavar="P", help="The share of bad parts that may pass, such as 0.05.")
+    ] = None,
+    false_reject: Annotated[
+        float | None, Option(metavar="P", help="Instead of --miss: the share of good parts that may fail.")
+    ] = None,
     expect: Annotated[
         list[str] | None,
-        Option(metavar="LABEL=N[..M]", help="Or the objects of a class that a picture must have; repeat it for more."),
+        Option(
+            metavar="LABEL=N[..M]",
+            help="For a task of objects: how many a picture needs to pass, as in screw=4. Repeat it for more.",
+        ),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the figures; change nothing.")] = False,
     labels: LabelsOption = None,
@@ -80,7 +95,11 @@ def tune(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Set the point at which a task passes a part, from labelled images that it has not learned, or by counts."""
+    """Set a task's pass mark, which decides whether a part passes or fails.
+
+    Give --task-dir good and bad parts that the task has not learned, and say with --miss or --false-reject how many
+    mistakes you can bear. A task of objects needs only --expect.
+    """
     options = {key: value for key, value in locals().items() if key not in ("as_json", "good", "expect")}
     with progress_bars() as progress:
         result = edge_secl.tune(**options, good=good or (), expect=expect or (), progress=progress)
@@ -99,14 +118,13 @@ def _print_tuning(result: dict[str, Any]) -> None:
     bad, good = result["bad_images"], result["good_images"]
 
     def share(row: dict[str, Any], key: str) -> str:
-        low, high = row[f"{key}_interval"]
-        return percent(None) if row[key] is None else f"{percent(row[key])} ({percent(low)} to {percent(high)})"
+        return percent_within(row[key], row[f"{key}_interval"])
 
     unknown = f"; {result['good_unknown']} of them as unknown" if result["good_unknown"] else ""
     say(f"{result['task']}: {bad + good} images ({result['split']}). Good: {', '.join(result['good'])}")
     say(f"  Missed    {share(result, 'miss')}: {result['missed']} of {bad} bad parts")
     say(f"  Rejected  {share(result, 'false_reject')}: {result['rejected']} of {good} good parts{unknown}")
-    say("\nThe ranges are 95% intervals. The trade between the two:\n")
+    say(f"  {RANGES}\n\nOther goals would give:\n")
     rows = ((f"{row['asked']:g}", share(row, "miss"), share(row, "false_reject")) for row in result["trade"])
     print_table(("--" + result["goal"].replace("_", "-"), "Missed", "Rejected"), rows)
     done = f"The pass mark is set. The store is at version {result['version']}."
@@ -114,7 +132,10 @@ def _print_tuning(result: dict[str, Any]) -> None:
 
 
 def doctor(as_json: JsonOption = False) -> None:
-    """Check the install, the board, its memory, torch and onnxruntime. Exits with 1 if something is at fault."""
+    """Check the install and the machine, and say how to mend what is wrong.
+
+    It tries torch, onnxruntime and video, and reads the memory and temperature. It exits with 1 if it finds a fault.
+    """
     from edge_secl.device.doctor import examine
     from edge_secl.device.installation import render
 

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from PIL import Image
 
 
+STEPS = {"Running the trunk": "Studying the images", "Cross-validating": "Testing itself"}  # in a newcomer's words
+
+
 def plain(text: object) -> str:
     """Control characters in a file's name would act on the terminal."""
     return re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], str(text))
@@ -93,7 +96,7 @@ def progress_bars(logged: bool = True) -> Iterator[Progress]:
 
         def log(doing: str, done: int, total: int) -> None:
             if logged and doing not in bars:
-                bars[doing] = print(f"{doing} ...", file=sys.stderr, flush=True)
+                bars[doing] = print(f"{STEPS.get(doing, doing)} ...", file=sys.stderr, flush=True)
 
         yield log
         return
@@ -106,7 +109,7 @@ def progress_bars(logged: bool = True) -> Iterator[Progress]:
 
         def show(doing: str, done: int, total: int) -> None:
             if doing not in bars:
-                bars[doing] = display.add_task(doing)
+                bars[doing] = display.add_task(STEPS.get(doing, doing))
             display.update(bars[doing], completed=done, total=total)
 
         yield show

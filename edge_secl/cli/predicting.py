@@ -34,12 +34,17 @@ def predict(
         Path | None, Option(metavar="DIR", help="Draw each answer's boxes or heat map on its picture, in this folder.")
     ] = None,
     heatmaps: Annotated[Path | None, Option(metavar="DIR", help="The same as --draw.")] = None,
-    unsure: Annotated[bool, Option("--unsure", help="With --json, list the objects below the mark too.")] = False,
+    unsure: Annotated[
+        bool, Option("--unsure", help="With --json: also list the objects that the task is too unsure of to count.")
+    ] = False,
     store: StoreOption = None,
     model: ModelOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Label images, or find the objects in them. Exits with 2 if any could not be read."""
+    """Answer for image files: their class, their flaws or the objects in them.
+
+    If an image cannot be read, it answers for the others and then exits with 2.
+    """
     with importing():
         from edge_secl.data.labels.listing import list_images
         from edge_secl.inference.predictor import Predictor, each_of
@@ -47,7 +52,7 @@ def predict(
 
     if save_parts and not find:
         raise InputError("--save-parts saves what --find cuts out. Give --find a task that finds objects.")
-    # One core an image, always: the answer for an image must not depend on how many others are asked for.
+    # Each image runs on one core, so that its answer is the same to the last bit however many others are asked for.
     predictor, failed = Predictor(repaired(store, model), threads=1), False
     drawn = saved = None
     if find or draw or heatmaps:

@@ -16,12 +16,12 @@ class Provider(str, Enum):
     tensorrt = "tensorrt"
 
 
-ProviderOption = Annotated[Provider, Option(help="auto is CUDA if it works, else the CPU.")]
-ThreadsOption = Annotated[int | None, Option(min=1, metavar="N", help="Cores to infer on. [default: all]")]
+ProviderOption = Annotated[Provider, Option(help="What runs the model. auto takes CUDA if it works, else the CPU.")]
+ThreadsOption = Annotated[int | None, Option(min=1, metavar="N", help="Processor cores to answer on. [default: all]")]
 
 
 class _PlainFormatter(logging.Formatter):
-    """A camera chooses its files' names, and a board its labels."""
+    """Escapes control characters, since a log quotes file names from a camera and labels from a board."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         return plain(super().formatMessage(record))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Modules live to the end. Collecting among them, as they load and again at exit, is a tenth of a short run."""
+    """Keeps the garbage collector away from the modules imported inside. Walking them takes a tenth of a short run."""
     gc.disable()
     try:
         yield

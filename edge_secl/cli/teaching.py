@@ -23,30 +23,37 @@ from edge_secl.core.text import LISTED
 
 def teach(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images, videos, or folders of them.")],
-    task: Annotated[str, Option(metavar="NAME", help="The task.")],
+    task: Annotated[str, Option(metavar="NAME", help="The task to teach.")],
     label: Annotated[str | None, Option(metavar="CLASS", help="What all these images show.")] = None,
     box: Annotated[
         list[str] | None,
-        Option(metavar="LABEL=X,Y,W,H", help="For a task of objects: one for each of all the objects in the picture."),
+        Option(metavar="LABEL=X,Y,W,H", help="For a task of objects: a box. Give one for every object in the picture."),
     ] = None,
     empty: Annotated[bool, Option("--empty", help="For a task of objects: the picture shows none.")] = False,
-    new: Annotated[bool, Option("--new", help="Permit a new class or task.")] = False,
+    new: Annotated[bool, Option("--new", help="Allow --label or --task to be a name that is not known yet.")] = False,
     key: Annotated[
-        str | None, Option("--id", metavar="KEY", help="The lesson's id. A second lesson with it changes nothing.")
+        str | None, Option("--id", metavar="KEY", help="An id for the lesson. Giving it a second time changes nothing.")
     ] = None,
-    by: Annotated[str | None, Option(metavar="NAME", help="Who teaches. [default: user@host]")] = None,
-    force: Annotated[bool, Option("--force", help="Give the lesson though it would do plain harm.")] = False,
+    by: Annotated[
+        str | None, Option(metavar="NAME", help="The teacher's name, for `lessons` to show. [default: user@host]")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Give the lesson even if it would do harm.")] = False,
     check: CheckOption = None,
     region: RegionOption = None,
     videos: VideosOption = False,
-    trunk: Annotated[str | None, Option(metavar="NAME|PATH", help="For a new task, as in learn.")] = None,
-    size: Annotated[str | None, Option(metavar="N|WxH", help="For a new task, as in learn.")] = None,
+    trunk: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="A new task's pretrained network, as for `learn`.")
+    ] = None,
+    size: Annotated[str | None, Option(metavar="N|WxH", help="A new task's picture size, as for `learn`.")] = None,
     precision: PrecisionOption = "auto",
     store: StoreOption = None,
     memory_budget: BudgetOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Correct an answer, or add a class or a task, from one image or many. `undo` takes the lesson back."""
+    """Correct an answer, or add a class or a task, from one image or many.
+
+    Each call is a lesson. It takes effect at once, and `undo` takes it back.
+    """
     with importing():
         from edge_secl.api.teaching import Teacher
         from edge_secl.data.labels.boxes.given import given_boxes
@@ -67,8 +74,9 @@ def _print_taught(result: dict[str, Any]) -> None:
     label = f"the new class {result['label']}" if result["new_class"] and not result["new_task"] else result["label"]
     images = "1 image" if count == 1 else f"{count} images"
     say(f"Taught {task} {images} of {label}; {result['right']} of {count} now right.")
+    now = f"The store is at version {result['version']}."
     replacing = f", in place of {', '.join(result['replaced'])}" if result["replaced"] else ""
-    say(f"This is the lesson {result['id']}{replacing}. The store is at version {result['version']}.")
+    say(f"This is the lesson {result['id']}{replacing}, which `undo` takes back. {now}")
     if wrong:
         say("If the label is right, teach other pictures like those.")
 
@@ -86,13 +94,14 @@ def lessons(
     elif not found:
         say("There are no lessons. `edge-secl teach` gives one.")
     else:
-        print_table(("Id", "Time", "By", "Task", "Pictures", "Was", "Label", "State"), map(_row, found), left=8)
+        print_table(
+            ("Id", "Time", "By", "Task", "Pictures", "Answer was", "Taught as", "State"), map(_row, found), left=8
+        )
         for lesson in (lesson for lesson in found if lesson["doubtful"] and lesson["open"]):
             say(f"{lesson['id']}: {lesson['doubt']}")
         if any(lesson["open"] for lesson in found):
-            say(
-                "\n`edge-secl undo ID...` takes open lessons back, and `edge-secl approve NAME` folds them in for good."
-            )
+            say("\nAn open lesson can be taken back with `edge-secl undo ID`.")
+            say("`edge-secl approve NAME` folds all open lessons into the model for good.")
 
 
 def _row(lesson: dict[str, Any]) -> tuple[str, ...]:
@@ -104,11 +113,14 @@ def _row(lesson: dict[str, Any]) -> tuple[str, ...]:
 
 
 def undo(
-    ids: Annotated[list[str], Argument(metavar="ID...", help="Open lessons, as `lessons` lists them.")],
+    ids: Annotated[list[str], Argument(metavar="ID...", help="The ids of open lessons, as `lessons` lists them.")],
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Take lessons back, as if they had never been given. All the others stay."""
+    """Take lessons back, as if they had never been given.
+
+    All other lessons stay. A lesson can be taken back while it is open: until `approve`, or for about a month.
+    """
     result = edge_secl.undo(ids, store)
     if as_json:
         return print_json(result)
@@ -121,13 +133,18 @@ def undo(
 
 def approve(
     name: Annotated[str, Argument(help="What to call this version, for `rollback NAME`.")],
-    replace: Annotated[bool, Option("--replace", help="Take the name from the version that has it.")] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="If an older version has this name, move the name to the new one.")
+    ] = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Fold the open lessons in for good, and keep this version under a name."""
+    """Make the lessons so far permanent, and keep this version under a name.
+
+    The lessons are folded into the model, and `undo` can no longer take them back one by one.
+    """
     result = edge_secl.approve(name, store, replace=replace)
     if as_json:
         print_json(result)
     else:
-        say(f"Version {result['version']} is approved as {result['name']}. Lessons folded in: {result['folded']}.")
+        say(f"Version {result['version']} is approved as {result['name']}. Lessons made permanent: {result['folded']}.")

@@ -1,9 +1,9 @@
 """`watch` and `history`."""
 
+import shlex
 import signal
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -45,7 +45,10 @@ def watch(
     as_json: JsonOption = False,
     **options: Any,
 ) -> None:
-    """Answer a camera's frames or parts, and tell a PLC, a broker or a file. Takes up each new version."""
+    """Judge what a camera or a video shows, and send the answers to a PLC, an MQTT broker or a file.
+
+    It runs until the video ends or you press Ctrl-C. What you learn or teach meanwhile is used at once.
+    """
     if context.args:
         raise InputError("`watch` takes one source. Quote a name with spaces, and put --mqtt before a broker's URL.")
     with importing():
@@ -59,7 +62,7 @@ def watch(
     loop = answers.loop
 
     def stop(number: int, _: object) -> None:
-        """The frame in hand reaches every output first. A second signal does not wait."""
+        """Stops once the current frame's answer has reached every output. A second signal stops at once."""
         loop.stopping = True
         signal.signal(number, signal.default_int_handler)
 
@@ -73,22 +76,30 @@ def watch(
                 print(plain(_line(answer, loop.source.live)), flush=True)
     if loop.by_part:
         passed, failed, total = loop.controls.counts
-        print(f"Parts: {total}, of which {passed} passed and {failed} failed.", file=sys.stderr)
+        verdicts = f", of which {passed} passed and {failed} failed" if passed or failed else ""
+        print(f"Parts: {total}{verdicts}.", file=sys.stderr)
+        if settings.save_parts and total and not verdicts:
+            learn = shlex.join(["edge-secl", "learn", "--task-dir", str(settings.save_parts)])
+            print(plain(f"Their pictures are in {settings.save_parts}."), file=sys.stderr)
+            print(plain(f"Next, delete any that are not good parts, and run: {learn} --kind defect"), file=sys.stderr)
     else:
         print(f"Frames: {loop.frames} answered, {loop.skipped} skipped.", file=sys.stderr)
 
 
 def history(
-    file: Annotated[Path, Argument(metavar="FILE", help="The file of a station's --history.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="The file that `watch` or `serve` was given as --history.")],
     since: Annotated[
-        str | None, Option(metavar="TIME", help="Such as 2026-03-01T06:00. [default: the last reset]")
+        str | None,
+        Option(metavar="TIME", help="The start, such as 2026-03-01T06:00. [default: when counts were last reset]"),
     ] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="The end of the span. [default: now]")] = None,
-    parts: Annotated[bool, Option("--parts", help="List each part of the span, or all, in place of counts.")] = False,
+    until: Annotated[str | None, Option(metavar="TIME", help="The end. [default: now]")] = None,
+    parts: Annotated[
+        bool, Option("--parts", help="List each part instead of counting. Without --since, all that are recorded.")
+    ] = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Counts and yield from a station's history, since the last reset or for any span."""
+    """Count the parts that passed and failed, in a file that --history recorded."""
     from edge_secl.station import records
 
     if as_csv and as_json:
@@ -112,7 +123,7 @@ def history(
         for each in (found, *found["jobs"]):
             say(_counts_line(each))
     if not found["complete"]:
-        complain("Warning", "The oldest parts of this span have made room for newer ones. Raise --history-limit.")
+        complain("Warning", "The oldest parts of this period were deleted to save space. Raise --history-limit.")
 
 
 def _part_line(row: dict[str, Any]) -> str:
@@ -136,9 +147,8 @@ def _line(answer: "Answer", live: bool) -> str:
         moment += f"  trigger {answer.trigger}"
     moment += "" if answer.frame is None else f"  frame {answer.frame}"
     if answer.part and not (answer.task or answer.error):
-        return f"{moment}  at {answer.box}"
+        return f"{moment}  found at {answer.box}"
     if answer.error:
         return f"{moment}  {about}: cannot judge {answer.path} (fail). {answer.error}"
-    label = replace(answer, verdict=None).headline()
-    notes = ", ".join(filter(None, (*answer.details(), answer.verdict, *answer.why())))
-    return f"{moment}  {about}: " + (f"{label} ({notes})" if label else notes)
+    headline, notes = answer.headline(), ", ".join(answer.details() + answer.why())
+    return f"{moment}  {about}: " + (f"{headline} ({notes})" if headline and notes else headline or notes)

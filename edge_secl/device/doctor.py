@@ -129,7 +129,9 @@ def _video() -> Finding:
 def _torch(on_jetson: bool) -> Finding:
     remedy: str | None
     if not builds.torch_build():
-        return Finding("torch", "not installed: prediction and Gaussian heads work, but no block is trained")
+        return Finding(
+            "torch", "not installed. Without it you cannot learn to find objects, and classes are learned the quick way"
+        )
     found = probe(_TORCH)
     if "error" in found:
         remedy = JETSON_WHEELS if on_jetson else "Reinstall a torch that fits this machine, its driver and its numpy."

@@ -11,7 +11,7 @@ import numpy as np
 
 from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.core.names import some
-from edge_secl.core.text import Table, Text, percent
+from edge_secl.core.text import Step, Table, Text, listed, percent
 from edge_secl.data.labels.listing import Listing, Sample, list_task
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
@@ -294,7 +294,11 @@ class Kind(ABC):
 
     # Its wording
 
-    work = "fit the task"  # what `learn` does when it trains no filter
+    work = "fit the task"  # what a dry run says that `learn` will do, if it trains no layers
+    next_steps: tuple[Step, ...] = (  # what `learn` suggests when it is done
+        Step("Ask about a photo", "predict PHOTO --task {task}"),
+        Step("Test it on other photos", "eval {images} --name {task}"),
+    )
 
     def figures(self, task: Task, data: Dataset | None) -> dict[str, Any]:
         """This kind's own fields of `learn`'s result. `data` is None after `--extend`."""
@@ -304,9 +308,17 @@ class Kind(ABC):
         """This kind's own keys of a task in `status --json`. `description` and `validated` are shown to the user."""
         return {"description": f"A {task.kind} task", "validated": "not measured"}
 
-    def tell_learned(self, result: Entry, costs: Text) -> Text:
-        """What `learn` prints, around the lines `costs`."""
-        return [f"Learned {result['task']} from {result['images']['train']} pictures", *costs]
+    def tell_learned(self, result: Entry) -> Text:
+        """What `learn` prints first: what was learned, and how far the user can rely on it."""
+        return [f"Learned {result['task']} from {result['images']['train']} pictures"]
+
+    def tell_extended(self, result: Entry) -> Text:
+        """The same for `learn --extend`."""
+        images, right = result["lesson"]["images"], result["lesson"]["right"]
+        return [
+            f"Extended {result['task']} with {images} pictures. Its classes are now {listed(result['classes'])}",
+            f"  Right     {right} of those {images} now get the label that you gave them",
+        ]
 
     def tell_scores(self, result: Entry, common: Text) -> Text:
         """What `eval` prints, around the lines `common`."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from edge_secl.core.text import Text, percent
+from edge_secl.core.text import Text, percent_within
 from edge_secl.kinds.answers import UNKNOWN, Prediction, in_words
 from edge_secl.kinds.tuning import interval
 
@@ -43,8 +43,7 @@ def _share(count: int, total: int) -> tuple[float | None, list[float] | None]:
 
 def tell_verdicts(result: Mapping[str, Any]) -> Text:
     def share(key: str, bounds: str) -> str:
-        low, high = result[bounds]
-        return f"{percent(result[key])} ({percent(low)} to {percent(high)})"
+        return percent_within(result[key], result[bounds])
 
     text: Text = []
     has_verdict = result["bad_images"] or result["good_images"]
@@ -59,5 +58,5 @@ def tell_verdicts(result: Mapping[str, Any]) -> Text:
         counted = f"{result['unknown_images']} of {result['images']} images are {in_words(UNKNOWN)}"
         text.append(f"  Unknown   {share('unknown_rate', 'unknown_interval')}: {counted}")
     for task, count in result["other_tasks"].items():
-        text.append(f"  Not ours  {count} of {result['images']} images look like the task {task}")
+        text.append(f"  Misplaced {count} of {result['images']} images look like the task {task}")
     return text

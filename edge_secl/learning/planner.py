@@ -23,7 +23,7 @@ from edge_secl.trunks.catalog import family_of
 FEWEST_A_CLASS = 12  # images; with fewer, validation cannot tell whether a block helps
 FROZEN_BATCH = {Runtime.CPU: 4, Runtime.CUDA: 16, Runtime.TORCH: 64}  # on a CPU, more is no faster
 DISK_SHARE = 0.8  # of the free space, that caches may take
-KEEP_PHOTOS = "Keep the photos: with more memory, `learn --replace` can give this task a better head."
+KEEP_PHOTOS = "Keep the photos: with more memory, `learn --replace` can make this task more accurate."
 
 
 def make_plans(work: Workload, settings: Settings, store: Path) -> list[Plan]:
@@ -107,7 +107,7 @@ def _best_strategy(work: Workload, settings: Settings) -> tuple[Strategy, tuple[
     if not (METHODS[model.method].frozen and model.trunk.pooled):
         if settings.head == "gaussian":
             raise InputError(
-                "--head gaussian needs a trunk that is frozen and already learned. Leave it out for this task."
+                "--head gaussian needs a network that is trained already, and that stays fixed. Leave it out here."
             )
         if not builds.torch_build():
             raise EdgeSeclError(
@@ -126,14 +126,16 @@ def _best_strategy(work: Workload, settings: Settings) -> tuple[Strategy, tuple[
     if not builds.torch_build():
         reason = "torch is not installed"
     elif not model.trunk.outputs:
-        reason = "none of the trunk's outputs is a map"
+        reason = "the network of --trunk has no output with a width and a height"
     elif model.trunk.fingerprint and work.images < FEWEST_A_CLASS * work.classes:
-        reason = f"with under {FEWEST_A_CLASS} images a class the Gaussian head is the safer one"
+        reason = f"with under {FEWEST_A_CLASS} images a class that is safer"
     elif model.trunk.fingerprint and not any(capacity.block_filters(model)):
-        reason = "no filter is free, and --tau rules out expansion"
+        reason = "the model has no room for more, and --tau forbids it to grow"
     else:
         return Strategy.BLOCK, ()
-    return Strategy.GAUSSIAN, (f"No block is trained, because {reason}.",)
+    return Strategy.GAUSSIAN, (
+        f"The task is learned the quick way, with no trained layers of its own, because {reason}.",
+    )
 
 
 def _routes(device: str, strategy: Strategy, trunk: Trunk) -> list[tuple[Runtime, str]]:
@@ -174,14 +176,14 @@ def _given_up(plan: Plan, options: list[Plan]) -> Iterator[str]:
     if plan.gpu_libraries:
         rivals = [x for x in rivals if plan.strategy is Strategy.BLOCK and plan.device == "cpu" and x.device != "cpu"]
     if rivals and all(x.estimate.peak > plan.budget for x in rivals):
-        what = "The block trains" if plan.gpu_libraries else "Learning"
+        what = "Training runs" if plan.gpu_libraries else "Learning runs"
         yield f"{what} on the CPU: CUDA needs --memory-budget {min(map(_enough, rivals))}MiB."
     full = next(x for x in options if (x.device, x.frozen_on) == (plan.device, plan.frozen_on))
     if plan.strategy is not full.strategy:
-        yield f"Memory is too short for a block, so the Gaussian head answers; a block needs {_enough(full)} MiB."
+        yield f"Memory is short, so the task gets no trained layers of its own; those need {_enough(full)} MiB."
         yield KEEP_PHOTOS
     elif plan.filters != full.filters:
-        yield f"Memory is short, so the block has half its width; all of it needs {_enough(full)} MiB."
+        yield f"Memory is short, so the task's own layers are half as wide; the full width needs {_enough(full)} MiB."
         yield KEEP_PHOTOS
     elif plan.batch != full.batch:
         yield f"Memory is short, so batches have {plan.batch} images; {full.batch} need {_enough(full)} MiB."
@@ -197,7 +199,7 @@ def _on_disk(plan: Plan, work: Workload, free: int) -> Plan:
         if disk > free and maps:
             sample = max(FEWEST_A_CLASS * work.classes, (free - fixed) // maps)
             disk = fixed + sample * maps
-            learner = "the task learns from a" if plan.maps else "the block trains on a balanced"
+            learner = "the task learns from a" if plan.maps else "its own layers train on a balanced"
             note = f"The disk is short, so {learner} sample of about {sample} images."
         plan = replace(plan, cache_pixels=False, sample=sample, notes=(*plan.notes, note))
     return replace(plan, estimate=replace(plan.estimate, disk=disk))

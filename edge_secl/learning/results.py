@@ -42,7 +42,8 @@ class Learned:
     file: str  # the ONNX file of the task's view, in the store
     view: dict[str, Any]
     kind: str
-    measured_on: int = 0  # the images that the accuracies are of
+    test_images: int = 0  # those of the folder's test split, which were not learned
+    measured_on: int = 0  # how many images the accuracies were measured on
     cross_validated: bool = False  # those are more than the validation images
     accuracy_interval: list[float] | None = None  # each interval holds its share with a chance of 95%
     balanced_interval: list[float] | None = None
@@ -87,6 +88,7 @@ class Learned:
             file=model.file,
             view=_view(model, model.task(name).region, model.task(name).variation),
             kind=run.task.kind,
+            test_images=sum(sample.split == "test" for sample in run.listing.samples),
             **kind_named(run.task.kind).figures(model.task(name), None if run.settings.extend else images),
         )
 

@@ -43,7 +43,7 @@ def validate(versions: Sequence[Version], settings: Settings, listing: Listing) 
             "Leave --method out, or start another store with --store."
         )
     if versions and not _frozen(contents):
-        views.require_view(contents.models[0], settings, f"A {contents.method} store keeps one view,")
+        views.require_view(contents.models[0], settings, f"A {contents.method} store keeps one network and size,")
 
     old = None
     if settings.extend or settings.replace:
@@ -59,7 +59,7 @@ def validate(versions: Sequence[Version], settings: Settings, listing: Listing) 
     variation = views.variation_for(listing, settings, region, old if settings.extend else None)
     if settings.extend:
         model = contents.model_of(name)
-        views.require_view(model, settings, f"--extend keeps the view of {name!r},")
+        views.require_view(model, settings, f"--extend keeps the network and size of {name!r},")
     elif kind_named(kind).trunk:
         part = kind_named(kind).wanted_size(listing, views.part_size(listing, region), region)
         model = views.model_for(contents, settings, part)
@@ -67,7 +67,7 @@ def validate(versions: Sequence[Version], settings: Settings, listing: Listing) 
         model = views.model_for(contents, settings)
     notes = []
     if settings.size is not None and Size.parse(settings.size) != model.view.framing.size:
-        notes.append(f"This trunk cannot take --size {Size.parse(settings.size)}, so the view is {model.view}.")
+        notes.append(f"--size {Size.parse(settings.size)} was rounded to suit the network: the task uses {model.view}.")
     if old and settings.replace:
         if contents.model_of(name).file == model.file:  # an empty task keeps its place in the order
             model = model.with_task(Task(name, old.output, kind)).drop_unused_layers()
@@ -117,8 +117,8 @@ def output_for(name: str, versions: Sequence[Version]) -> str:
 def require_frozen(model: Model | Contents, what: str) -> None:
     if not _frozen(model):
         raise InputError(
-            f"{what} does not apply to a {model.method} store: its tasks share weights that move, and have no "
-            "Gaussian heads. Use `edge-secl rollback` to undo a task, or a store with --method secl."
+            f"{what} does not apply to a {model.method} store: its tasks share weights that "
+            "change with every new one. Use `edge-secl rollback` to undo a task, or a store with --method secl."
         )
 
 

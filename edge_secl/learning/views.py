@@ -170,7 +170,7 @@ def tiles_offered(model: Model, kind: str, listing: Listing, region: Region | No
     if (tiles := min(int(shrunk), OFFERED_TILES)) < 2:
         return []
     return [
-        f"The pictures are shrunk {shrunk:.1f} times to fit the view, so fine flaws may pass. A closer --region shows "
+        f"The pictures are shrunk {shrunk:.1f} times for the network, so fine flaws may pass. A closer --region shows "
         f"more, and so does --tiles {tiles}, at {tiles**2} times the time."
     ]
 

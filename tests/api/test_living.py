@@ -150,7 +150,7 @@ def test_forget_removes_the_parameters_from_every_version(store, tasks):
     assert secrets[0] in (store / "model.onnx").read_bytes()
     edge_secl.rename("lamps", "lights", store)
 
-    assert "None of its parameters remain" in cli("forget", "lights", "--store", store).stdout
+    assert "Nothing that it learned remains" in cli("forget", "lights", "--store", store).stdout
     left = b"".join(snapshot(store).values())
     assert not any(secret in left for secret in (*secrets, b"amber"))
     assert edge_secl.rollback(1, store)["tasks"] == []

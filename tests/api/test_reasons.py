@@ -108,7 +108,7 @@ def test_without_a_verdict_eval_begins_with_the_unknown_pictures(store, tasks):
 
 
 def flattery(folder, source):
-    return [x for x in edge_secl.evaluate(folder, source, name="lamps")["warnings"] if "flatters" in x]
+    return [x for x in edge_secl.evaluate(folder, source, name="lamps")["warnings"] if "too good" in x]
 
 
 def test_only_pictures_older_than_the_task_may_flatter_it(store, tasks, tmp_path):
@@ -133,4 +133,6 @@ def test_a_pass_mark_makes_no_picture_older_than_the_task_but_a_lesson_does(lear
     assert flattery(folder, store) == []
     edge_secl.Teacher(store).teach(greens(tasks)[0], "lamps", "green")
     assert "24 of the 24 images" in flattery(folder, store)[0]
-    assert flattery(tasks["lamps"], store) == ["1 of the 24 images is named in the task's lessons, which flatters it."]
+    assert flattery(tasks["lamps"], store) == [
+        "1 of the 24 images is named in the task's lessons, so these figures are too good."
+    ]

@@ -133,7 +133,7 @@ def test_validation_takes_whole_stretches(clips, tmp_path, names, seed):
     )
     assert {label for label, _ in val} == {"a", "b"}
     assert not train & val
-    assert any("flatter" in warning for warning in dataset.warnings)
+    assert any("too high" in warning for warning in dataset.warnings)
 
 
 def test_a_broken_clip_is_listed_and_one_too_long_is_refused(clips, tmp_path, monkeypatch):

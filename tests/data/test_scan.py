@@ -118,7 +118,7 @@ def test_a_class_that_is_one_burst_is_learned_whole_unless_nothing_else_can_vali
     assert warned(found, "'a' are all duplicates, one burst")
     found = scanned(write(tmp_path, {f"b/{n}.png": frame(51, n) for n in range(10)}))
     assert all(row["val"] and row["train"] for row in found.counts.values())
-    assert warned(found, "will flatter")
+    assert warned(found, "will be too high")
 
 
 def test_a_fixed_camera_does_not_make_one_group(tmp_path):
@@ -184,7 +184,7 @@ def test_duplicates_across_labels_and_the_users_splits_are_reported(tmp_path):
     }
     found = scanned(write(tmp_path, classes("train/", a=4, b=4) | files))
     assert len(found.duplicates) == 3
-    for words in ("two labels", "on val may flatter", "on test may flatter", "x.rf.2.jpg is of one group with"):
+    for words in ("two labels", "on val may be too high", "on test may be too high", "x.rf.2.jpg is of one group with"):
         assert warned(found, words)
 
 

@@ -158,7 +158,8 @@ def test_labels_picks_a_table_inside_or_outside_the_task(tmp_path):
 def test_learn_and_eval_take_labels(tmp_path, trunk):
     folder = write(tmp_path / "task", FLAT | {"a.csv": table("file,label", "p{i}.jpg,x{third}"), "b.csv": ROWS})
     given = ("--task-dir", folder, "--labels", "b.csv", "--store", tmp_path / "store")
-    assert "--labels b.csv" in cli("learn", *given, "--trunk", trunk, "--size", 32, "--head", "gaussian").stdout
+    said = cli("learn", *given, "--trunk", trunk, "--size", 32, "--head", "gaussian").stdout
+    assert "cracked, good" in said and "eval --task-dir OTHER_PHOTOS" in said
     assert list(json.loads(cli("eval", *given, "--json").stdout)["per_class"]) == ["cracked", "good"]
 
 

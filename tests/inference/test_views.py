@@ -112,7 +112,7 @@ def test_the_others_answer_when_the_first_view_is_emptied(views, tasks):
 def test_a_lost_file_is_written_again_and_a_users_file_is_left_alone(views, tasks):
     before = snapshot(views)
     (views / FILES["gears"]).unlink()
-    assert "resnet18 at 80x48 px" in cli("status", "--store", views).stdout and snapshot(views) == before
+    assert "resnet18 at 80x48 px" in cli("status", "--verbose", "--store", views).stdout and snapshot(views) == before
     (views / "model-resnet18-64.onnx").write_text("mine")
     assert edge_secl.learn(tasks["gears"], views, name="x", size=64, head="gaussian").file == "model-resnet18-64-2.onnx"
     assert (views / "model-resnet18-64.onnx").read_text() == "mine"
@@ -143,5 +143,5 @@ def test_the_service_answers_in_every_view(three_views, tasks):
 def test_a_method_that_moves_the_trunk_keeps_one_view(tasks, learn, tmp_path):
     options = {"trunk": "cnn-small", "method": "sparsegrow", "size": "24x16", "epochs": 1}
     learn(tasks["lamps"], tmp_path, **options)
-    with pytest.raises(InputError, match="sparsegrow store keeps one view, cnn-small at 24x16 px"):
+    with pytest.raises(InputError, match="sparsegrow store keeps one network and size, cnn-small at 24x16 px"):
         learn(tasks["gears"], tmp_path, **options | {"size": 32})

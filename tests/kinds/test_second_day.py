@@ -80,7 +80,7 @@ def test_few_pictures_are_all_measured_and_the_figure_has_its_interval(tmp_path,
     assert (learned.measured_on, learned.cross_validated, learned.images["val"]) == (15, True, 3)
     low, high = learned.accuracy_interval
     assert low < learned.validation_accuracy <= high and high - low > 0.2
-    assert f"({low:.1%} to {high:.1%}) on 15 images, by cross-validation" in KIND.tell_learned(vars(learned), [])[1]
+    assert f"({low:.1%} to {high:.1%}) on 15 images" in KIND.tell_learned(vars(learned))[1]
     task = Store(tmp_path / "store").contents().task("gears")
     assert f"({low:.1%} to {high:.1%}) of 15" in KIND.status(task)["validated"]
     assert task.record.usual["novelty"]["pictures"] == 15

@@ -82,7 +82,7 @@ assert result.head == "gaussian" and any("ran short" in warning for warning in r
 def test_a_dry_run_shows_the_plan_and_changes_nothing(store, tasks, trunk, tmp_path):
     before = snapshot(store)
     shown = cli("learn", "--task-dir", tasks["gears"], "--store", store, "--dry-run").stdout
-    assert all(word in shown for word in ("six-teeth", "train a block", "Memory", "Time", "Disk"))
+    assert all(word in shown for word in ("six-teeth", "train a few layers", "Memory", "Time", "Disk"))
     edge_secl.learn(tasks["gears"], tmp_path / "new", trunk=trunk, dry_run=True)
     assert snapshot(store) == before and not (tmp_path / "new").exists()
 

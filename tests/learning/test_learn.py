@@ -111,7 +111,9 @@ def test_a_failed_download_says_how_to_do_without(monkeypatch):
 
 def test_the_commands_learn_predict_score_and_show(trunk, tasks, tmp_path):
     store, small = ("--store", tmp_path / "store"), ("--size", 48, "--batch", 8)
-    done = cli("learn", "--task-dir", tasks["lamps"], "--trunk", trunk, *small, "--name", "[b]lamps", *store)
+    done = cli(
+        "learn", "--task-dir", tasks["lamps"], "--trunk", trunk, *small, "--name", "[b]lamps", "--verbose", *store
+    )
     assert "Learned [b]lamps" in done.stdout and "pruned" in done.stdout and "edge-secl predict" in done.stdout
     assert "Training" in done.stderr
 

@@ -95,7 +95,7 @@ def test_a_4_gb_board_runs_the_trunk_on_its_gpu(provider, tasks, tmp_path, monke
     options = {"trunk": tmp_path / "resnet18.safetensors", "dry_run": True}
     plan = edge_secl.learn(tasks["gears"], tmp_path / "store", **options).plan
     assert (plan["frozen_on"], plan["device"], plan["trains"]) == ("onnxruntime-cuda", "cpu", "block")
-    needed = re.search(r"block trains on the CPU: CUDA needs --memory-budget (\d+MiB)", plan["notes"][0])[1]
+    needed = re.search(r"Training runs on the CPU: CUDA needs --memory-budget (\d+MiB)", plan["notes"][0])[1]
     plan = edge_secl.learn(tasks["gears"], tmp_path / "store", memory_budget=needed, **options).plan
     assert (plan["frozen_on"], plan["device"]) == ("onnxruntime-cuda", "cuda")
 

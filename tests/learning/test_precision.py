@@ -50,7 +50,7 @@ def test_a_store_takes_both_and_old_answers_stay(store, tasks, learn):
 def test_a_task_keeps_its_arithmetic_until_it_is_replaced(whole, tasks, learn, tmp_path):
     store = shutil.copytree(whole, tmp_path / "store")
     edge_secl.Teacher(store, precision="fp32").teach(photos(tasks["lamps"])[0], "lamps", "amber")
-    with pytest.raises(InputError, match=r"keeps the view.*int8.*--precision"):
+    with pytest.raises(InputError, match=r"keeps the network and size.*int8.*--precision"):
         learn(tasks["gears"], store, name="lamps", extend=True, precision="fp32")
     learn(tasks["gears"], store, name="lamps", extend=True)
     assert precisions(store) == {"lamps": "int8"}

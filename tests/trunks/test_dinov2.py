@@ -69,7 +69,7 @@ def test_tasks_learn_on_it_and_its_views_share_the_stores_copy(tasks, learn, tmp
     file, store = write_dinov2(tmp_path), tmp_path / "store"
     first = learn(tasks["lamps"], store, trunk=file, size=60)
     assert (first.view["trunk"], first.view["width"]) == ("dinov2", 56)
-    assert any("cannot take --size 60" in warning for warning in first.warnings)
+    assert any("--size 60 was rounded" in warning for warning in first.warnings)
     assert first.head == "block" and 0 < first.filters["kept"] < first.filters["trained"]
     assert first.validation_accuracy > 0.9
     before, stored = answers(store, tasks["lamps"], "lamps"), set((store / "tensors").iterdir())

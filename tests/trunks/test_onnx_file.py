@@ -177,7 +177,7 @@ def test_the_store_keeps_its_own_copy_and_tells_two_files_of_one_name_apart(task
 def test_a_network_for_one_image_of_one_size_still_gives_a_file_for_any_batch(tasks, learn, tmp_path):
     path, store = exported(Transformer(), tmp_path / "vit.onnx"), tmp_path / "store"
     learned = learn(tasks["lamps"], store, trunk=path, size=64, head="gaussian")
-    assert any("cannot take --size 64" in warning for warning in learned.warnings)
+    assert any("--size 64 was rounded" in warning for warning in learned.warnings)
     assert [x["shape"] for x in learned.view["outputs"]] == [[16, 6, 6]] * 4  # the embedding, and each step
 
     session = onnxruntime.InferenceSession(store / "model.onnx")

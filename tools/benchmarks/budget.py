@@ -120,7 +120,7 @@ def run(case: Case, inputs: Inputs, store: Path) -> dict[str, Any]:
         return {"code": refused.code, "error": refused.errors[-500:], "kept": False}
     if case.block:
         shown = measure([*words, "--memory-budget", f"{named[1]}MiB", "--dry-run"], 0.1, check=False)
-        named = re.search(r"a block needs (\d+) MiB", shown.output) or named
+        named = re.search(r"those need (\d+) MiB", shown.output) or named
     budget = int(named[1])
     # The kernel keeps the peak of one process. Only the sum with a child, which trains, must be sampled often.
     interval = 0.01 if case.block or "--epochs" in case.options else 0.05

@@ -68,7 +68,7 @@ def leaks(sets: list[list[Sample]], relation: str) -> Iterator[str]:
         if pairs:
             first, second = pairs[0]
             yield (
-                f"Accuracy on {split} may flatter: {first.source} {relation} {second.source} in {second.split}."
+                f"Accuracy on {split} may be too high: {first.source} {relation} {second.source} in {second.split}."
                 f"{_more(pairs)} Keep such images on one side."
             )
 

@@ -229,13 +229,13 @@ def _split(
         held = splitting.held_out(stretches, labels, seed)
         flattering = (
             "The images of each class are all duplicates, one burst or one group, so validation had to take some of "
-            "them, and its accuracy will flatter. Add pictures of other parts, or from another day."
+            "them, and its accuracy will be too high. Add pictures of other parts, or from another day."
         )
         return held, stretches, [flattering]
     warnings = []
     if filmed[held].any():
         warnings.append(
-            "Validation takes stretches of videos whose other stretches are learned, so its accuracy will flatter. "
+            "Validation uses the same videos that are learned, so its accuracy will be too high. "
             "For a fair figure, put videos of other parts in DIR/val/CLASS/."
         )
     if crowded := [classes[label] for label in np.unique(labels[related.crowded])]:
@@ -251,7 +251,7 @@ def _split(
 def _crowded_warning(names: list[str]) -> str:
     return (
         f"Many images of {some(names)} look nearly the same. If they are frames of one scene rather than separate "
-        "parts, accuracy will flatter."
+        "parts, accuracy will be too high."
     )
 
 

@@ -31,7 +31,8 @@ LESSON_TWINS = pictures.SAMPLED
 class Classes(Kind):
     parameters, added = Classifier, Added
     trains = True
-    work = "fit the Gaussian head"
+    work = "learn the classes in one pass, without training any layers"
+    next_steps = wording.NEXT_STEPS
 
     trained_answers = staticmethod(nodes.task_logits)
     calibrated = staticmethod(heads.calibrated)
@@ -132,9 +133,9 @@ class Classes(Kind):
         return {"lopsided": bool(data and wording.handful(data.counts)), **wording.figures(task.record.validation)}
 
     def status(self, task: Task) -> dict[str, Any]:
-        scores, head = task.record.validation, task.record.head.replace("gaussian", "Gaussian")
+        scores = task.record.validation
         return {
-            "description": f"{len(task.classes)} classes · {head} head",
+            "description": f"Sorts into {len(task.classes)} class{'es' * (len(task.classes) != 1)}",
             "validated": wording.validated(scores),
             "accuracy": scores["accuracy"],
             "accuracy_interval": wording.figures(scores)["accuracy_interval"],

@@ -5,13 +5,22 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from edge_secl.core.text import Table, Text, percent
+from edge_secl.core.text import RANGES, Step, Table, Text, listed, percent, percent_within
 from edge_secl.kinds.kind import Entry
 from edge_secl.kinds.tuning import interval
 
-HANDFUL = 20  # images
-FOLDED_WORTH = 0.5  # a cross-validated image in fresh ones: it also trains the other folds, so errors go together
+HANDFUL = 20  # fewer images than this outside the commonest class are too few to measure
+# Under cross-validation each image also trains the other folds, so the errors are not independent. For the confidence
+# interval, such an image counts as this much of a fresh one.
+FOLDED_WORTH = 0.5
 WIDEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed instead
+UNEVEN = 0.005  # the gap between plain and balanced accuracy from which `learn` shows both
+
+NEXT_STEPS = (
+    Step("Ask about a photo", "predict PHOTO --task {task}"),
+    Step("Test it on other photos", "eval {images} --name {task}"),
+    Step("Correct a wrong answer", "teach PHOTO --task {task} --label CLASS"),
+)
 
 
 def handful(counts: Mapping[str, Mapping[str, int]]) -> str | None:
@@ -32,7 +41,8 @@ def figures(scores: Entry) -> dict[str, Any]:
     sizes = [row["images"] for row in scores.get("per_class", {}).values() if row["images"]]
     crossed = scores.get("cross_validated", False)
     worth = FOLDED_WORTH if crossed else 1
-    evenly = len(sizes) ** 2 / sum(1 / size for size in sizes) if sizes else 0  # a balanced mean's worth, in images
+    # A mean over classes of unequal size is as certain as a plain mean over this many images.
+    evenly = len(sizes) ** 2 / sum(1 / size for size in sizes) if sizes else 0
     unknown = scores.get("unknown")
     rate = unknown["images"] / unknown["of"] if unknown else None
     return {
@@ -50,43 +60,30 @@ def _interval(share: float | None, images: float) -> list[float] | None:
     return None if share is None else list(interval(round(share * count), count))
 
 
-def _within(share: float | None, bounds: Sequence[float] | None) -> str:
-    return percent(share) + (f" ({percent(bounds[0])} to {percent(bounds[1])})" if bounds else "")
-
-
 def validated(scores: Entry) -> str:
-    """For `status`."""
-    shown = _within(scores["accuracy"], figures(scores)["accuracy_interval"])
-    return f"{shown} of {scores['images']}" if scores["images"] else shown
+    """The accuracy that `learn` measured, for `status`."""
+    shown = percent_within(scores["accuracy"], figures(scores)["accuracy_interval"])
+    return f"{shown} of {scores['images']} right" if scores["images"] else shown
 
 
-def learned(result: Entry, costs: Text) -> Text:
-    classes, images = result["classes"], result["images"]
-    shown = ", ".join(classes[:12]) + (", ..." if len(classes) > 12 else "")
-    on = "images, by cross-validation" if result["cross_validated"] else "validation images"
-    accuracy = f"{_within(result['validation_accuracy'], result['accuracy_interval'])} on {result['measured_on']} {on}"
-    further = [f"  Balanced  {_within(result['balanced_accuracy'], result['balanced_interval'])}"]
+def learned(result: Entry) -> Text:
+    accuracy, balanced = result["validation_accuracy"], result["balanced_accuracy"]
+    text: Text = [f"Learned {result['task']} from {sum(result['images'].values())} images: {listed(result['classes'])}"]
     if result["lopsided"]:
-        accuracy, further = "not known: all but a handful of the images are of one class", []
+        text.append("  Accuracy  not known: all but a handful of the images are of one class")
+    else:
+        tested = f"on {result['measured_on']} images, each tested without having been learned"
+        text.append(f"  Accuracy  {percent_within(accuracy, result['accuracy_interval'])} {tested}")
+        if balanced is not None and abs(balanced - accuracy) >= UNEVEN:
+            text.append(_balanced(balanced, result["balanced_interval"]))
     if result["unknown_rate"] is not None:
-        unknown = _within(result["unknown_rate"], result["unknown_interval"])
-        further.append(f"  Unknown   {unknown} of its own images, which a verdict rejects whatever their label")
-    return [
-        f"Learned {result['task']} from {sum(images.values())} images: {shown}",
-        f"  Accuracy  {accuracy}",
-        *further,
-        f"  Filters   {_filters(result)}",
-        *costs,
-    ]
+        unknown = percent_within(result["unknown_rate"], result["unknown_interval"])
+        text.append(f'  Unknown   {unknown} of images like these will be called "unknown" by mistake')
+    return [*text, f"  {RANGES}"]
 
 
-def _filters(result: Entry) -> str:
-    trained, kept = result["filters"]["trained"], result["filters"]["kept"]
-    if not trained:
-        return "none trained" + ("; the Gaussian head answers" if result["head"] == "gaussian" else "")
-    if result["head"] == "gaussian":
-        return f"{trained} trained, but the Gaussian head was clearly better, and answers"
-    return f"{trained} trained, {trained - kept} pruned, {kept} kept" + "; capacity expanded" * result["expanded"]
+def _balanced(share: float | None, bounds: Sequence[float] | None) -> str:
+    return f"  Balanced  {percent_within(share, bounds)} when each class counts the same, however many images it has"
 
 
 def scores(result: Entry, common: Text) -> Text:
@@ -96,9 +93,10 @@ def scores(result: Entry, common: Text) -> Text:
         (name, row["images"], percent(row["accuracy"]), *(confusion.get(name, {}).get(c, ".") for c in columns))
         for name, row in result["per_class"].items()
     )
-    accuracy = _within(result["accuracy"], result["accuracy_interval"])
-    balanced = _within(result["balanced_accuracy"], figures(result)["balanced_interval"])
-    text: Text = [f"  Accuracy  {accuracy}", f"  Balanced  {balanced}"]
+    text: Text = [
+        f"  Accuracy  {percent_within(result['accuracy'], result['accuracy_interval'])}",
+        _balanced(result["balanced_accuracy"], figures(result)["balanced_interval"]),
+    ]
     text += [*common, "", Table(("Class", "Images", "Accuracy", *(f"as {name}" for name in columns)), rows)]
     mistakes = [(name, guess, n) for name, row in confusion.items() for guess, n in row.items() if guess != name]
     if mistakes and not columns:

@@ -66,7 +66,9 @@ class Defect(Kind):
     remarks = staticmethod(teaching.remarks)
     merged = staticmethod(merging.merged)
     add_outputs = staticmethod(nodes.add_outputs)
+    next_steps = wording.NEXT_STEPS
     tell_learned = staticmethod(wording.learned)
+    tell_extended = staticmethod(wording.extended)
     tell_scores = staticmethod(wording.scores)
 
     def from_format_2(self, stored: Entry) -> Entry:
@@ -163,7 +165,7 @@ class Defect(Kind):
     def status(self, task: Task) -> dict[str, Any]:
         rejected = expected_rejected(detector_of(task))
         return {
-            "description": "Finds defects; good parts are counted by cross-validation",
+            "description": "Finds defects",
             "validated": f"rejects about {rejected:.0%} of good parts",
             "expected_rejected": rejected,
         }

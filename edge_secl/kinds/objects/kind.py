@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from edge_secl.core.framing import Box, Size
-from edge_secl.core.names import some
-from edge_secl.core.text import Text, percent
+from edge_secl.core.text import Step, Text, listed, percent
 from edge_secl.data.labels.boxes.marks import marks_of, within
 from edge_secl.data.labels.listing import Listing, Sample
 from edge_secl.data.splits.scan import Dataset
@@ -25,6 +24,12 @@ class Objects(Answering):
     parameters, added = Finder, Added
     trunk, trainer = "resnet18", "edge_secl.methods.secl.finding"
     large_pictures, plain_nodes = True, False
+
+    next_steps = (
+        Step("See what it finds in a photo", "predict PHOTO --task {task} --draw boxes"),
+        Step("Test it on other photos", "eval {images} --name {task}"),
+        Step("Pass or fail by the count", "tune --name {task} --expect CLASS=NUMBER"),
+    )
 
     wanted_size = staticmethod(fitting.wanted_size)
     outline = staticmethod(fitting.outline)
@@ -45,7 +50,7 @@ class Objects(Answering):
         if settings.flip or settings.vary:
             raise InputError("A task of objects always learns turned and relit copies. Leave out --flip and --vary.")
         if settings.head == "gaussian":
-            raise InputError("A task of objects has no Gaussian head. Leave --head out.")
+            raise InputError("A task of objects always trains layers of its own. Leave --head out.")
         return listing
 
     def as_seen(self, sample: Sample, seen: Box, picture: Size) -> Sample:
@@ -98,11 +103,26 @@ class Objects(Answering):
     def status(self, task: Task) -> dict[str, Any]:
         return {"description": "Finds and counts objects", "validated": _in_words(task.record.validation)}
 
-    def tell_learned(self, result: Entry, costs: Text) -> Text:
+    def tell_learned(self, result: Entry) -> Text:
+        found = result["found"]
+        text: Text = [
+            f"Learned {result['task']} from {result['images']['train']} pictures. It finds: {listed(result['classes'])}"
+        ]
+        if not found["objects"]:
+            return [*text, "  Finds     not measured: there were too few pictures to hold any back for a test"]
+        tested = f"the {found['objects']} objects in {result['measured_on']} pictures that were held back for a test"
         return [
-            f"Learned {result['task']} from {result['images']['train']} pictures. It finds {some(result['classes'])}",
-            f"  Held out  {result['measured_on']} pictures: {_in_words(result['found'])}",
-            *costs,
+            *text,
+            f"  Finds     {percent(found['recall'])} of {tested}",
+            f"  Counts    are off by {percent(found['count_error'])} of the true number",
+        ]
+
+    def tell_extended(self, result: Entry) -> Text:
+        images, right = result["lesson"]["images"], result["lesson"]["right"]
+        return [
+            f"Extended {result['task']} with {images} pictures. It now finds: {listed(result['classes'])}",
+            f"  Right     in {right} of those {images}, it finds the new classes without a mistake",
+            "  The classes that it had before are found exactly as they were.",
         ]
 
 

@@ -20,7 +20,7 @@ from edge_secl.kinds.objects.answers import ObjectsPrediction, box_of, unmet
 from edge_secl.kinds.objects.metrics import OVERLAPS, Tally, overlaps
 from edge_secl.kinds.scores import LISTED_MISTAKES, Mistake, Scores
 
-GOOD, BAD = "good", "bad"  # a picture whose true counts are those expected, and any other
+GOOD, BAD = "good", "bad"  # a picture is good if its true counts are the expected ones
 RIGHT, MISSED, FALSE = (60, 200, 90), (255, 190, 0), (255, 50, 50)
 FAULTS = {"missed": "Missed", "false_finds": "False finds", "wrong_class": "Wrong class"}
 
@@ -90,8 +90,9 @@ def tell_scores(result: Entry, common: Text) -> Text:
     return [
         f"  Recall    {percent(result['recall'])} of the {result['objects']} objects are found",
         f"  Precision {percent(result['precision'])} of the {result['found']} finds are right",
-        f"  Counts    off by {percent(result['count_error'])}",
-        f"  AP50      {percent(result['ap50'])}; with tighter boxes too, AP is {percent(result['ap'])}",
+        f"  Counts    are off by {percent(result['count_error'])} of the true number",
+        f"  AP50      {percent(result['ap50'])} average precision, for boxes that roughly fit",
+        f"  AP        {percent(result['ap'])} when they must also fit more tightly",
         *common,
         "",
         Table(("Class", "Objects", "Precision", "Recall", "Count error", "AP50", "AP"), rows),

@@ -157,7 +157,7 @@ def test_a_handful_of_bad_parts_gets_a_pointer_and_no_headline(tmp_path, trunk):
     words = ["--task-dir", tmp_path / "line", "--store", tmp_path / "store", "--trunk", trunk, "--size", 48]
     said = CliRunner().invoke(app, ["learn", "--head", "gaussian", *map(str, words)]).output
     assert "learn with --good good" in said and "Accuracy  not known" in said
-    assert [line.split()[0] for line in said.splitlines() if "%" in line] == ["Unknown"]
+    assert [line.split()[0] for line in said.splitlines() if "% (" in line] == ["Unknown"]
 
 
 def test_it_joins_a_store_and_moves_no_old_answer(store, plates, tasks, learn):

@@ -23,7 +23,7 @@ def test_the_dry_run_says_what_a_cell_covers_and_offers_tiles(tmp_path):
     assert tiled.plan["peak_mib"] > whole.plan["peak_mib"]
     words = ["--task-dir", folder, "--store", tmp_path / "store", "--kind", "defect", "--trunk", weights]
     said = cli("learn", *words, "--region", "0,0,672,672", "--dry-run").stdout
-    assert "one covers 28 × 28 of the camera's pixels" in said
+    assert "cells of 28 × 28 of the camera's pixels" in said
 
 
 def test_each_tile_is_seen_as_a_picture_of_its_own(tmp_path):
