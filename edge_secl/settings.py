@@ -17,10 +17,10 @@ class Method:
 
     module: str  # holds learn(model, task, settings) -> model
     frozen: bool  # old filters never move, so features can be cached and Gaussian heads stay true
-    trunks: tuple[str, ...]  # the first is the default; none stands for all that can be frozen
+    trunks: tuple[str, ...]  # the first is the default; if empty, any trunk that can be frozen will do
     epochs: int
     note: str = ""
-    weight_copies: int = 10  # what training holds for a weight: its gradient, moments, a checkpoint, any masks
+    weight_copies: int = 10  # copies of each weight in training: gradient, moments, a checkpoint, any masks
 
 
 METHODS = {
@@ -30,14 +30,14 @@ METHODS = {
         False,
         ("cnn", "cnn-small"),
         20,
-        "secl-soft holds old filters with a finite penalty, so old tasks may move. `edge-secl rollback` undoes this.",
+        "secl-soft does not freeze what was learned, so old tasks may move. `edge-secl rollback` undoes this.",
     ),
     "sparsegrow": Method(
         "edge_secl.methods.sparsegrow.training",
         False,
         ("resnet18", "resnet18-scratch", "cnn", "cnn-small"),
         8,
-        "sparsegrow has one head for all data sets, so old accuracy may move. `edge-secl rollback` undoes this.",
+        "sparsegrow has one output for all data sets, so old accuracy may move. `edge-secl rollback` undoes this.",
         weight_copies=15,
     ),
 }
@@ -45,12 +45,12 @@ METHODS = {
 # The module of each kind of task. It holds `KIND`, and is imported when that is first needed.
 KINDS = {name: f"edge_secl.kinds.{name}.kind" for name in ("classes", "defect", "objects")}
 DEFAULT_KIND = next(iter(KINDS))
-MOST_TILES = 6  # each way
+MOST_TILES = 6  # across, and also down
 
 
 @dataclass(frozen=True)
 class Settings:
-    """None means the value of the store's usual view or, without one, the default."""
+    """An option that is None takes its value from the store's existing tasks, or else has its default."""
 
     name: str | None = None
     labels: str | os.PathLike[str] | None = None  # the table to read, whatever else the folder holds
@@ -62,7 +62,7 @@ class Settings:
     trunk_mean: str | float | Sequence[float] | None = None  # and its normalisation, as shares of white
     trunk_std: str | float | Sequence[float] | None = None
     size: int | str | tuple[int, int] | None = None  # a side, "WxH", or (width, height)
-    tiles: int | None = None  # each way, for a kind that has a view of its own: the input is that many times as wide
+    tiles: int | None = None  # see each picture in this many tiles across and down; only for finding flaws
     precision: str = "auto"  # the trunk's arithmetic: "int8" or "fp32"
     region: str | tuple[int, int, int, int] | None = None  # X,Y,W,H in pixels
     method: str | None = None
@@ -77,7 +77,7 @@ class Settings:
     head: str = "auto"  # "gaussian" trains no block
     extend: bool = False
     replace: bool = False
-    force: bool = False  # extend a task though that would do plain harm
+    force: bool = False  # extend a task even if that would do clear harm
     dry_run: bool = False
     preview: str | os.PathLike[str] | None = None  # where a dry run draws what the model will see
     prune: float | None = None  # the share of trained filters that the importance schedule removes

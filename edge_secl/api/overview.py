@@ -41,7 +41,7 @@ def status(store: str | os.PathLike[str] | None = None) -> dict[str, Any]:
 
 
 def _distinct(parts: list[Any]) -> list[Tensor]:
-    """The tensors of each part that no earlier one has: views of one trunk share its weights."""
+    """The tensors of all parts, counting once those that several parts share, as views of one trunk do."""
     found: list[Tensor] = []
     for part in parts:
         earlier = set(found)
@@ -103,11 +103,11 @@ def _pass_mark(model: Model, task: Task) -> dict[str, Any] | None:
 
 
 def _omega(model: Model, stage: int) -> float | None:
-    """The mean of Eq. 2 over a stage's filters."""
+    """The mean importance of a stage's filters, by Eq. 2 of the SECL paper."""
     layers = [layer for layer in model.layers if layer.stage == stage]
     try:
         total = sum(float(model.importance(layer.name, Settings.gamma).sum()) for layer in layers)
-    except StoreError:  # named under "damaged"
+    except StoreError:  # a damaged tensor, which `status` reports under "damaged"
         return None
     return total / sum(layer.filters for layer in layers) if layers else None
 

@@ -34,7 +34,7 @@ from edge_secl.store.versions import Verb, Version
 from edge_secl.trunks import capacity
 
 MOST_IMAGES = 100_000  # in one lesson
-MOST_REPLIED = 1000  # of those, in the reply that is kept for a second lesson with the same id
+MOST_REPLIED = 1000  # the most images listed in the reply that is stored, in case the same lesson id comes again
 LONGEST_ID = 200
 LOCK_SECONDS = 10.0  # the wait for another writer: lessons that come together queue up
 
@@ -44,7 +44,7 @@ BoxLike = str | tuple[int, int, int, int]
 
 @dataclass(frozen=True)
 class TaughtImage:
-    path: str  # "image 1", "image 2"... for one that is no file
+    path: str  # "image 1", "image 2" and so on, for an image that is not a file
     answer: str | None  # the label that it now gets
     right: bool
     novelty: float | None  # before the lesson; None where the task knew too little to tell
@@ -62,7 +62,7 @@ class Taught:
     classes: list[str]
     images: list[TaughtImage]
     right: int  # how many of them now get the label
-    taught: int  # images in all, since the task was learned
+    taught: int  # all the images that the task has been taught since it was learned
     version: int
     skipped: list[str]
     skip_reasons: dict[str, str]
@@ -232,7 +232,7 @@ def _key(given: str) -> str:
 
 
 def _first_reply(contents: Contents, key: str) -> Taught | None:
-    """Of the lesson that had this id, whatever has become of it."""
+    """The stored reply of an earlier lesson with this id, even if that has since been folded in or undone."""
     for task in (task for task in contents.tasks if task.ledger):
         for lesson in (*ledger.of(task).open, *ledger.closed(task)):
             if lesson.id == key and not lesson.reply:

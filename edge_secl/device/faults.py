@@ -36,13 +36,13 @@ class Crashed(EdgeSeclError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    text = "" if isinstance(error, EdgeSeclError) else str(error).lower()  # ours quote the names of users' files
+    text = "" if isinstance(error, EdgeSeclError) else str(error).lower()  # ours may quote any file name
     named = isinstance(error, MemoryError | OutOfMemory) or type(error).__name__ == "OutOfMemoryError"
     return named or any(spelling in text for spelling in OUT_OF_MEMORY)
 
 
 def address_space_is_limited() -> bool:
-    """By `ulimit -v` or `-d`. Libraries then fail in any way at all, often with no word of memory."""
+    """Whether `ulimit -v` or `-d` is set. Under those, libraries fail in many ways that do not mention memory."""
     return any(
         resource.getrlimit(kind)[0] != resource.RLIM_INFINITY for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from edge_secl.core.sampling import evenly_spaced
 from edge_secl.features.cache import Rows
 
 SIDE = 64  # about so many pixels are sampled along each side
@@ -39,6 +40,6 @@ def measured(pixels: Rows, rows: np.ndarray, groups: Sequence[str]) -> dict[str,
     each, chosen = max(FEWEST_A_CLASS, PICTURES // len(names)), []
     for place in range(len(names)):
         own = np.flatnonzero(places == place)
-        chosen += own[np.linspace(0, len(own) - 1, min(each, len(own))).astype(int)].tolist()
+        chosen += own[evenly_spaced(len(own), each)].tolist()
     lights = np.stack([light_of(pixels.read(rows[i : i + 1])["image"][0]) for i in chosen])
     return usual_light(lights, [groups[i] for i in chosen])

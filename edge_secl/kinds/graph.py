@@ -63,7 +63,10 @@ def describe(model: Model) -> dict[str, Any]:
 
 
 def _cuts(model: Model) -> list[str]:
-    """Where the shared part ends. For a frozen trunk it is the same whatever the tasks, and so are its roundings."""
+    """The values at which the shared trunk ends and the tasks begin.
+
+    For a frozen trunk they do not depend on the tasks, so adding a task changes no other task's rounding.
+    """
     if not model.trunk.pooled:
         return sorted({source for task in model.tasks for source in task.sources})
     read = [link.source for layer in model.layers if layer.block != TRUNK for link in layer.links]

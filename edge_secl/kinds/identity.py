@@ -10,10 +10,13 @@ DIGITS = 16
 
 
 def model_hash(model: Model, task: Task) -> str:
-    """Of stored values only: names are left out, and so is what a device derives, since its roundings are its own."""
+    """A hash of the stored values that the task's answers depend on.
+
+    Names are left out. So is anything that a device derives from those values, since each device rounds differently.
+    """
     framing, gaussian, mark = model.view.framing, task.gaussian, task.pass_mark
     layers = model.needed([*task.sources, *([POOLED] if gaussian else [])])
-    if model.method == "secl" and model.trunk.fingerprint:  # it stands for the frozen weights
+    if model.method == "secl" and model.trunk.fingerprint:  # the fingerprint stands for the frozen weights
         layers = [layer for layer in layers if layer.block != TRUNK]
     parameters = [
         [model.trunk.fingerprint, *framing.size, framing.pixel_min, framing.pixel_max],
@@ -24,7 +27,8 @@ def model_hash(model: Model, task: Task) -> str:
         float(task.threshold),
         mark and [mark.good, float(mark.value), *([x.label, x.least, x.most] for x in mark.expected)],
     ]
-    if task.learned_in > 2:  # an older task keeps the hash that it was released with: for all such, these are fixed
+    # These are the same for every task of format 2 or older, which must keep the hash that it has always had.
+    if task.learned_in > 2:
         parameters += [
             [model.trunk.mean, model.trunk.std, model.trunk.pooled, model.trunk.tiles],
             [[layer.pool, [(link.stride, link.padding) for link in layer.links]] for layer in layers],

@@ -1,16 +1,16 @@
-"""URLs that hold passwords."""
+"""Hides and escapes the passwords in URLs."""
 
 import re
 from urllib.parse import quote, unquote
 
 _SECRETS = (
-    # Up to the last @, whatever is in between. The scheme may be mistyped or missing: errors quote such URLs too.
+    # The password runs up to the last @. The scheme may be mistyped or missing, since errors quote such URLs too.
     re.compile(r"^(?:[^:/@]*:?/+)?[^:]*:(.*)@", re.DOTALL),
     re.compile(r"(?:pas\w*|pwd?|token|key|secret|auth\w*|[?&]p)=([^&]*)", re.IGNORECASE),
 )
 _LOGIN = re.compile(r"(\w+://)([^:/\[]*):(.*)@([^@]*)", re.DOTALL)
-# `a:12/b@c` may be a login, or a host and port with an @ in the path. It is the host if that has a dot, or a parameter
-# follows, unless an IP address stands behind the @.
+# In `a:12/b@c`, `a:12` may be a user and password, or a host and port. It counts as a host if it has a dot or a
+# parameter follows, unless an IP address comes after the @.
 _NO_LOGIN = re.compile(r"\w+://(?:(?:[^:/]*\.[^:/]*|localhost):\d+[/?]|[^:/]*:\d+(?:/.*)?\?\w+=)(?!.*@(?:\d+\.){3}\d)")
 
 
@@ -29,7 +29,7 @@ def escaped(url: str) -> str:
 
 
 def _quoted(typed: str) -> str:
-    """It is read as percent-encoded only if an encoder could have written it: `a%40b` is, and `a%41` is not."""
+    """Percent-encode what was typed, unless an encoder could have written it already: `a%40b` could, `a%41` not."""
     plain = unquote(typed)
     encoded = quote(plain, safe="".join(set(typed) - set("%/#?@"))).lower() == typed.lower()
     return quote(plain if encoded else typed, safe="")

@@ -21,7 +21,8 @@ class Answer(Prediction):
     time: float  # seconds into a file; Unix time when live
     region: str | None
     skipped: int  # frames so far that were not looked at
-    error: str | None = None  # why the frame could not be judged. This and the next are keys only where they apply
+    # Why the frame could not be judged; from here on, a field is in the JSON only if it is set.
+    error: str | None = None
     job: str | None = None
     part: int | None = None  # from 1
     box: Box | None = None  # where that part is in the frame
@@ -43,7 +44,7 @@ class Answer(Prediction):
         return self.task, self.finding, self.unknown, self.verdict, self.error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle cannot find by its name a class that `placed` made."""
+        """Pickle by way of `placed`, since the classes that it makes cannot be found by name."""
         return placed, (type(self).__bases__[-1], vars(self))
 
 
@@ -68,7 +69,7 @@ class States:
     def __init__(self, hold: int, on_change: bool) -> None:
         self._hold, self._on_change = hold, on_change
         self._streaks: dict[Subject, tuple[tuple[object, ...], int]] = {}  # a state, and the frames it has lasted
-        self.current: dict[Subject, Answer] = {}  # the latest answer that had held
+        self.current: dict[Subject, Answer] = {}  # the latest answer that has lasted for --hold frames
 
     def update(self, answers: Mapping[Subject, Answer]) -> list[Answer]:
         """Takes one frame's answers, and returns those to report."""
@@ -85,7 +86,7 @@ class States:
 
     @property
     def complete(self) -> bool:
-        """Every subject has an answer that has held."""
+        """Whether every subject has an answer that has lasted for --hold frames."""
         return len(self.current) == len(self._streaks)
 
     def clear(self) -> None:

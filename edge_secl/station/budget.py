@@ -16,29 +16,33 @@ from edge_secl.errors import BudgetError, ImageTooLargeError
 from edge_secl.inference.sessions import BusyError, Slot
 from edge_secl.station.limits import Limits
 
-DEFAULT = 500 * MIB  # with one small view
-DEFAULT_WORK = 128 * MIB  # the least that the default leaves to requests and tasks
-BUILDING = 4  # times its weights: what a session takes while it is built
-CONNECTIONS = 20 * MIB  # their buffers, and all else that is too small to ask for
+DEFAULT = 500 * MIB  # enough for a store with one small trunk
+DEFAULT_WORK = 128 * MIB  # the default always leaves this much for requests and tasks
+BUILDING = 4  # building a session takes this many times the size of its weights
+CONNECTIONS = 20 * MIB  # set aside for connections' buffers, and all else that is too small to ask for
 ACTIVATION_BYTES = 256  # for each pixel of each image that a trunk is working on
-SMALL_IMAGE = 128 * 128  # pixels whose activations are within CONNECTIONS
-KEPT_SHARE = 0.32  # of the budget: the most that tasks' sessions keep
-ROUTING_SECONDS = 60  # for so long, routing keeps its sessions beyond that share, or each image would build them all
+SMALL_IMAGE = 128 * 128  # an image of up to this many pixels is covered by CONNECTIONS
+KEPT_SHARE = 0.32  # the share of the budget that tasks' idle sessions may keep
+# Sessions that help to pick a task are kept this long even beyond that share, or every image would rebuild them all.
+ROUTING_SECONDS = 60
 LEAST_WORK = 24 * MIB  # a budget that leaves less for requests is refused at the start
-PATIENCE = 2.0  # seconds in which no other work ends, after which tasks are dropped to make room
-JOINING = 2  # times its size: what a body takes while its pieces are joined
+PATIENCE = 2.0  # if no other work ends for this many seconds, tasks' sessions are dropped to make room
+JOINING = 2  # a request's body takes this many times its size while its pieces are joined
 
 
 class Budget:
-    """Threads may share it."""
+    """Grants memory to requests and sessions. Threads may share it."""
 
     def __init__(self, limits: Limits, images: int = 1, least: int = 0) -> None:
-        """Make it before the model is loaded. `images` may be in the trunks at once. `least` raises the default."""
+        """Make it before the model is loaded.
+
+        `images` is how many may be in the trunks at once. The default budget is at least `least`.
+        """
         self.total = limits.memory or max(DEFAULT, least)
         self._limits, self._images, self._bare = limits, images, resident()
         self._activations = self._promised = self._waiting = 0
-        self._bodies: list[int] = []  # the sizes of those in hand
-        self._slots: WeakSet[Slot] = WeakSet()  # a version's go with it
+        self._bodies: list[int] = []  # the sizes of the request bodies being handled
+        self._slots: WeakSet[Slot] = WeakSet()  # weak, so that an old version's slots vanish with it
         self._changed = threading.Condition()
 
     @property
@@ -47,13 +51,16 @@ class Budget:
         return max(0, -self._lacking(0))
 
     def check(self) -> None:
-        """Before the first request."""
+        """Refuse to start if the budget leaves no room for requests."""
         with self.taking(LEAST_WORK, "Answering", BudgetError):
             pass
 
     @contextmanager
     def taking(self, size: int, what: str, fault: type[Exception]) -> Iterator[None]:
-        """Wait until `size` more bytes fit. If they never can, raise `fault`. Not in the event loop, nor nested."""
+        """Wait until `size` more bytes fit, and reserve them. If they never can, raise `fault`.
+
+        It blocks, so call it neither in the event loop nor inside another `taking`.
+        """
         deadline = time.monotonic() + self._limits.waiting_seconds
         with self._changed:
             while self._lacking(size) > 0:
@@ -62,7 +69,7 @@ class Budget:
                     break
                 if time.monotonic() > deadline:
                     raise BusyError("its memory is taken")
-                if not self._changed.wait(PATIENCE):  # a task is built again sooner than a reload ends
+                if not self._changed.wait(PATIENCE):  # rebuilding a task is quicker than waiting for a reload
                     self._drop(self._lacking(size))
             self._promised += size
         try:
@@ -72,7 +79,7 @@ class Budget:
 
     async def admit(self, size: int) -> None:
         """Wait until a whole body fits, so that none is refused halfway. `arrived` and `answered` must follow."""
-        import asyncio  # which only the service should pay for
+        import asyncio  # imported here so that `watch` need not load it
 
         deadline = time.monotonic() + self._limits.waiting_seconds
         while not self._admitted(size):
@@ -110,7 +117,7 @@ class Budget:
             trim()
 
     def _allow_for_trunks(self, new: Slot) -> None:
-        """The default budget grows with trunks that are large or many. One that the user set never does."""
+        """Grow the default budget for large or many trunks. A budget that the user set never grows."""
         trunks = [slot for slot in self._slots if slot.essential]
         self._activations = ACTIVATION_BYTES * self._images * sum(max(0, x.pixels - SMALL_IMAGE) for x in trunks)
         held = self._bare + sum(slot.size for slot in trunks) + CONNECTIONS + 2 * self._activations
@@ -156,7 +163,9 @@ class Budget:
         return [slot for slot in self._slots if slot.session and not slot.essential]
 
     def _drop(self, size: float, routed_since: float = inf) -> None:
-        """Empty the slots that were used longest ago, until so many bytes are free. Spare those that routed lately."""
+        """Free `size` bytes by dropping the sessions used longest ago, except those that routed
+        since `routed_since`.
+        """
         if size > 0:
             for slot in sorted(self._droppable(), key=lambda slot: slot.used):
                 if size > 0 and not (slot.routes and slot.used > routed_since):

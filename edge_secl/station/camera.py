@@ -16,8 +16,8 @@ from edge_secl.station.sources import find_source
 from edge_secl.station.sources.source import Frame
 
 RETRY_SECONDS = 0.5
-CATCH_UP_SECONDS = 0.2  # the most by which a recording that has fallen behind hurries
-REWIND_SECONDS = 0.03  # for which a recording's last frame stands
+CATCH_UP_SECONDS = 0.2  # a recording that has fallen behind catches up by at most this much
+REWIND_SECONDS = 0.03  # the pause before a recording starts again
 REFUSALS = (av.HTTPUnauthorizedError, av.HTTPForbiddenError)
 LOGIN_RETRY_SECONDS = 30.0
 LOGIN_ADVICE = (
@@ -43,7 +43,7 @@ class Camera:
         self.source, self._timeout = find_source(source, timeout), timeout
         self._recorded = not self.source.live
         self.source = replace(self.source, live=self.source.live or played)
-        # Each is given every frame on the camera's thread, and None where the frames break off. None may take long.
+        # Called on the camera's thread with every frame, and with None where the frames break off. They must be quick.
         self.listeners: list[Callable[[Frame | None], None]] = []
         self.name = self.source.name  # without a password
         self.ended = False  # no more frames will come
@@ -97,7 +97,7 @@ class Camera:
         return f"no frame for {self._timeout:g} s"
 
     def _reason(self, error: av.FFmpegError | OSError) -> str:
-        """Never the error's own text, which quotes the URL."""
+        """The error in words. Its own text is not used, since that quotes the URL with its password."""
         return self._silence if isinstance(error, av.ExitError) else error.strerror or type(error).__name__
 
     def _run(self) -> None:
@@ -117,7 +117,7 @@ class Camera:
                 if self._recorded:
                     self._pass_on(None)
                 self._stopped.wait(REWIND_SECONDS if self._recorded and self._count > count else RETRY_SECONDS)
-        except Exception as error:  # for whoever asks for frames to raise
+        except Exception as error:  # raised again by whoever asks for frames
             self.error = error
         with self._changed:
             self._fault = str(self.error) if isinstance(self.error, InputError) else "it has ended"
@@ -125,7 +125,10 @@ class Camera:
             self._changed.notify_all()
 
     def _refused(self, reason: str) -> None:
-        """Cameras lock an address out after a few bad logins. Only one that has worked is tried again, and once."""
+        """Handle a refused login.
+
+        Cameras lock out repeated attempts, so only a login that has worked gets one retry.
+        """
         if self._accepted:
             self._accepted = False
             self._fail(reason)

@@ -12,21 +12,21 @@ from edge_secl.station.jobs import Job, LastJob, job_called
 from edge_secl.station.results import Followed, Result, Trigger
 from edge_secl.station.sources.source import Frame
 
-QUEUE = 64  # triggers that wait for a frame or for the model. Any more fail
-REFUSED = 10_000  # of those, that wait for their lines
-ALARM_SECONDS = 5.0  # that a passing fault stays up, for a slow poll to see
+QUEUE = 64  # the most triggers that may wait; any more fail
+REFUSED = 10_000  # the most failed triggers that may wait to be reported
+ALARM_SECONDS = 5.0  # a passing fault stays up this long, so that a slow poll sees it
 STOPPED = "The station is not running."
 log = logging.getLogger(__name__)
 
 
 class Counts(NamedTuple):
     passed: int = 0
-    failed: int = 0  # with those that could not be judged
-    total: int = 0  # with those that have no verdict
+    failed: int = 0  # including those that could not be judged
+    total: int = 0  # including those that have no verdict
 
 
 class Controls:
-    """Any thread may use it, and no call waits for the loop."""
+    """The state of a running station, and the ways to steer it. Any thread may use it; no call waits for the loop."""
 
     def __init__(
         self, jobs: Sequence[Job], timeout: float, triggered: bool = False, last: LastJob | None = None
@@ -41,7 +41,8 @@ class Controls:
         self.on_job: list[Callable[[Job], None]] = []  # called on the thread that changes it
         self.on_reset: list[Callable[[], None]] = []
         self.arrived: deque[Trigger] = deque()  # for the loop to take
-        self.wrong_job: str | None = None  # a fault: a job is wanted that is not there. Choosing any job ends it
+        # Set while a job is asked for that does not exist; choosing any job clears it.
+        self.wrong_job: str | None = None
         self.refused: deque[Result] = deque(maxlen=REFUSED)  # for the loop to report
         self.blind: str | None = None  # why no part can be found
         self._timeout, self._lock = timeout, threading.RLock()
@@ -49,7 +50,7 @@ class Controls:
         self._running = False
         self._problem: str | None = STOPPED
         self._beaten = time.monotonic()
-        self._alarms: dict[str, float] = {}  # when each ends, the latest last
+        self._alarms: dict[str, float] = {}  # when each passing fault ends, the latest last
 
     @property
     def problem(self) -> str | None:
@@ -60,22 +61,22 @@ class Controls:
 
     @property
     def fault(self) -> str | None:
-        """That, or a wrong job, or what went wrong in the last few seconds."""
+        """The `problem`, or a wrong job, or whatever went wrong in the last few seconds."""
         standing = (reason for reason, ends in reversed(self._alarms.items()) if ends > time.monotonic())
         return self.problem or self.wrong_job or next(standing, None)
 
     @property
     def ready(self) -> bool:
-        """A part or a trigger that came now would be judged."""
+        """Whether a part or a trigger that came now would be judged."""
         return not self.problem and len(self._open) < QUEUE
 
     @property
     def waiting(self) -> int:
-        """Triggers that have no result yet. One leaves this count only once `last` is its result."""
+        """The number of triggers with no result yet. One leaves this count only after `last` has its result."""
         return len(self._open)
 
     def trigger(self, id: str | None = None) -> Trigger:
-        """Asks for one result, from the first frame after now. One that is turned away has its failure already."""
+        """Ask for one result, from the next frame. If the trigger is refused, its result is a failure at once."""
         with self._lock:
             trigger = Trigger(self.job, id)
             if not self.triggered:
@@ -91,7 +92,7 @@ class Controls:
         return trigger
 
     def change_job(self, wanted: int | str) -> Job:
-        """By its number, from 1, or its name. `InputError` if there is none such, or a restart would forget it."""
+        """Change to a job, by its name or its number from 1. `InputError` if there is none, or it cannot be saved."""
         with self._lock:
             if (job := job_called(self.jobs, wanted)) is not self.job:
                 if self._last_job:
@@ -132,7 +133,7 @@ class Controls:
         self.heartbeat += 1
 
     def record(self, result: Result) -> None:
-        """Before the outputs are told."""
+        """Count a result and hand it to its trigger. Call it before the outputs are told."""
         with self._lock:
             passed, failed, total = self.counts
             self.counts = Counts(passed + (result.verdict == "pass"), failed + (result.verdict == "fail"), total + 1)

@@ -17,13 +17,13 @@ from edge_secl.station.results import Finder, Part
 from edge_secl.station.sources.source import Frame
 from edge_secl.station.turns import TICK_SECONDS, Chosen, Line, Turn
 
-BACKLOG = 32  # frames that wait for the finder, if so many fit in
+BACKLOG = 32  # the most frames that wait for the finder, as far as they fit in BACKLOG_BYTES
 BACKLOG_BYTES = 48 * MIB
-CUT_BYTES = 32 * MIB  # of the parts that wait for the model. Further ones fail
-WAITING = 1000  # parts, with those that failed so. Then the finder waits, and its frames are lost
+CUT_BYTES = 32 * MIB  # the most memory for parts that wait for the model; further parts fail
+WAITING = 1000  # with this many waiting, failed ones included, the finder pauses and frames are lost
 STUCK = "Finding has been stuck for longer than --timeout."
-GAP_FRAMES = 3  # lost in a row, in which no part is taken to slip by
-GAP_SECONDS = 1.0  # the same, for a finder that only takes the newest
+GAP_FRAMES = 3  # losing more frames than this in a row raises a fault, since a part may have slipped by
+GAP_SECONDS = 1.0  # the same limit, for a finder that takes only the newest frame
 
 
 @contextmanager
@@ -114,7 +114,7 @@ class _Live:
         self._room = BACKLOG
         self._changed = threading.Condition()
         self._turns: Queue[tuple[Turn, int]] = Queue()  # each with the bytes of its cut
-        self._given = self._taken = 0  # of those bytes; each has one thread that adds to it
+        self._given = self._taken = 0  # those bytes put in and taken out; one thread writes each count
         self._looked = time.monotonic()
         self._error: Exception | None = None
         self._stopped = False
@@ -146,7 +146,7 @@ class _Live:
             raise error
 
     def _hear(self, frame: Frame | None) -> None:
-        """On the camera's thread."""
+        """Queue a frame, dropping the oldest if there are too many. It runs on the camera's thread."""
         with self._changed:
             if frame or not self._frames or self._frames[-1]:
                 self._frames.append(frame)
@@ -170,9 +170,7 @@ class _Live:
     def _show(self, frame: Frame | None) -> None:
         for turn in self._following.see(frame) if frame else self._following.end():
             self._hand_over(turn)
-        if (
-            frame and not self._following.fault
-        ):  # one that waits is still as the decoder left it, in half the bytes of RGB
+        if frame and not self._following.fault:  # a waiting frame is still YUV, which takes half the bytes of RGB
             fitting = max(2, min(BACKLOG, BACKLOG_BYTES * 2 // (3 * _pixels(frame))))
             self._room = fitting if self._following.every_frame else 1
 

@@ -44,7 +44,7 @@ def jobs_of(settings: WatchSettings) -> list[Job]:
 
 
 def job_called(jobs: Sequence[Job], wanted: int | str) -> Job:
-    """By its name, or else by its number."""
+    """The job with that name, or else with that number."""
     text = normal_name(str(wanted))
     named = [job for job in jobs if isinstance(wanted, str) and job.name == text]
     if found := named or [job for job in jobs if str(job.number) == text]:
@@ -55,7 +55,7 @@ def job_called(jobs: Sequence[Job], wanted: int | str) -> Job:
 
 
 def foreign_tasks(jobs: Sequence[Job], job: Job) -> set[str]:
-    """The tasks of other products. Jobs that share a task may be about one product."""
+    """The tasks that belong to other products than this job's. Jobs that share a task count as one product."""
     related = {task for other in jobs if set(other.tasks) & set(job.tasks) for task in other.tasks}
     return {task for other in jobs for task in other.tasks} - related
 
@@ -68,7 +68,7 @@ class LastJob:
         self._path = state_folder() / f"job-{key}.txt"
 
     def among(self, jobs: Sequence[Job]) -> Job:
-        """It is saved at once, so a folder that cannot be written shows now."""
+        """The job that was in force last. It is saved at once, so that an unwritable folder is noticed at the start."""
         name = self._path.read_text("utf-8", "replace") if os.path.isfile(self._path) else jobs[0].name  # noqa: PTH113
         job = next((job for job in jobs if job.name == name), jobs[0])
         if job.name != name:

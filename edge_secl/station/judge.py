@@ -1,4 +1,4 @@
-"""Gives a turn to the tasks of its job."""
+"""Asks a job's tasks about one frame, part or trigger."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -29,16 +29,16 @@ class Judge:
         self._model, self._budget = station.model, station.budget
         self._questions = WeakKeyDictionary({job: Questions(job.tasks, job.regions) for job in jobs})
         self._foreign = {job: foreign_tasks(jobs, job) for job in jobs}
-        self._last: Judged | None = None  # of a trigger, for others that got the same frame
+        self._last: Judged | None = None  # the last trigger's, reused by other triggers that got the same frame
 
     def questions(self, job: Job) -> Questions:
-        """The page can make a new job of other tasks at any time."""
+        """The questions of a job. They are made on demand, since the page can make a new job at any time."""
         if job not in self._questions:
             self._questions[job] = Questions(job.tasks, job.regions)
         return self._questions[job]
 
     def check(self, job: Job) -> None:
-        """Raises what the first part would, without waiting for the camera."""
+        """Raise now any error that the first part would meet."""
         try:
             if job.find:
                 parts.finder(job.find, lambda: self._model.current)
@@ -48,7 +48,10 @@ class Judge:
             raise type(error)(f"Job {job.number}, {job.name}: {error}" if job.name else error) from None
 
     def lacks(self, job: Job) -> str | None:
-        """Why no part of this job could be judged now. Its trunks are loaded, so that no part waits for that."""
+        """Why no part of this job could be judged now, or None.
+
+        It also loads the trunks, so that no part waits for them.
+        """
         try:
             if job.tasks or not job.find:
                 self.questions(job).check(self._model.current, load=True)
@@ -82,7 +85,7 @@ class Judge:
         return Judged(turn, predictor, predictions, {subject: look for subject, (_, look) in found.items()})
 
     def _for_job(self, job: Job, answer: Prediction) -> Prediction:
-        """A job is for one product, so anything else fails, even where the task has no pass mark."""
+        """Fail a picture of another product than the job's, even if the task has no pass mark."""
         if answer.other_task in self._foreign.get(job, ()):
             return replace(answer, verdict="fail", reason=OTHER_JOB)
         if job.name and answer.unknown and not answer.verdict:

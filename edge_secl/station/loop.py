@@ -41,11 +41,11 @@ class Loop:
         self._station, self._settings, self._patient = station, settings, patient
         self._camera, self.source = station.camera, station.camera.source
         self._judge, self._states = Judge(station, jobs), States(settings.hold, settings.on_change)
-        self.by_part = bool(jobs[0].find or settings.trigger)  # and not frame after frame
-        self._separate = self.by_part or self.source.triggered  # each turn is another part
+        self.by_part = bool(jobs[0].find or settings.trigger)  # it judges parts or triggers, not every frame
+        self._separate = self.by_part or self.source.triggered  # each turn shows a different part
         self.opened = threading.Event()  # `run` has opened the camera and the outputs
         self.stopping = False  # set it to end `run` between two results
-        self.frames = self.skipped = 0  # answered, and not looked at
+        self.frames = self.skipped = 0  # frames answered, and frames passed over
         self._results = 0
         self._fault: str | None = None  # why frames that do come get no current answer
         if not patient:
@@ -54,7 +54,7 @@ class Loop:
         station.budget.check()
         last = None if settings.config is None else LastJob(settings.config, settings.device_name)
         self.controls = Controls(jobs, settings.timeout, settings.trigger, last)
-        self._job = self.controls.job  # of the current answers
+        self._job = self.controls.job  # the job of the current answers
         self.outputs = [output for make in OUTPUTS if (output := make(settings, self.source, self.controls))]
 
     @property
@@ -71,7 +71,7 @@ class Loop:
         return self._station.drift.reports()
 
     def run(self) -> Generator[Answer, None, None]:
-        """While the station is entered."""
+        """Yield the answers. The station must have been entered."""
         line = Line(self._camera, self._settings, self.controls, self._station.model)
         trigger = next(trigger for trigger, applies in TRIGGERS if applies(line))
         with ExitStack() as stack:
@@ -86,7 +86,7 @@ class Loop:
             self.opened.set()
             for judged in stack.enter_context(closing(self._judged(chosen))):
                 if self.stopping:
-                    yield from self._report(judged) if judged and self.by_part else ()  # it cannot be judged again
+                    yield from self._report(judged) if judged and self.by_part else ()  # a part comes only once
                     break
                 yield from self._report_refused()
                 if judged is None:
@@ -96,7 +96,7 @@ class Loop:
                 yield from reported[:-1]
                 try:
                     yield from reported[-1:]
-                finally:  # a reader that stops at a frame's last answer has had them all
+                finally:  # the frame is done even if the reader stops at its last answer
                     if judged.turn.frame:
                         judged.turn.frame.done()
             self.controls.stop()
@@ -112,7 +112,8 @@ class Loop:
     def _report(self, judged: Judged) -> list[Answer]:
         turn, predictor, predictions, looks, error = judged
         frame, separate = turn.frame, self._separate
-        # What is wrong from the start is an error. A task that goes later may return, and one bad part is only that.
+        # An error on the very first frame ends the run. Later ones do not, since a missing task may come back. Nor does
+        # an error that concerns one part alone.
         alone = self.by_part or (separate and isinstance(error, ImageError))
         if error and not (self.frames or alone or self._patient):
             raise error
@@ -123,7 +124,7 @@ class Loop:
         answers = self._placed(judged, self._results + 1)
         self._follow(turn.job)
         reported = self._states.update(answers)
-        # A failure to judge lets no part through, so it is never too late.
+        # A failure to judge lets no part through, so it never counts as late.
         since = frame.time if frame and not turn.box else turn.since
         fresh_for = self._settings.timeout - (time.time() - since if self.source.live and not error else 0)
         fault = str(error) if error else LATE if fresh_for < 0 else None
@@ -132,13 +133,13 @@ class Loop:
         if not separate:
             self._set_fault(fault)
         self._look_ahead()
-        # A fault that lasts is raised already, and ends with its cause. A folder's files may wait as long as they must.
+        # A lasting fault is already shown, and needs no alarm. A folder's files are never late.
         if fault and separate and frame and not self.problem and (error or self.by_part):
             self.controls.alarm(fault)
         self._beat()
         news = News(not self.problem and fresh_for >= 0, [*self._states.current.values()], reported, fresh_for)
         cut = frame.image if frame and turn.box and isinstance(frame.image, Image.Image) else None
-        if frame and (cut or not turn.box):  # a part that found no room has lost its cut
+        if frame and (cut or not turn.box):  # a part that overflowed the queue has lost its picture
             lesson = partial(self._judge.questions(turn.job).lesson, predictor, frame)
             news = news._replace(pictures=[(x, partial(lesson, x)) for x in answers.values()], cut=cut)
         if separate or (reported and self._states.complete):
@@ -155,7 +156,7 @@ class Loop:
         return reported
 
     def _report_refused(self) -> list[Answer]:
-        """Triggers that were turned away have their failures. The outputs get a line for each."""
+        """Report the triggers that were refused to the outputs. Their callers have had their failures already."""
         answers: list[Answer] = []
         while self.controls.refused:
             result = self.controls.refused.popleft()
@@ -180,7 +181,7 @@ class Loop:
             self._states.clear()
 
     def _look_ahead(self) -> None:
-        """A fault shows before the next part comes, and ends without one."""
+        """Check that the next part could be judged, so that a fault shows, and clears, without waiting for a part."""
         if self._separate:
             self._set_fault(self.controls.blind or self._judge.lacks(self.controls.job))
 

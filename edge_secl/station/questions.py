@@ -1,4 +1,4 @@
-"""Each task on each region of a frame."""
+"""Asks each task about each region of a frame."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ class Questions:
         self._answered_by: dict[Subject, str | None] = {}
 
     def check(self, predictor: Predictor, load: bool = False) -> None:
-        """Raises what the first frame would, without waiting for the camera. It can `load` the trunks too."""
+        """Raise now any error that the first frame would meet. With `load`, also load the trunks."""
         for task, _ in self._subjects:
             for view in predictor.views_for(task):
                 if load and view.warm_when_asked:
@@ -45,7 +45,7 @@ class Questions:
         return {subject: (prediction, Look.of(crop.pixels)) for subject, (prediction, crop) in found.items()}
 
     def fail(self, predictor: Predictor | None) -> dict[Subject, Prediction]:
-        """Each is in the name of the task that answered last, so that it takes the place of that answer."""
+        """A failure for each subject, in the name of the task that answered last, so that it replaces that answer."""
         only = next(iter(predictor.tasks)) if predictor and len(predictor.tasks) == 1 else None
         return {
             subject: unjudged(self._answered_by.get(subject, subject[0] or only), predictor.version if predictor else 0)
@@ -69,7 +69,7 @@ class Questions:
             ) from None
 
     def lesson(self, predictor: Predictor | None, frame: Frame, answer: Answer) -> Image.Image | bytes:
-        """A picture in which `teach` sees what `answer` was given for."""
+        """A picture to teach with, in which `teach` will see just what `answer` was given for."""
         if answer.region is None or answer.error or not predictor:
             return frame.image
         box, view = self._boxes_in(frame)[answer.region], predictor.views_for(answer.task)[0]

@@ -17,7 +17,7 @@ from edge_secl.errors import InputError
 APPLICATION_ID = int.from_bytes(b"SECL", "big")
 COLUMNS = ("time", "number", "job", "verdict", "reason", "task", "label", "score", "model", "error")
 TOTALS = ("passed", "failed", "total", "yield")
-BATCH = 1000  # rows that are read at a time: a long read would keep the journal from being emptied
+BATCH = 1000  # rows are read this many at a time, since a long read keeps SQLite from emptying its journal
 Moment = float | str | datetime | None  # Unix time, or ISO 8601 in local time unless it has an offset
 
 
@@ -42,9 +42,9 @@ def history(file: str | os.PathLike[str], since: Moment = None, until: Moment = 
 
 
 def counts(file: str | os.PathLike[str], since: Moment = None, until: Moment = None) -> dict[str, Any]:
-    """Counts and yield, in all and for each job: for that span, or without one, since the last reset.
+    """Counts and yield, overall and for each job, in that period or else since the last reset.
 
-    `complete` is false if the span begins among rows that have made room for newer ones.
+    `complete` is false if some of the period's rows have been deleted to save space.
     """
     start, end = _span(since, until)
     with _reading(file) as base:
@@ -85,7 +85,7 @@ def history_csv(parts: Iterable[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def cell(value: object) -> object:
-    """As a spreadsheet must be given it."""
+    """The value as a CSV cell that a spreadsheet reads correctly."""
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
@@ -142,7 +142,7 @@ def _clock(seconds: float | None) -> str | None:
 
 
 def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
-    """In pieces. Without the mark at the start, Excel does not read UTF-8."""
+    """The CSV text, in pieces. It starts with a byte order mark, without which Excel does not read UTF-8."""
     text = io.StringIO()
     text.write("\ufeff" + ",".join(header) + "\r\n")
     for row in rows:

@@ -13,10 +13,10 @@ from edge_secl.station.results import Trigger
 from edge_secl.station.sources.source import Frame
 from edge_secl.station.turns import TICK_SECONDS, Chosen, Line, Turn
 
-HELD = 16  # frames that wait for the model
+HELD = 16  # the most frames that may wait for the model
 # A frame that follows its trigger by more than both of these came after a stall, and may show the next part.
 LATE_SECONDS, LATE_FRAMES = 1.0, 3
-TIMED = 16  # the latest frames, which tell the camera's rate
+TIMED = 16  # the camera's rate is measured over this many frames
 
 
 @contextmanager
@@ -36,7 +36,7 @@ class _Requests:
         self._changed = threading.Condition()
 
     def hear(self, frame: Frame | None) -> None:
-        """On the camera's thread."""
+        """Give a frame to the triggers that wait for one. It runs on the camera's thread."""
         with self._changed:
             self._give_up()
             while frame and self._waiting and self._waiting[0].time <= frame.time:
@@ -51,7 +51,7 @@ class _Requests:
                 self._times.append(frame.time)
 
     def _stalled(self, delay: float) -> bool:
-        """A folder has no rate, and nor has a camera that has only just started."""
+        """Whether a frame came suspiciously late. A folder, or a camera that has just started, has no rate to go by."""
         if delay <= LATE_SECONDS or self._camera.source.triggered or len(self._times) <= LATE_FRAMES:
             return False
         return delay > LATE_FRAMES * median(later - earlier for earlier, later in pairwise(self._times))
@@ -70,7 +70,7 @@ class _Requests:
             raise self._camera.error
 
     def _give_up(self) -> None:
-        """By the time that a lost camera is back, the part has gone."""
+        """Fail the triggers that can get no frame in time. When a lost camera is back, their parts will have gone."""
         while self._waiting and (reason := self._hopeless(self._waiting[0])):
             self._take(None, reason)
 

@@ -36,16 +36,16 @@ class Followed(NamedTuple):
 class Finder(Protocol):
     """Follows parts, and hands each over once. It has a thread to itself, so a slow model does not hold it up."""
 
-    every_frame: bool  # live frames wait their turn for it. Otherwise it always gets the newest
+    every_frame: bool  # whether live frames queue up for it; if not, it always gets the newest
 
     def see(self, frame: Frame) -> Sequence[Part]:
-        """The parts whose best moment is over. `InputError` and `BudgetError` are faults that may pass."""
+        """Take a frame, and return the parts that are ready to judge. An `InputError` or `BudgetError` may pass."""
 
     def followed(self) -> Sequence[Followed]:
         """The parts in the frame that it saw last."""
 
     def end(self) -> Sequence[Part]:
-        """No more frames come for now: the parts that are still owed. After an outage it is shown frames again."""
+        """The frames have stopped: return the parts not yet handed over. After an outage, `see` is called again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Result:
     number: int  # from 1 at each start; 0 for a trigger that was turned away, which is not counted
     job: Job
     time: float  # of its frame: Unix time, or seconds into a recording
-    answers: Sequence[Answer] = ()  # the first task's first
+    answers: Sequence[Answer] = ()  # in the order of the job's tasks
     error: str | None = None  # why it could not be judged
     box: Box | None = None  # of a found part
     trigger: Trigger | None = None

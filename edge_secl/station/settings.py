@@ -18,7 +18,7 @@ def state_folder() -> Path:
 
 @dataclass
 class Teaching:
-    trunk: str | None = None  # of new tasks; so is the size
+    trunk: str | None = None  # this and the size are for new tasks
     size: str | None = None
     memory_budget: int | None = None  # of the process that teaches
     budget_flag: str = "--memory-budget"  # the option that sets it, for errors to name
@@ -78,7 +78,7 @@ class WatchSettings:
             raise InputError("--find is empty. Give it motion, or the name of an objects task.")
 
     def check_picking(self, finds: bool, regions: bool) -> None:
-        """Refuses options that do not go together, once the jobs are known."""
+        """Refuse options that do not go together. `finds` and `regions` say whether the jobs have those."""
         if self.save_parts is not None and not finds:
             raise InputError("--save-parts saves the parts that --find cuts out. Add --find motion.")
         if finds and self.trigger:

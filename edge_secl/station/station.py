@@ -15,7 +15,7 @@ from edge_secl.store import Store
 
 
 class Station(ExitStack):
-    """Making one loads the model. While it is entered it follows the model, and it closes whatever is added to it."""
+    """Making one loads the model. While entered, it takes up each new version. On exit it closes all added to it."""
 
     def __init__(
         self,
@@ -32,11 +32,12 @@ class Station(ExitStack):
         awaited: bool = False,
         teaching: Teaching | None = None,
     ) -> None:
-        """`store` may be a lone model.onnx. With `teaching`, or if it is `awaited`, it need not exist yet.
+        """`store` may be a lone model.onnx. It need not exist yet if there is `teaching`, or if it is `awaited`.
 
         Without `limits`, the budget is a share of the free memory. `images` is how many may be in the trunks at once.
-        The camera is opened by a loop. A recording is `played` like a live camera, or else read as fast as it can be,
-        and with `frames` all of its frames are to be answered.
+
+        The camera is not opened here, but by the loop. A recording is `played` at its own speed, or else read as fast
+        as possible. `frames` says that all of its frames will be answered.
         """
         super().__init__()
         path = Store(store).path
@@ -46,7 +47,7 @@ class Station(ExitStack):
             from edge_secl.station.camera import Camera  # PyAV is large
 
             self.camera = Camera(source, timeout, played)
-        # A camera's frame gets all cores, to be answered soon. A file's frames get one each, which is faster in all.
+        # A camera's frame gets all cores, for a quick answer. A file's frames get one each, which is faster overall.
         side_by_side = self.threads if frames and self.camera and not self.camera.source.live else 1
         self.budget = Budget(self.limits, images * side_by_side, 0 if limits else default_budget())
         self.model = Reloader(

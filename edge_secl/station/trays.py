@@ -14,9 +14,10 @@ from edge_secl.inference.reloader import Reloader
 from edge_secl.kinds.kind import Entry
 
 MOST_PICTURES, MOST_NEW_TASKS, MOST_CLASSES, MOST_NOTICES = 200, 20, 200, 20
-UNDOABLE = 5  # changes whose pictures come back to their tray with an undo, while there is room for them
+UNDOABLE = 5  # the pictures of this many changes are kept, if there is room, so that an undo returns them to the tray
 FULL = "The tray is full. Teach, learn or drop some pictures, here or under another task, and then add the rest."
-Purpose = Literal["teach", "learn", "mark"]  # a tap teaches; or it labels, to learn from or to try a pass mark on
+# Whether a tap teaches at once, labels a picture to learn from later, or labels one to try a pass mark on.
+Purpose = Literal["teach", "learn", "mark"]
 
 
 @dataclass(frozen=True)
@@ -70,14 +71,15 @@ class Held:
 class Tray:
     task: str
     kind: str
-    output: str | None = None  # by which a task is known after a rename. None until the model has it
+    output: str | None = None  # its output's name, which survives a rename; None until the model has the task
     purpose: Purpose = "teach"
     classes: list[str] = field(default_factory=list)  # in the order of their tiles, which never changes
-    named: set[str] = field(default_factory=set)  # those that keep their tile though the task lacks them
+    named: set[str] = field(default_factory=set)  # classes that keep their tile even if the task lacks them
     region: Area | None = None
     pictures: list[Held] = field(default_factory=list)
     wanted: int = 0  # further parts to take from the line
-    notices: dict[str, dict[str, Any]] = field(default_factory=dict)  # how changes ended, until somebody has read it
+    # How each change ended, until somebody has read it.
+    notices: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def waiting(self) -> list[Held]:
@@ -125,7 +127,7 @@ class Trays:
         self._model, self._limit, self._lock = model, limit, threading.RLock()
         self._trays: dict[str, Tray] = {}
         self._followed: Mapping[str, Entry] | None = None
-        self._changes: list[str] = []  # that took pictures, oldest first
+        self._changes: list[str] = []  # the changes that took pictures, oldest first
         self._undoing = 0
 
     @contextmanager
@@ -136,7 +138,7 @@ class Trays:
             yield self._trays[task]
 
     def listed(self, task: str) -> list[dict[str, Any]]:
-        """Only that task's tray has its pictures."""
+        """All trays as JSON. Only the tray of `task` lists its pictures."""
         with self._lock:
             return [tray.as_json(tray.task == task) for tray in self._follow().values()]
 
@@ -153,7 +155,7 @@ class Trays:
                 raise InputError(f"There is already a task {task!r}. Choose another name.")
 
     def rename(self, old: str, new: str) -> None:
-        """For a task that is not in the model. Any other takes its tray along."""
+        """Rename a task that is not in the model yet. The tray of any other follows its task by itself."""
         with self.using(old) as tray:
             self.require_free(new)
             tray.task = new
@@ -165,7 +167,7 @@ class Trays:
             self._followed = None
 
     def add(self, task: str, picture: Held) -> tuple[Held, bool]:
-        """The tray's own copy, and whether it is new there."""
+        """Add a picture. Returns the tray's copy of it, and whether it is new there."""
         with self.using(task) as tray:
             if same := next((held for held in tray.waiting if held.id == picture.id), None):
                 return same, False
@@ -181,7 +183,7 @@ class Trays:
             return [tray.task for tray in self._follow().values() if tray.wanted]
 
     def collect(self, task: str, picture: Held) -> None:
-        """A part from the line."""
+        """Add a part from the line, if the tray still wants one."""
         with self._lock:
             if (tray := self._trays.get(task)) and tray.wanted:
                 try:
@@ -200,7 +202,10 @@ class Trays:
 
     @contextmanager
     def undoing(self, changes: Sequence[str]) -> Iterator[None]:
-        """If it succeeds, their pictures are back. A task that goes with them is a new one again."""
+        """Wrap an undo.
+
+        If it succeeds, the pictures return to their trays, and a task that vanished is a new one again.
+        """
         self._undoing += 1
         try:
             yield
@@ -221,7 +226,7 @@ class Trays:
         return sum(len(picture.data) for tray in self._trays.values() for picture in tray.pictures)
 
     def _follow(self) -> dict[str, Tray]:
-        """Every task has a tray, whoever has changed the model."""
+        """Bring the trays up to date with the model, so that every task has one, whoever made the change."""
         if (entries := self._model.current.entries) is not self._followed:
             self._followed, old = entries, list(self._trays.values())
             self._trays = {name: _tray_for(entry, old, entries) for name, entry in entries.items()}
@@ -240,14 +245,14 @@ def first_purpose(kind: str) -> Purpose:
 
 
 def _tray_for(entry: Entry, old: Sequence[Tray], entries: Mapping[str, Entry]) -> Tray:
-    """An output's name stays through a rename, but under some methods all tasks share one."""
+    """The task's existing tray, found by name or else by its output after a rename; or a new one."""
     name, output, classes = entry["name"], entry["output"], entry["classes"]
     alone = sum(other["output"] == output for other in entries.values()) == 1
     renamed = (tray for tray in old if alone and tray.output == output and tray.task not in entries)
     tray = next((tray for tray in old if tray.task == name), None) or next(renamed, None) or Tray(name, entry["kind"])
     if tray.kind != entry["kind"]:
         tray = Tray(name, entry["kind"], pictures=[Held(x.data, x.size, x.name) for x in tray.waiting])
-    if not tray.output and entry["region"]:  # the task has taken it over
+    if not tray.output and entry["region"]:  # the task now has the region
         tray.region = None
     tray.task, tray.output = name, output
     tray.classes = list(dict.fromkeys([*(x for x in tray.classes if x in classes or x in tray.named), *classes]))

@@ -1,6 +1,6 @@
-"""Which of a camera's frames are answered. A trigger is a function, and a line in `TRIGGERS`.
+"""Chooses which of a camera's frames are answered. Each way of choosing is a function that `TRIGGERS` lists.
 
-While it is entered, it gives those frames or the parts in them, and None for each moment without one. Each is answered
+While entered, it yields the chosen frames or the parts in them, and None for each moment without one. Each is answered
 before the next is asked for, unless the source is a recording.
 """
 
@@ -19,7 +19,7 @@ Picked = Iterator[Frame | None]
 
 @contextmanager
 def every_frame(line: Line) -> Iterator[Picked]:
-    """All of a recording's, and always a live camera's newest."""
+    """Every frame of a recording, or always the newest frame of a live camera."""
     if line.camera.source.live:
         with line.camera:
             yield _newest(line.camera)
@@ -43,7 +43,7 @@ def each_arrival(line: Line) -> Iterator[Picked]:
         yield frames
 
 
-# Each trigger, and when it is the one. The first wins.
+# Each trigger, and the condition under which it is used. The first that applies wins.
 TRIGGERS: list[tuple[Callable[[Line], AbstractContextManager[Chosen]], Callable[[Line], object]]] = [
     (each_part, lambda line: line.controls.job.find),
     (on_request, lambda line: line.settings.trigger),

@@ -26,9 +26,9 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Turn:
-    """Something that is owed one result."""
+    """A frame, part or trigger that must get one result."""
 
-    frame: Frame | None  # a found part's holds its cut alone. None for a trigger that got no frame
+    frame: Frame | None  # for a found part, just its cut-out picture; None for a trigger that got no frame
     job: Job
     box: Box | None = None  # of a found part
     trigger: Trigger | None = None

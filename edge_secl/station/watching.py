@@ -21,7 +21,7 @@ def watch(source: str | os.PathLike[str], store: str | os.PathLike[str] | None =
 
 
 class Watch:
-    """An iterator of answers. The camera and the broker are open from the first until it is closed or dropped."""
+    """An iterator of answers. The camera and the outputs open with the first answer, and close when it is closed."""
 
     def __init__(
         self, source: str | os.PathLike[str], store: str | os.PathLike[str] | None, settings: WatchSettings
@@ -73,7 +73,7 @@ class Watch:
 
     @property
     def lost(self) -> dict[str, int]:
-        """What the outputs have lost, and how many of it. The counts are complete once it is closed."""
+        """How many of each thing the outputs have lost. The counts are complete once it is closed."""
         return dict(self.loop.lost)
 
 

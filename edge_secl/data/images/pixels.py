@@ -66,14 +66,14 @@ def load_pixels(
 
 
 def model_pixels(picture: Image.Image, size: Size) -> np.ndarray:
-    """The second half of `load_pixels`."""
+    """Resize a picture from `load_picture` to the model's input."""
     return np.asarray(picture if picture.size == size else picture.resize(size, Image.Resampling.BILINEAR))
 
 
 def load_picture(
     image: ImageLike, framing: Framing, *, memory: int | None = None, max_pixels: int = MAX_PIXELS
 ) -> Picture:
-    """The first half of `load_pixels`."""
+    """Decode an image, turn it upright and cut out the region. `model_pixels` then gives the model's input."""
     return load_pictures(image, [framing], memory=memory, max_pixels=max_pixels)[0]
 
 
@@ -103,7 +103,7 @@ def load_pictures(
 
 
 def _from_array(array: np.ndarray) -> _Loaded:
-    """As the same values in a PNG."""
+    """Read an array as if the same values came from a PNG."""
     is_picture = array.ndim in (2, 3) and array.shape[2:] in ((), (1,), (3,)) and array.size
     if not is_picture or array.dtype.kind != "u" or array.itemsize > 2:
         raise ImageError(
@@ -149,7 +149,7 @@ def _from_frame(frame: Unconverted, framings: Sequence[Framing]) -> list[Picture
 
 
 def picture_size(source: Source | bytes) -> Size:
-    """Upright, from the header alone."""
+    """The size of the upright picture, read from its header alone."""
     if isinstance(source, Still):
         return load_picture(source, framed(1)).size if source.clip.fault else source.clip.size
     return size_and_orientation(source)[0]
@@ -256,7 +256,7 @@ def _as_stored(box: Box, whole: Size, orientation: int, decoded: tuple[int, int]
 
 
 def _orientation(image: Image.Image) -> int:
-    """`ImageOps.exif_transpose` copies every picture, and fails where it cannot write a camera's tags back."""
+    """The EXIF orientation. `ImageOps.exif_transpose` is avoided: it always copies, and fails on some cameras' tags."""
     if image.format in ("JPEG", "PNG") and _TAGS.isdisjoint(image.info):
         return 1
     try:
@@ -267,7 +267,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _eight_bits(image: Image.Image, encoding: Encoding | None, framing: Framing) -> tuple[Image.Image, Seen | None]:
-    """Opaque RGB, or grey, which resizes to the same values for less."""
+    """The picture as opaque 8-bit RGB. A grey one stays grey, which is cheaper to resize and gives the same values."""
     key = image.info.get("transparency")
     if image.mode == "F":
         raise ImageError("Floating-point pixels have no fixed range. Save the picture with 8 or 16 bits.")

@@ -49,7 +49,7 @@ class Clip:
 
     @property
     def decode_bytes(self) -> int:
-        """PyAV itself, the frames that a decoder refers to, and the copies of one; as measured for 10-bit H.265."""
+        """The memory that decoding takes: PyAV, the reference frames and copies of one. Measured for 10-bit H.265."""
         return 0 if self.fault else 20 * 2**20 + 48 * self.size.width * self.size.height
 
 
@@ -67,7 +67,7 @@ class Still:
 
     clip: Clip
     number: int
-    stretch: int  # the frames of one stay on one side of a split
+    stretch: int  # which section of the clip it is from; a section is never divided between splits
 
     def __str__(self) -> str:
         return str(self.clip.source) if self.clip.fault else f"{self.clip.source}#frame={self.number}"
@@ -78,7 +78,7 @@ Source = File | Still
 
 
 def open_file(source: File | os.PathLike[str]) -> IO[bytes]:
-    """A small file is read in one go: parsing its header in place would take a system call at every step."""
+    """Open a file to read. A small one is read whole, which saves a system call at each step through its header."""
     if isinstance(source, Member):
         file, size = source.archive.zip.open(source.archive.zip.infolist()[source.index]), file_bytes(source)
     else:
@@ -91,7 +91,7 @@ def open_file(source: File | os.PathLike[str]) -> IO[bytes]:
 
 
 def file_bytes(source: File) -> int:
-    """0 for a file that has gone: opening it will say so."""
+    """The file's size, or 0 if it has gone; opening it will then report that."""
     if isinstance(source, Member):
         return source.archive.zip.infolist()[source.index].file_size
     try:

@@ -22,11 +22,11 @@ from edge_secl.data.images.sources import Unconverted
 from edge_secl.errors import InputError
 
 MAX_PIXELS = 8192 * 4320  # of a frame
-SLACK_SECONDS = 0.2  # between the length that a header states and the end of a whole recording
+SLACK_SECONDS = 0.2  # by how much a whole recording may end before the length that its header states
 REMEDY = "Copy it again, or save it as MP4."
 Warn = Callable[[str], None]  # takes the rest of a sentence that begins with the recording's name
 File = str | os.PathLike[str] | IO[bytes]
-# Before release 19, PyAV must be told to bear tags that are not UTF-8. From then on it has no such argument.
+# Before release 19, PyAV must be told to tolerate tags that are not UTF-8. Later releases have no such argument.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 # By the signs of the display matrix's a, b, c and d (ISO/IEC 14496-12).
 _TURNS = {
@@ -49,7 +49,7 @@ MARGIN = 16  # pixels: a cut's own edges, where colours may be filled in differe
 
 
 class _Converter(threading.local):
-    """Setting one up costs more than a conversion, and threads cannot share it."""
+    """Each thread's own colour converter. Making one costs more than a conversion, and threads cannot share one."""
 
     def __init__(self) -> None:
         self.whole, self.part = VideoReformatter(), VideoReformatter()
@@ -117,7 +117,10 @@ def pixel_aspect(stream: av.VideoStream) -> float:
 
 
 def display_of(frame: av.VideoFrame, aspect: float, name: str) -> Display:
-    """Ask once a stream: side data ties a frame into a cycle, which is freed late."""
+    """How a stream's frames are to be shown.
+
+    Call it once a stream: reading a frame's side data makes a reference cycle, which delays freeing the frame.
+    """
     # FFmpeg's tone mapping does not give the colours of a photo, and a task may take the difference for a flaw.
     if frame.color_trc in (ColorTrc.ARIB_STD_B67, ColorTrc.SMPTE2084):
         raise InputError(
@@ -132,7 +135,7 @@ def display_of(frame: av.VideoFrame, aspect: float, name: str) -> Display:
 
 
 def video_stream(container: InputContainer, name: str) -> av.VideoStream:
-    """The film: the largest picture that moves. Covers and previews are video streams too."""
+    """The main video stream: the largest one with several frames. Cover art and previews are video streams too."""
     films = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     # FFmpeg would play a text file, as a terminal's screen.
     if not films or container.format.name == "tty":
@@ -154,7 +157,7 @@ def read_video(file: File, name: str, warn: Warn = lambda _: None) -> Generator[
     with _opened(file, name) as container:
         stream = video_stream(container, name)
         rate, number, expected, start, display, reached = _rate(stream), 0, 0, 0.0, None, 0.0
-        for packet in container.demux():  # the sound too, which may be what makes a recording as long as it says
+        for packet in container.demux():  # the audio too, since the stated length may be the audio's
             reached = max(reached, _seconds(packet.pts, packet.stream) + _seconds(packet.duration, packet.stream))
             if packet.stream.index != stream.index:
                 continue
@@ -178,7 +181,7 @@ def read_video(file: File, name: str, warn: Warn = lambda _: None) -> Generator[
 
 
 def frame_times(file: File, name: str, most: int) -> list[float]:
-    """In seconds, of up to `most` of the frames that are shown. Nothing is decoded."""
+    """The times in seconds of the first `most` frames that are shown. Nothing is decoded."""
     with _opened(file, name) as container:
         stream = video_stream(container, name)
         shown = (packet for packet in container.demux(stream) if packet.size and not packet.is_discard)
@@ -189,7 +192,7 @@ def frame_times(file: File, name: str, most: int) -> list[float]:
 
 
 def moves(file: File) -> bool:
-    """Whether it has a second frame. That FFmpeg opens a file says little: it guesses at any bytes."""
+    """Whether the file is a video with at least two frames. FFmpeg will open almost any bytes, so that is no test."""
     with _opened(file, "The file") as container:
         return len(list(islice(container.decode(video_stream(container, "The file")), 2))) == 2
 
@@ -199,7 +202,7 @@ def _opened(file: File, name: str) -> Iterator[InputContainer]:
     # Without the prefix, FFmpeg takes what stands before a colon in the name for a protocol.
     target = f"file:{Path(file)}" if isinstance(file, str | os.PathLike) else file
     try:
-        # A playlist may name any address.
+        # Only files may be opened, because a playlist could name any network address.
         with open_container(target, container_options={"protocol_whitelist": "file"}) as container:
             yield container
     except av.FFmpegError as error:
@@ -207,7 +210,7 @@ def _opened(file: File, name: str) -> Iterator[InputContainer]:
 
 
 def _rate(stream: av.VideoStream) -> float:
-    """For a bare stream, which has no times."""
+    """Frames a second, for a raw stream whose frames have no times."""
     return float(stream.guessed_rate or 25)
 
 

@@ -17,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 from edge_secl.core.framing import framed
+from edge_secl.core.sampling import evenly_spaced
 from edge_secl.data.images.headers import open_image
 from edge_secl.data.images.sources import File, file_bytes, open_file
 from edge_secl.data.labels.split_names import splits_in
@@ -201,5 +202,4 @@ def _shortened(name: str) -> Iterator[tuple[str, str]]:
 
 
 def _spread(items: Sequence[Item]) -> list[Item]:
-    count = min(SAMPLES, len(items))
-    return [items[i * len(items) // count] for i in range(count)]
+    return [items[i] for i in evenly_spaced(len(items), SAMPLES)]

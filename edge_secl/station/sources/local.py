@@ -35,7 +35,7 @@ def read_device(device: str, options: dict[str, str], timeout: float) -> Frames:
 
 
 def standard_input(text: str, timeout: float) -> Source | None:
-    """In any format that FFmpeg knows by its first bytes: Y4M, MJPEG, MPEG-TS, ..."""
+    """A video on standard input, in any format that FFmpeg knows by its first bytes, such as Y4M, MJPEG or MPEG-TS."""
     if text != "-":
         return None
     if os.isatty(0):

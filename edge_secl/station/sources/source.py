@@ -39,8 +39,8 @@ Frames = Generator[Frame | None, None, None]
 @dataclass(frozen=True)
 class Source:
     name: str  # safe to show: it has no password
-    # One connection's frames, and None now and then while it waits. It raises `OSError` or `av.FFmpegError` for a
-    # fault that may pass, and `InputError` for one that will not.
+    # Yields one connection's frames, and None now and then while it waits. It raises `OSError` or `av.FFmpegError` for
+    # a fault that may pass, and `InputError` for one that will not.
     read: Callable[[], Frames]
     live: bool = True
     reopens: bool = True  # False where the end of the frames is the end of the source
@@ -48,4 +48,4 @@ class Source:
     # While this is entered, each frame waits until the one before is `done`, and the source goes on from where the
     # last watcher of that name stopped.
     resume: Callable[[str], AbstractContextManager[object]] = nullcontext
-    lost: Callable[[], int] = lambda: 0  # a triggered source's frames that went before they could be given
+    lost: Callable[[], int] = lambda: 0  # how many of a triggered source's frames vanished before they were read

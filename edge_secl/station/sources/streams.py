@@ -15,8 +15,8 @@ from edge_secl.data.images.video import Decoded, display_of, pixel_aspect, video
 from edge_secl.station.sources.source import Frame, Frames
 
 PROMPT = {"analyzeduration": "1", "fpsprobesize": "0"}  # FFmpeg's defaults hold the first five seconds back
-BEHIND = 4  # packets; with more waiting, the decoder jumps to the key frame that has just come
-MOST_WAITING = 300  # for a stream that has no key frames
+BEHIND = 4  # if this many packets are waiting when a key frame arrives, the decoder skips to that
+MOST_WAITING = 300  # the same limit for a stream without key frames
 TICK_SECONDS = 0.1
 POLL_SECONDS = 0.005
 
@@ -49,7 +49,7 @@ class _Inbox:
 def read_stream(
     connect: Callable[[], InputContainer], name: str, *, timeout: float = math.inf, device: bool = False
 ) -> Frames:
-    """`timeout` is the connection's. `device` is for a driver that was opened not to block."""
+    """The frames of a stream. `timeout` is the connection's. `device` is for a driver opened as non-blocking."""
     inbox, decoded, display = _Inbox(), 0, None
     threading.Thread(target=_receive, args=(connect, name, inbox, timeout, device), daemon=True).start()
     try:
@@ -83,7 +83,8 @@ def _receive(connect: Callable[[], InputContainer], name: str, inbox: _Inbox, ti
             for packet in _polled(container, stream) if device else container.demux(stream):
                 if inbox.abandoned:
                     break
-                # When its time is up, FFmpeg hands over what its parser held. That old frame would pass for a new one.
+                # After a time-out, FFmpeg hands over what its parser still held. That old frame must not pass for a new
+                # one.
                 if time.monotonic() - asked >= timeout:
                     raise TimeoutError(errno.ETIMEDOUT, f"no frame for {timeout:g} s")
                 # A driver gives a damaged frame as an empty packet, which a decoder takes for the end of the stream.
@@ -111,7 +112,7 @@ def _polled(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Pa
 
 
 def _copy(packet: av.Packet) -> av.Packet:
-    """The original lies in the driver's memory, and must be freed before the device is closed."""
+    """A copy of the packet. The original lies in the driver's memory, and must be freed before the device is closed."""
     if not packet.size:
         return av.Packet()
     copy = av.Packet(packet.size)
