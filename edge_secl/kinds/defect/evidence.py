@@ -20,6 +20,9 @@ from edge_secl.model.structure import Trunk
 
 SAMPLE = 40_000  # patches that the centres are fitted to
 FEWEST_AN_IMAGE = 16  # patches; with too many images for that, an even share of the images is sampled
+# The share of a centre's rarity that is added to squared distances from it, so that a flaw which a few good parts
+# have still stands out. More would also reject rare things that are harmless.
+DISTRUST = 0.45
 MOST_WHOLE = 200  # pictures that the layout and the amounts are fitted to
 AREAS_A_SIDE = 12  # about, of a square picture
 MODES, PICTURES_A_MODE, MODES_BYTES = 8, 4, 900_000
@@ -43,8 +46,10 @@ LEAST_SPREAD = {SURFACE: 0.04, LAYOUT: 0.06, AMOUNT: 0.2, COLOUR: 0.2}
 class GoodParts:
     """Holds what fitting needs of some rows, so that it can be done again without any of them."""
 
-    def __init__(self, cached: CachedImages, rows: np.ndarray, trunk: Trunk) -> None:
+    def __init__(self, cached: CachedImages, rows: np.ndarray, part_of: np.ndarray, trunk: Trunk) -> None:
         self._patches, colours, self._origins = _sample(cached, rows)
+        order = np.argsort(rows)
+        self._parts = part_of[order[np.searchsorted(rows, self._origins, sorter=order)]]
         self._hues = (HUES * 255 * trunk.std).astype(np.float16)
         self._colours = colours @ self._hues.T.astype(np.float32)
         self._whole = _spaced(rows, MOST_WHOLE)
@@ -72,8 +77,11 @@ class GoodParts:
     def fit(self, rows: np.ndarray) -> tuple[Evidence, ...]:
         """To those of its rows, each evidence on its own scale."""
         sampled, whole = np.isin(self._origins, rows), np.isin(self._whole, rows)
-        centres = mixture.fit_centres(self._patches if sampled.all() else self._patches[sampled])
-        surface = Evidence(SURFACE, *self._whitening, centres, np.zeros(len(centres), np.float32), DISCOUNT[SURFACE])
+        patches = self._patches if sampled.all() else self._patches[sampled]
+        centres = mixture.fit_centres(patches)
+        slack = -DISTRUST * mixture.rarity(centres, patches, self._parts[sampled])
+        surface = Evidence(SURFACE, *self._whitening, centres, slack, DISCOUNT[SURFACE])
+        del patches
         amounts = replace(_around_their_mean(self._amounts[whole], AMOUNT), sorts=self._sorts)
         centres = mixture.fit_centres(self._colours[sampled], COLOURS)
         floor = np.full(len(centres), -(SAME_COLOUR**2), np.float32)

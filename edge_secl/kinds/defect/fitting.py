@@ -71,7 +71,7 @@ def _cross_validated(
     cached: CachedImages, rows: np.ndarray, part_of: np.ndarray, sound: np.ndarray, most: int, job: Fitting
 ) -> tuple[tuple[Evidence, ...], np.ndarray, np.ndarray]:
     """The evidence, each row's distance when it was not fitted, and which are still `sound`. At `most` parts go."""
-    good_parts, plain = GoodParts(cached, rows[sound], job.trunk), rows == part_of
+    good_parts, plain = GoodParts(cached, rows[sound], part_of[sound], job.trunk), rows == part_of
     for _ in range(ROUNDS):
         folds, each = _folds(part_of, sound), np.zeros((len(rows), len(DISCOUNT)))
         steps = int(folds.max()) + 2

@@ -4,12 +4,15 @@ The centres are seeded as PatchCore's coreset is (Roth et al., 2022), farthest f
 patches, so no patch is kept.
 """
 
+from math import ceil
+
 import numpy as np
 
 CENTRES = 1024
 FEWEST_PATCHES = 8  # that a centre is the mean of
 WHITENED = 15_000  # vectors whose covariance stands for that of all
 SEED_WIDTH = 64  # seeds are chosen on a random projection to this many values, which keeps distances roughly
+COMPANY, FEWEST_COMPANY = 0.1, 3  # the share of the parts that vouch for a centre, and their least number
 CHUNK = 2048  # patches compared with all centres at a time
 
 
@@ -51,6 +54,22 @@ def fit_centres(patches: np.ndarray, most: int = CENTRES) -> np.ndarray:
         chosen = lonely[start : start + 64]
         centres[chosen] = local_means(seeds[chosen], patches)
     return centres.astype(np.float16)
+
+
+def rarity(centres: np.ndarray, patches: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """For each centre, the squared distance within which a `COMPANY` of the parts have a patch, less the usual one.
+
+    `parts` has the part of each patch. A flaw that slipped in among the good parts gives centres with a high rarity.
+    """
+    starts = np.flatnonzero(np.diff(parts, prepend=-1))  # of each run of one part's patches
+    names, rows = np.unique(parts[starts], return_inverse=True)
+    nearest = np.full((len(names), len(centres)), np.inf, np.float32)
+    centres = centres.astype(np.float32)
+    for row, run in zip(rows, np.split(patches, starts[1:]), strict=True):
+        np.minimum(nearest[row], squared_distances(run, centres).min(0), out=nearest[row])
+    company = min(max(FEWEST_COMPANY, ceil(COMPANY * len(names))), len(names))
+    reach = np.sort(nearest, axis=0)[company - 1]
+    return np.maximum(reach - np.median(reach), 0)
 
 
 def local_means(seeds: np.ndarray, patches: np.ndarray) -> np.ndarray:

@@ -57,7 +57,9 @@ class Evidence:
     mean: Tensor  # [width]
     projection: Tensor  # [width, width], fp16
     centres: Tensor  # [centres, width], fp16; each is the mean of several vectors
-    slack: Tensor  # [centres]: taken off the squared distance, so that a centre that was taught reaches its vector
+    # [centres]: taken off the squared distance. It is above 0 so that a centre that was taught reaches its vector, and
+    # below 0 for one that few good parts vouch for.
+    slack: Tensor
     discount: float  # of a picture's mean distance: other light moves every vector, and a flaw only a few
     areas: Areas | None = None
     sorts: Sorts | None = None
