@@ -11,9 +11,11 @@ from math import sqrt
 
 import numpy as np
 
+from edge_secl.core.sampling import evenly_spaced
 from edge_secl.kinds.defect import mixture, nodes
 from edge_secl.kinds.defect.cached import CachedImages
 from edge_secl.kinds.defect.parameters import AMOUNT, COLOUR, LAYOUT, SURFACE, Areas, Evidence, Sorts
+from edge_secl.kinds.defect.pass_mark import QUARTILE_GAP
 from edge_secl.kinds.defect.patches import Cells
 from edge_secl.model.graph import Graph
 from edge_secl.model.structure import Trunk
@@ -41,6 +43,7 @@ HANDICAP = 2.0
 LOOSE_HANDICAP, LOOSE = 3.0, (0.1, 0.3)
 # Of the median, for that deviation: a few parts may be alike by chance.
 LEAST_SPREAD = {SURFACE: 0.04, LAYOUT: 0.06, AMOUNT: 0.2, COLOUR: 0.2}
+NINTH_DECILE = 1.282  # of a normal distribution, in standard deviations above its median
 
 
 class GoodParts:
@@ -52,7 +55,7 @@ class GoodParts:
         self._parts = part_of[order[np.searchsorted(rows, self._origins, sorter=order)]]
         self._hues = (HUES * 255 * trunk.std).astype(np.float16)
         self._colours = colours @ self._hues.T.astype(np.float32)
-        self._whole = _spaced(rows, MOST_WHOLE)
+        self._whole = rows[evenly_spaced(len(rows), MOST_WHOLE)]
         means, spread = mixture.k_means(self._patches[:: 1 + len(self._patches) // 10_000], SORTS)
         self._sorts = sorts = Sorts(means, SOFTNESS * max(spread, 1e-6))
         self._amounts = cached.through(
@@ -99,7 +102,7 @@ class GoodParts:
         deviations = np.concatenate([group - middle for group, middle in zip(groups, medians, strict=True)])
         median, (low, high, higher) = np.max(medians, 0), np.quantile(deviations, [0.25, 0.75, 0.9], axis=0)
         least = np.array([LEAST_SPREAD[x.name] * (median[0] if x.name == SURFACE else 1) for x in evidence]).clip(1e-6)
-        spreads = np.max([(high - low) / 1.349, higher / 1.282, least], 0)  # each is 1 for a normal distribution
+        spreads = np.max([(high - low) / QUARTILE_GAP, higher / NINTH_DECILE, least], 0)
         handicaps = {SURFACE: 0.0, LAYOUT: float(np.interp(self._looseness, LOOSE, (0, LOOSE_HANDICAP)))}
         gains = spreads[0] / spreads
         lowered = spreads[0] * np.array([handicaps.get(x.name, HANDICAP) for x in evidence])
@@ -134,16 +137,11 @@ def held_bytes(patches: tuple[int, int, int], pictures: int) -> int:
     return int(4 * width * (2.5 * min(SAMPLE, pictures * down * across) + areas))
 
 
-def _spaced(rows: np.ndarray, most: int) -> np.ndarray:
-    """Evenly, from the first to the last."""
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]
-
-
 def _sample(cached: CachedImages, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The patches and colours of at most `SAMPLE` cells, and the row of each."""
     down, across, width = cached.shape
     each = min(down * across, max(FEWEST_AN_IMAGE, SAMPLE // len(rows)))
-    chosen = _spaced(rows, SAMPLE // each)
+    chosen = rows[evenly_spaced(len(rows), SAMPLE // each)]
     patches, colours = (np.empty((len(chosen), each, size), np.float32) for size in (width, 3))
 
     def add(graph: Graph, cells: Cells) -> list[str]:

@@ -15,6 +15,7 @@ UNSEEN_FLAWS = 10  # a folder's bad parts are weighed as if this many more were 
 LIKE_A_FLAW = 0.05  # of good parts have a place like one that was wrongly taught as a flaw, by trials of wrong taps
 MARGIN = 1.02  # a bad part that sets the pass mark scores this much
 FIRM = 40  # good parts; with fewer, one or two of them decide the pass mark
+QUARTILE_GAP = 1.349  # between the quartiles of a normal distribution, in standard deviations
 LEAST_DISTANCE = 1e-3
 LEVELS = np.linspace(0, 1, 201)  # at which good parts' distances are kept
 
@@ -26,7 +27,7 @@ def from_good(*groups: np.ndarray) -> float:
     """
     worst = summary(np.concatenate(groups))[round((1 - REJECTED) * (len(LEVELS) - 1))]
     low, median, high = np.transpose([np.quantile(group, [0.25, 0.5, 0.75]) for group in groups if len(group)])
-    spread = np.maximum((high - low) / 1.349, LEAST_SPREAD * median)  # the deviation of a normal distribution
+    spread = np.maximum((high - low) / QUARTILE_GAP, LEAST_SPREAD * median)
     return max(float(min(worst, (median + FARTHEST * spread).max())), LEAST_DISTANCE)
 
 

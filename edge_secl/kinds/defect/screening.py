@@ -9,6 +9,7 @@ from PIL import Image, ImageFilter
 from edge_secl.features.cache import Rows
 from edge_secl.kinds.defect import mixture, novelty
 from edge_secl.kinds.defect.cached import CachedImages
+from edge_secl.kinds.defect.pass_mark import QUARTILE_GAP
 
 SPOTS = (64, 64)  # the grid on which pictures are compared
 SAME_SPOT = 8  # the levels by which noise, flicker and compression may change a spot
@@ -53,4 +54,5 @@ def suspects(distances: np.ndarray, mark: float, most: int) -> np.ndarray:
     """The places of up to `most` of `distances` that lie above the pass mark, and far above the rest."""
     low, median, high = np.log(np.quantile(distances, [0.25, 0.5, 0.75]).clip(1e-6))
     worst = np.argsort(-distances)[:most]
-    return worst[distances[worst] > max(mark, np.exp(median + FENCE * max((high - low) / 1.349, LEAST_SPREAD)))]
+    spread = max((high - low) / QUARTILE_GAP, LEAST_SPREAD)
+    return worst[distances[worst] > max(mark, np.exp(median + FENCE * spread))]
