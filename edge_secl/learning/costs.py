@@ -37,6 +37,7 @@ AFTER_WINDOWS = 25 * MIB  # what the windows' pass and their layout leave held
 IMAGE_BYTES = 800  # of bookkeeping an image
 CORE_MACS, TRAINING_MACS, GPU_MACS = 40e9, 25e9, 1e12  # multiply-adds a second; a Jetson's core does a third of this
 INT8_GAIN = 2.5  # times as many, on a processor with dot-product instructions
+INT8_GAIN_OF_A_NETWORK = 1.7  # a transformer's attention stays in single precision
 DECODE_SECONDS, DECODE_BYTES_A_SECOND, TORCH_SECONDS = 3e-4, 4e8, 2.0
 
 
@@ -65,8 +66,9 @@ class Load:
             load = cls.of(model, model.needed([POOLED, *names]))
             return replace(load, weights=load.weights // 4, macs=int(load.macs / INT8_GAIN)) if int8 else load
         run = sum(tensor.nbytes for tensor in network.weights_for([*model.trunk.pooled, *names]))
-        whole = sum(tensor.nbytes for tensor in network.weights.values())
-        return cls(run, network.widest, network.widest, network.macs * run // max(1, whole))
+        whole = sum(tensor.nbytes for tensor in network.weights_for(network.shapes))
+        macs = network.macs * run / max(1, whole) / (INT8_GAIN_OF_A_NETWORK if int8 else 1)
+        return cls(run, network.widest, network.widest, int(macs))
 
     @classmethod
     def training(cls, model: Model, blueprint: Blueprint) -> "Load":

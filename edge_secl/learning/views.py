@@ -68,7 +68,7 @@ def _in_precision(model: Model, contents: Contents, settings: Settings, donor: M
 
     Left to itself, a task shares a pass that the store makes already, since a second would cost more than int8 saves.
     """
-    wanted = _usual_precision(model, donor) if settings.precision == "auto" else settings.precision
+    wanted = _usual_precision(model, donor, settings.kind) if settings.precision == "auto" else settings.precision
     alike = [x for x in contents.models if x.with_trunk(int8=None).view.is_like(model.view)]
     alike = [x for x in alike if may_hold(x, settings.kind) and settings.precision in ("auto", x.trunk.precision)]
     if alike:
@@ -76,9 +76,12 @@ def _in_precision(model: Model, contents: Contents, settings: Settings, donor: M
     return catalog.in_int8(model, donor.trunk.int8 if donor else None) if wanted == "int8" else model
 
 
-def _usual_precision(model: Model, donor: Model | None) -> str:
-    """On CUDA, int8 is the slower. `donor` is another view of the trunk."""
-    if builds.gpu_device() or builds.onnxruntime_has_gpu():
+def _usual_precision(model: Model, donor: Model | None, kind: str | None) -> str:
+    """On CUDA, int8 is the slower. A kind that has a trunk of its own was measured in int8 on that one only.
+
+    `donor` is another view of the trunk.
+    """
+    if kind_named(kind).trunk not in (None, model.trunk.name) or builds.gpu_device() or builds.onnxruntime_has_gpu():
         return "fp32"
     return donor.trunk.precision if donor else "int8" if catalog.suits_int8(model) else "fp32"
 

@@ -18,16 +18,20 @@ from edge_secl.core.framing import Size
 from edge_secl.core.names import some
 from edge_secl.errors import InputError
 from edge_secl.model.graph import Graph
+from edge_secl.model.int8 import MIDDLE, add_dequantised, add_quantised
 from edge_secl.model.network import PREFIX, Network
 from edge_secl.model.nodes import add_columns, add_reduced, add_reshaped, add_sum
-from edge_secl.model.structure import INPUT, PATCHES, Model, Tensor, Trunk, View
-from edge_secl.trunks.family import Family, Request
+from edge_secl.model.structure import INPUT, PATCHES, Int8, Model, Tensor, Trunk, View
+from edge_secl.trunks.family import Family, Quantiser, Request
+from edge_secl.trunks.int8 import dinov2 as quantising
 
 NAME = "dinov2"
 PATCH = 14  # pixels a side
 HEAD_WIDTH = 64  # in every size of DINOv2; the weights do not say
 NORM_EPSILON = 1e-6
 WIDTHS = (48, 48, 48, 48)  # of a block, on the layer that ends each quarter of the depth
+REPLACED = "fp32."  # before the name of a weight in whose place one for int8 is run
+INT8_ONLY = (".scale", ".gain")
 PROJECTION = "embeddings.patch_embeddings.projection"
 
 
@@ -45,9 +49,22 @@ def create(request: Request) -> Model:
 
 
 def reframed(stored: Model, request: Request) -> Model:
-    assert stored.trunk.network is not None
-    weights = {name.removeprefix(PREFIX): tensor for name, tensor in stored.trunk.network.weights.items()}
-    return _model(stored.trunk, weights, request)
+    return _model(stored.trunk, _own_weights(stored.trunk), request)
+
+
+def in_int8(model: Model, int8: Int8) -> Model:
+    own, tiles = _own_weights(model.trunk), model.trunk.tiles
+    weights = {**own, **int8.tensors, **{REPLACED + name: own[name] for name in int8.tensors if name in own}}
+    tile = Size(*(side // tiles for side in model.view.framing.size))
+    return model.with_trunk(int8=int8, network=_network(weights, tile, tiles))
+
+
+def _own_weights(trunk: Trunk) -> dict[str, Tensor]:
+    """In single precision, whatever `trunk` runs in."""
+    assert trunk.network is not None
+    weights = {name.removeprefix(PREFIX): tensor for name, tensor in trunk.network.weights.items()}
+    weights |= {name.removeprefix(REPLACED): tensor for name, tensor in weights.items() if name.startswith(REPLACED)}
+    return {name: x for name, x in weights.items() if not name.startswith(REPLACED) and not name.endswith(INT8_ONLY)}
 
 
 def for_patches(model: Model) -> Model:
@@ -63,12 +80,16 @@ def widths(trunk: Trunk) -> tuple[int, ...]:
 def _model(trunk: Trunk, weights: Mapping[str, Tensor], request: Request) -> Model:
     framing, tiles = request.framing, request.settings.tiles or 1
     tile = Size(*(PATCH * max(2, (side // tiles + PATCH // 2) // PATCH) for side in framing.size))
-    depth = sum(name.endswith(".query.weight") for name in weights)
-    quarters = [-(-depth * quarter // 4) for quarter in (1, 2, 3, 4)]
-    network = _network(weights, tile, tiles, depth, patch_layers=range(quarters[0], quarters[2] + 1))
+    quarters, network = _quarters(weights), _network(weights, tile, tiles)
     outputs = tuple(f"layer{i}" for i in quarters)
-    trunk = replace(trunk, outputs=outputs, pooled=_pooled(depth), network=network, tiles=tiles)
+    trunk = replace(trunk, outputs=outputs, pooled=_pooled(quarters[-1]), network=network, tiles=tiles)
     return Model(View(trunk, replace(framing, size=Size(tile.width * tiles, tile.height * tiles))))
+
+
+def _quarters(weights: Mapping[str, Tensor]) -> list[int]:
+    """The layer that ends each quarter of the depth."""
+    depth = sum(name.endswith(".query.weight") and not name.startswith(REPLACED) for name in weights)
+    return [-(-depth * quarter // 4) for quarter in (1, 2, 3, 4)]
 
 
 def _pooled(depth: int) -> tuple[str, ...]:
@@ -141,11 +162,12 @@ def _heads(width: int) -> int:
     return 1 if width % HEAD_WIDTH else width // HEAD_WIDTH
 
 
-def _network(weights: Mapping[str, Tensor], size: Size, tiles: int, depth: int, patch_layers: range) -> Network:
+def _network(weights: Mapping[str, Tensor], size: Size, tiles: int) -> Network:
     """`size` is a tile's. Attention costs the square of the cells, so each tile is a picture of its own."""
     (width,), rows, columns = weights["patch.bias"].shape, size.height // PATCH, size.width // PATCH
     length, whole = 1 + rows * columns, (width, tiles * rows, tiles * columns)
-    graph = Graph(prefix=PREFIX)
+    first, _, last, depth = _quarters(weights)
+    graph, patch_layers = Graph(prefix=PREFIX), range(first, last + 1)
 
     embedded = graph.add("Conv", INPUT, *_pair("patch"), kernel_shape=[PATCH] * 2, strides=[PATCH] * 2)
     if tiles > 1:
@@ -156,9 +178,9 @@ def _network(weights: Mapping[str, Tensor], size: Size, tiles: int, depth: int, 
     padded = graph.add("Pad", patches, graph.constant(np.array([0, 1, 0, 0, 0, 0], np.int64)))
     tokens = graph.add("Add", padded, f"{PREFIX}positions")
     for i in range(1, depth + 1):
-        tokens = graph.add("Add", tokens, _attention(graph, _normed(graph, tokens, f"{i}.norm1"), i, length, width))
-        hidden = _gelu(graph, _linear(graph, _normed(graph, tokens, f"{i}.norm2"), f"{i}.up"))
-        tokens = graph.add("Add", tokens, _linear(graph, hidden, f"{i}.down"))
+        attended = _attention(graph, weights, _normed(graph, tokens, f"{i}.norm1"), i, length, width)
+        tokens = graph.add("Add", tokens, attended)
+        tokens = graph.add("Add", tokens, _perceptron(graph, weights, _normed(graph, tokens, f"{i}.norm2"), i))
 
         normed = _normed(graph, tokens, "plain")
         planes = graph.add("Transpose", add_columns(graph, normed, 1, length), perm=[0, 2, 1])
@@ -182,16 +204,23 @@ def _network(weights: Mapping[str, Tensor], size: Size, tiles: int, depth: int, 
     return Network.of(graph, {PREFIX + name: tensor for name, tensor in weights.items()}, macs, widest)
 
 
-def _attention(graph: Graph, tokens: str, layer: int, length: int, width: int) -> str:
-    def by_head(part: str, order: list[int]) -> str:
-        split = add_reshaped(graph, _linear(graph, tokens, f"{layer}.{part}"), length, heads, width // heads)
-        return graph.add("Transpose", split, perm=order)
+def _attention(graph: Graph, weights: Mapping[str, Tensor], tokens: str, layer: int, length: int, width: int) -> str:
+    def by_head(value: str, order: list[int]) -> str:
+        return graph.add("Transpose", add_reshaped(graph, value, length, heads, width // heads), perm=order)
 
     heads = _heads(width)
-    scores = graph.add("MatMul", by_head("query", [0, 2, 1, 3]), by_head("key", [0, 2, 3, 1]))
-    gathered = graph.add("MatMul", graph.add("Softmax", scores, axis=3), by_head("value", [0, 2, 1, 3]))
+    queries, keys, values = _linear(graph, weights, tokens, *(f"{layer}.{part}" for part in ("query", "key", "value")))
+    scores = graph.add("MatMul", by_head(queries, [0, 2, 1, 3]), by_head(keys, [0, 2, 3, 1]))
+    gathered = graph.add("MatMul", graph.add("Softmax", scores, axis=3), by_head(values, [0, 2, 1, 3]))
     joined = add_reshaped(graph, graph.add("Transpose", gathered, perm=[0, 2, 1, 3]), length, width)
-    return _linear(graph, joined, f"{layer}.mix")
+    return _linear(graph, weights, joined, f"{layer}.mix")[0]
+
+
+def _perceptron(graph: Graph, weights: Mapping[str, Tensor], tokens: str, layer: int) -> str:
+    hidden, down = _gelu(graph, *_linear(graph, weights, tokens, f"{layer}.up")), f"{layer}.down"
+    if f"{down}.gain" in weights:
+        hidden = graph.add("Mul", hidden, f"{PREFIX}{down}.gain")
+    return _linear(graph, weights, hidden, down, zero=quantising.GELU_ZERO)[0]
 
 
 def _gelu(graph: Graph, x: str) -> str:
@@ -201,9 +230,17 @@ def _gelu(graph: Graph, x: str) -> str:
     return graph.add("Mul", gated, graph.constant(np.float32(0.5)))
 
 
-def _linear(graph: Graph, x: str, name: str) -> str:
-    weight, bias = _pair(name)
-    return graph.add("Add", graph.add("MatMul", x, weight), bias)
+def _linear(graph: Graph, weights: Mapping[str, Tensor], x: str, *names: str, zero: int = MIDDLE) -> list[str]:
+    """Layers that all read `x`. In int8, `zero` is the level that stands for 0."""
+    levels, outputs = f"{names[0]}.scale" in weights and add_quantised(graph, x, 1, zero), []
+    for name in names:
+        weight, bias = _pair(name)
+        if levels:
+            zeros = graph.constant(np.zeros(weights[f"{name}.scale"].shape, np.int8))
+            weight = graph.add("DequantizeLinear", weight, f"{PREFIX}{name}.scale", zeros, axis=1)
+            x = add_dequantised(graph, levels, 1, zero)
+        outputs.append(graph.add("Add", graph.add("MatMul", x, weight), bias))
+    return outputs
 
 
 def _normed(graph: Graph, x: str, name: str) -> str:
@@ -238,4 +275,5 @@ FAMILY = Family(
     reads=reads,
     reframed=reframed,
     for_patches=for_patches,
+    quantiser=Quantiser(quantising.watching, quantising.tensors, in_int8),
 )

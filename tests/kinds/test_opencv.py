@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 from support import ROOT, cli, photos, pixels
+from tiny_trunks import write_dinov2
 
 import edge_secl
 
@@ -54,6 +55,10 @@ def graphs(tmp_path_factory, tasks, learn):
     files = {"all": resnet / "model.onnx"}
     learn(tasks["plates"] / "test", resnet, name="defect", good="good")
     edge_secl.Teacher(resnet).teach(photos(tasks["plates"])[-1], "defect", "defect", force=True)
+    whole, patches = root / "int8", root / "patches"
+    learn(tasks["gears"], whole, name="int8", head="gaussian", precision="int8")
+    learn(tasks["plates"] / "test", patches, good="good", trunk=write_dinov2(root), size=56, precision="int8")
+    files |= {"int8": whole / "model.onnx", "patches": patches / "model.onnx"}
     for store, task in [(resnet, x) for x in ("block", "gaussian", "extended", "defect")] + [(cnn, "cnn")]:
         files[task] = root / f"{task}.onnx"
         cli("export", "--store", store, "--task", task, "-o", files[task])
@@ -61,7 +66,7 @@ def graphs(tmp_path_factory, tasks, learn):
 
 
 def test_graphs_use_only_what_opencv_computes_rightly(graphs):
-    nodes = [node for file in graphs.values() for node in onnx.load(file).graph.node]
+    nodes = [node for name, file in graphs.items() if name != "patches" for node in onnx.load(file).graph.node]
     assert {node.op_type for node in nodes} <= set(KNOWN_GOOD)
     assert [(n.op_type, a.name) for n in nodes for a in n.attribute if a.name not in KNOWN_GOOD[n.op_type]] == []
 
@@ -73,7 +78,7 @@ def test_graphs_reduce_only_matrices(graphs):
 
 
 @pytest.mark.skipif(not OPENCV.exists(), reason="needs OpenCV 4.8: `make opencv`")
-@pytest.mark.parametrize("name", ["block", "gaussian", "extended", "defect", "cnn", "all"])
+@pytest.mark.parametrize("name", ["block", "gaussian", "extended", "defect", "cnn", "all", "int8", "patches"])
 def test_opencv_gives_the_outputs_of_onnxruntime(name, graphs, tasks, tmp_path):
     session = onnxruntime.InferenceSession(graphs[name])
     images = np.concatenate([pixels(folder, session.get_inputs()[0].shape[1])[::4] for folder in tasks.values()])
@@ -81,11 +86,12 @@ def test_opencv_gives_the_outputs_of_onnxruntime(name, graphs, tasks, tmp_path):
     np.save(tmp_path / "images.npy", images)
     subprocess.run([OPENCV, "-I", "-c", IN_OPENCV, graphs[name], *outputs], cwd=tmp_path, check=True)
 
+    bound = 0.15 if name in ("int8", "patches") else 1e-3  # one level that is rounded the other way moves many more
     for file, batch in (("one.npz", images[:1]), ("all.npz", images)):
         with np.load(tmp_path / file) as found:
             for output, expected in zip(outputs, session.run(None, {"image": batch}), strict=True):
                 if expected.ndim == 1:  # OpenCV has neither bool nor 1-D
                     expected = expected[:, None].astype(np.float32)
-                np.testing.assert_allclose(found[output], expected, rtol=1e-3, atol=1e-3, err_msg=output)
+                np.testing.assert_allclose(found[output], expected, rtol=bound, atol=bound, err_msg=output)
                 if output.startswith("logits"):
                     np.testing.assert_array_equal(found[output].argmax(1), expected.argmax(1))

@@ -34,6 +34,11 @@ def test_weights_on_which_int8_was_never_measured_stay_in_fp32(learned):
     assert set(precisions(learned).values()) == {"fp32"}
 
 
+def test_flaws_are_looked_for_in_fp32_on_a_trunk_that_is_not_their_own(pretrained, tasks, learn, tmp_path):
+    planned = learn(tasks["plates"], tmp_path / "store", trunk=pretrained, good="good", dry_run=True)
+    assert planned.view["precision"] == "fp32"
+
+
 def test_a_new_task_shares_the_pass_of_an_fp32_store(pretrained, tasks, learn, tmp_path):
     learn(tasks["lamps"], tmp_path, trunk=pretrained, head="gaussian", precision="fp32")
     learn(tasks["gears"], tmp_path, trunk=pretrained, head="gaussian")

@@ -9,12 +9,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from safetensors.numpy import load_file
 from support import pixels
+from tiny_trunks import write_dinov2
 
 from edge_secl.model.nodes import layer_graph
 from edge_secl.model.session import Session
 from edge_secl.model.structure import POOLED
+from edge_secl.settings import Settings
 from edge_secl.trunks import catalog
 from edge_secl.trunks.int8 import ranges
+from edge_secl.trunks.int8.dinov2 import SENSITIVE
 from edge_secl.trunks.int8.rounding import rounded
 
 
@@ -30,6 +33,12 @@ def error(found, expected):
 def resnet(pretrained):
     """In fp32, and in int8."""
     model = catalog.new_model("resnet18", 64, "secl", frozen=True)
+    return model, catalog.in_int8(model)
+
+
+@pytest.fixture(scope="module")
+def transformer(tmp_path_factory):
+    model = catalog.new_model(str(write_dinov2(tmp_path_factory.mktemp("weights"))), 56, "secl", frozen=True)
     return model, catalog.in_int8(model)
 
 
@@ -66,12 +75,33 @@ def test_features_depend_on_neither_the_batch_nor_the_threads(resnet, images):
         assert all(np.array_equal(x[0], together[name][i]) for name, x in alone({"image": images[i : i + 1]}).items())
 
 
-def test_onnxruntime_runs_every_convolution_on_whole_numbers(resnet, tmp_path):
+def operators_run(model, folder):
     options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "run.onnx"), 3
-    onnxruntime.InferenceSession(trunk_bytes(resnet[1]), options, providers=["CPUExecutionProvider"])
-    ops = [node.op_type for node in onnx.load(tmp_path / "run.onnx").graph.node]
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "run.onnx"), 3
+    onnxruntime.InferenceSession(trunk_bytes(model), options, providers=["CPUExecutionProvider"])
+    return [node.op_type for node in onnx.load(folder / "run.onnx").graph.node]
+
+
+def test_onnxruntime_runs_every_convolution_on_whole_numbers(resnet, tmp_path):
+    ops = operators_run(resnet[1], tmp_path)
     assert [op for op in ops if "Conv" in op] == ["QLinearConv"] * 18 and "Add" not in ops
+
+
+def test_onnxruntime_fuses_a_transformers_gelus_and_runs_its_linear_layers_on_whole_numbers(transformer, tmp_path):
+    ops = operators_run(transformer[1], tmp_path)
+    assert ops.count("BiasGelu") == 4 and ops.count("MatMulIntegerToFloat") == 4 * 6 - len(SENSITIVE)
+
+
+def test_a_transformer_stays_near_fp32_whatever_the_batch(transformer, images):
+    batch, (exact, rough) = {"image": images[:, :56, :56].copy()}, (Session(trunk_bytes(x)) for x in transformer)
+    together = rough(batch)
+    assert all(0 < error(together[name], values) < 0.03 for name, values in exact(batch).items())
+    assert np.array_equal(rough({"image": batch["image"][-1:]})["layer4"][0], together["layer4"][-1])
+
+
+def test_a_view_in_int8_can_give_one_in_fp32(transformer):
+    exact, rough = transformer
+    assert trunk_bytes(catalog.reframed(rough, exact.view.framing.size, Settings())) == trunk_bytes(exact)
 
 
 def test_the_packaged_ranges_are_those_of_the_drawn_pictures(pretrained):
