@@ -37,7 +37,7 @@ jetpack6-install:
 
 jetpack6: jetpack6-install
 	cd $(VENVS)/.venv-jetpack6/checkout && .venv/bin/pip install --quiet --constraint ../bounds.txt '.[test]'
-	cd $(VENVS)/.venv-jetpack6/checkout && env -u PYTHONPATH .venv/bin/pytest
+	cd $(VENVS)/.venv-jetpack6/checkout && env -u PYTHONPATH .venv/bin/pytest --numprocesses 2
 
 # Learns and predicts under qemu on aarch64 wheels, and compares the probabilities with this machine's.
 aarch64: .venv/installed

@@ -17,6 +17,8 @@ make_system() {
     mkdir -p "$system/bin" "$library"
     cp -L "$("$python310" -c "import sys; print(sys.executable)")" "$system/bin/python3"
     tar -C "$original" --exclude=./site-packages --exclude=./test -cf - . | tar -C "$library" -xf -
+    # An interpreter that brings its own libraries, as conda's does, looks for them beside its standard library.
+    find "$original/.." -maxdepth 1 -name '*.so*' -exec ln -s -t "$system/lib" {} +
 
     # Each new venv gets Ubuntu 22.04's pip and setuptools.
     "$python310" -m pip download --quiet --dest "$library/ensurepip/_bundled" pip==22.0.2 setuptools==59.6.0
