@@ -26,3 +26,14 @@ def test_a_store_of_format_2_opens_whole_takes_a_lesson_and_answers_as_it_did(tm
             assert all(getattr(now, key) == then[key] for key in ("label", "unknown", "verdict", "model"))
             assert now.novelty == pytest.approx(then["novelty"], rel=1e-2)
             assert now.probabilities == pytest.approx(then["probabilities"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("picture", "task", "label"),
+    [("lamps-blue.png", "lamps", "blue"), ("plates-cracked.png", "plates", "defect")],
+)
+def test_its_tuned_task_and_its_defect_task_take_a_correction(tmp_path, picture, task, label):
+    store = shutil.copytree(STORE, tmp_path / "released")
+    assert edge_secl.Predictor(store).predict(PICTURES / picture, task).label != label
+    edge_secl.Teacher(store).teach(PICTURES / picture, task, label, force=True)
+    assert edge_secl.Predictor(store).predict(PICTURES / picture, task).label == label
