@@ -124,9 +124,11 @@ def _print_tuning(result: dict[str, Any]) -> None:
     say(f"{result['task']}: {bad + good} images ({result['split']}). Good: {', '.join(result['good'])}")
     say(f"  Missed    {share(result, 'miss')}: {result['missed']} of {bad} bad parts")
     say(f"  Rejected  {share(result, 'false_reject')}: {result['rejected']} of {good} good parts{unknown}")
-    say(f"  {RANGES}\n\nOther goals would give:\n")
-    rows = ((f"{row['asked']:g}", share(row, "miss"), share(row, "false_reject")) for row in result["trade"])
-    print_table(("--" + result["goal"].replace("_", "-"), "Missed", "Rejected"), rows)
+    say(f"  {RANGES}")
+    rows = [(f"{row['asked']:g}", share(row, "miss"), share(row, "false_reject")) for row in result["trade"]]
+    if len(rows) > 1:  # one row is the goal that was asked for
+        say("\nOther goals would give:\n")
+        print_table(("--" + result["goal"].replace("_", "-"), "Missed", "Rejected"), rows)
     done = f"The pass mark is set. The store is at version {result['version']}."
     say("\n" + ("Nothing was changed." if result["dry_run"] else done))
 
