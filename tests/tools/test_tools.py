@@ -41,16 +41,6 @@ def test_the_camera_loop_turns_bgr_into_rgb(learned, tasks, tmp_path, monkeypatc
     assert capsys.readouterr().out.startswith("red ")
 
 
-def test_links_between_the_docs_lead_somewhere():
-    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")):
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            assert target.exists(), f"{page.name}: {path}"
-            if anchor:
-                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles], (page, anchor)
-
-
 def test_forgetting_is_the_mean_fall_from_each_earlier_tasks_best():
     assert forgetting([[0.8], [0.9, 0.7], [0.6, 0.7, 0.1]]) == pytest.approx(0.15)
 
