@@ -6,6 +6,7 @@ from typing import Any
 
 from edge_secl.api.editing import StorePath, changing
 from edge_secl.core.names import checked_name, some
+from edge_secl.core.text import number_of
 from edge_secl.errors import InputError, OutdatedError
 from edge_secl.kinds import ledger
 from edge_secl.model.ledger import Lesson
@@ -58,7 +59,7 @@ def undo(ids: str | Sequence[str], store: StorePath = None) -> dict[str, Any]:
         history = retention.rewritten(target.versions(), lambda task: ledger.erased(task, serials))
         changed = {task.name for _, task in found}
         after = history[-1].contents.with_each(lambda task: ledger.applied(task) if task.name in changed else task)
-        subject = f"{len(found)} lesson{'s' * (len(found) > 1)} of {', '.join(sorted(changed))}"
+        subject = f"{number_of(len(found), 'lesson')} of {', '.join(sorted(changed))}"
         after = target.commit(after, Verb.UNDO, subject, history=history)
     gone = {task.name: [x for x in task.classes if x not in _classes(after.tasks, task.name)] for _, task in found}
     return {

@@ -18,7 +18,7 @@ from edge_secl.cli.options import (
 )
 from edge_secl.cli.output import print_json, print_table, report, say
 from edge_secl.cli.startup import importing
-from edge_secl.core.text import LISTED
+from edge_secl.core.text import LISTED, number_of
 
 
 def teach(
@@ -72,7 +72,7 @@ def _print_taught(result: dict[str, Any]) -> None:
         say(f"{image['path']}: {'now' if image['right'] else 'still'} {image['answer']}")
     task = f"the new task {result['task']}" if result["new_task"] else result["task"]
     label = f"the new class {result['label']}" if result["new_class"] and not result["new_task"] else result["label"]
-    images = "1 image" if count == 1 else f"{count} images"
+    images = number_of(count, "image")
     say(f"Taught {task} {images} of {label}; {result['right']} of {count} now right.")
     now = f"The store is at version {result['version']}."
     replacing = f", in place of {', '.join(result['replaced'])}" if result["replaced"] else ""

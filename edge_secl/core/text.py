@@ -28,6 +28,11 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:LISTED]) + (f" and {len(names) - LISTED} more" if len(names) > LISTED else "")
 
 
+def number_of(count: int, thing: str) -> str:
+    """As in "1 picture" and "2 pictures"."""
+    return f"{count} {thing}{'s' * (count != 1)}"
+
+
 def percent(share: float | None) -> str:
     return "not measured" if share is None else f"{share:.1%}"
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from edge_secl.core.framing import Box, Framing, Region, Size
 from edge_secl.core.names import some
-from edge_secl.core.text import Step, Table, Text, listed, percent
+from edge_secl.core.text import Step, Table, Text, listed, number_of, percent
 from edge_secl.data.labels.listing import Listing, Sample, list_task
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.errors import InputError
@@ -316,7 +316,8 @@ class Kind(ABC):
         """The same for `learn --extend`."""
         images, right = result["lesson"]["images"], result["lesson"]["right"]
         return [
-            f"Extended {result['task']} with {images} pictures. Its classes are now {listed(result['classes'])}",
+            f"Extended {result['task']} with {number_of(images, 'picture')}. "
+            f"Its classes are now {listed(result['classes'])}",
             f"  Right     {right} of those {images} now get the label that you gave them",
         ]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import time
 from collections import Counter
@@ -71,7 +72,7 @@ def test_the_service_and_watch_give_the_reason_and_so_does_what_cannot_be_judged
         assert client.post("/predict?task=lamps", content=red.read_bytes()).json()["reason"] == "bad_class"
     clip = film(tmp_path / "lamp.mp4", [lamp("red")])
     assert {answer.reason for answer in edge_secl.watch(clip, store, tasks="lamps")} == {"bad_class"}
-    assert "fail, of a bad class" in said("watch", clip, "--task", "lamps", "--store", store)
+    assert re.search(r"FAIL, red \(.*, of a bad class\)", said("watch", clip, "--task", "lamps", "--store", store))
     assert unjudged("lamps", 1).reason == "error"
     (tmp_path / "2.jpg").write_bytes(b"no picture")
     assert json.loads(said("predict", tmp_path / "2.jpg", "--store", store, "--json"))["reason"] == "error"

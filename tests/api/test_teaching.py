@@ -165,7 +165,7 @@ def test_extend_takes_one_image_and_warns_of_a_near_name(store, tasks, tmp_path)
     before = entry(store, "lamps")
     words = ["learn", "--task-dir", str(tmp_path / "more"), "--name", "lamps", "--extend", "--store", str(store)]
     said = CliRunner().invoke(app, words).output
-    assert "beside 'red'" in said and "1 of 1" in said
+    assert "beside 'red'" in said and "with 1 picture." in said and "1 of those 1" in said
     after = entry(store, "lamps")
     assert after["classes"] == [*before["classes"], "Red"] and after["taught"] == 1
     assert all(after[key] == before[key] for key in ("head", "kept", "seconds", "gaussian_accuracy"))

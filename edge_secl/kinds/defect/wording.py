@@ -1,6 +1,6 @@
 """What `learn` and `eval` say of a defect task."""
 
-from edge_secl.core.text import LISTED, Step, Table, Text, percent
+from edge_secl.core.text import LISTED, Step, Table, Text, number_of, percent
 from edge_secl.kinds.kind import Entry
 
 NEXT_STEPS = (
@@ -31,7 +31,7 @@ def learned(result: Entry) -> Text:
 def extended(result: Entry) -> Text:
     images, right = result["lesson"]["images"], result["lesson"]["right"]
     return [
-        f"Extended {result['task']} with {images} pictures",
+        f"Extended {result['task']} with {number_of(images, 'picture')}",
         f"  Right     {right} of those {images} now get the right verdict",
     ]
 

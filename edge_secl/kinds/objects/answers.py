@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from edge_secl.core.framing import Box, Framing
+from edge_secl.core.text import number_of
 from edge_secl.data.images.outlined import Outlined, colour_of, outlined
 from edge_secl.data.images.pixels import ImageLike
 from edge_secl.kinds.answers import Prediction
@@ -47,7 +48,7 @@ class ObjectsPrediction(Prediction):
         return outlined(image, framing, side, boxes)
 
     def headline(self) -> str:
-        total = f"{len(self.objects)} object{'s' * (len(self.objects) != 1)}"
+        total = number_of(len(self.objects), "object")
         return f"{self.verdict.upper()}, {total}" if self.verdict else total
 
     def details(self) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from edge_secl.core.framing import Box, Size
-from edge_secl.core.text import Step, Text, listed, percent
+from edge_secl.core.text import Step, Text, listed, number_of, percent
 from edge_secl.data.labels.boxes.marks import marks_of, within
 from edge_secl.data.labels.listing import Listing, Sample
 from edge_secl.data.splits.scan import Dataset
@@ -120,7 +120,7 @@ class Objects(Answering):
     def tell_extended(self, result: Entry) -> Text:
         images, right = result["lesson"]["images"], result["lesson"]["right"]
         return [
-            f"Extended {result['task']} with {images} pictures. It now finds: {listed(result['classes'])}",
+            f"Extended {result['task']} with {number_of(images, 'picture')}. It now finds: {listed(result['classes'])}",
             f"  Right     in {right} of those {images}, it finds the new classes without a mistake",
             "  The classes that it had before are found exactly as they were.",
         ]
