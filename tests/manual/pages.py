@@ -9,6 +9,7 @@ from support import ROOT
 
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 GUIDES = sorted((ROOT / "docs" / "guides").glob("*.md"))
+EXAMPLES = sorted(page for folder in ("reference", "how") for page in (ROOT / "docs" / folder).glob("*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```\n", re.DOTALL | re.MULTILINE)
 

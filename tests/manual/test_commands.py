@@ -1,7 +1,7 @@
 """The tutorial and each guide are followed as they are written, and must print what they quote.
 
-A `console` block is run. A guide starts in a copy of the folder that the tutorial leaves. An `sh` block cannot be run
-here, and its first line says what it needs.
+A `console` block is run. Every other page, those of the reference too, starts in a copy of the folder that the tutorial
+leaves. An `sh` block cannot be run here, and in a guide its first line says what it needs.
 
 `REWRITE_MANUAL=1 pytest tests/manual` puts what the commands print into the pages. A quote that still matches keeps its
 `...`. One that does not, or that is a lone `?`, becomes the whole output: trim it.
@@ -14,7 +14,7 @@ import shutil
 import time
 
 import pytest
-from manual.pages import GUIDES, TUTORIAL, Command, blocks
+from manual.pages import EXAMPLES, GUIDES, TUTORIAL, Command, blocks
 from manual.quotes import found_in
 from manual.terminal import Terminal
 from support import ROOT
@@ -108,6 +108,11 @@ def test_the_tutorial_ends_with_verdicts_on_a_belt(after_tutorial):
 
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_a_guide_can_be_followed(page, after_tutorial, tmp_path):
+    follow(page, shutil.copytree(after_tutorial, tmp_path / "work"))
+
+
+@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: f"{page.parent.name}-{page.stem}")
+def test_the_examples_on_the_other_pages_print_what_they_show(page, after_tutorial, tmp_path):
     follow(page, shutil.copytree(after_tutorial, tmp_path / "work"))
 
 
