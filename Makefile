@@ -7,7 +7,7 @@ VENVS ?= .
 # On a Jetson, torch and onnxruntime are NVIDIA's system-wide builds.
 VENV_FLAGS := $(if $(findstring tegra,$(shell $(PYTHON) -c "import platform; print(platform.release())")),--system-site-packages)
 
-.PHONY: demo install test gpu install-check jetpack6 jetpack6-install aarch64 oracle opencv newest
+.PHONY: demo install test gpu install-check jetpack6 jetpack6-install aarch64 no-vnni oracle opencv newest
 
 # The demo does not wait for torch, which is most of the download. On a Jetson pip fetches no torch anyway.
 demo: $(if $(VENV_FLAGS),.venv/installed,.venv/installed-without-torch)
@@ -39,10 +39,14 @@ jetpack6: jetpack6-install
 	cd $(VENVS)/.venv-jetpack6/checkout && .venv/bin/pip install --quiet --constraint ../bounds.txt '.[test]'
 	cd $(VENVS)/.venv-jetpack6/checkout && env -u PYTHONPATH .venv/bin/pytest --numprocesses 2
 
-# Learns and predicts under qemu on aarch64 wheels, and compares the probabilities with this machine's.
+# Learns and predicts under qemu on aarch64 wheels, and compares the answers with this machine's.
 aarch64: .venv/installed
 	tools/checks/aarch64.sh $(BIN)/python $(VENVS)/.venv-aarch64
 	$(BIN)/python -m tools.checks.same_answers $(VENVS)/.venv-aarch64/root/usr/bin/emulated-python
+
+# The same on an emulated x86 processor without VNNI, where the products of an int8 trunk could saturate.
+no-vnni: .venv/installed
+	$(BIN)/python -m tools.checks.same_answers "qemu-x86_64 -cpu Haswell $(BIN)/python" --only int8 --only defects
 
 # ResNet-18 and ResNet-50 against torchvision's. PyPI's torchvision does not load beside torch's CPU build.
 oracle: $(VENVS)/.venv-peers/installed
