@@ -104,6 +104,11 @@ def test_a_view_in_int8_can_give_one_in_fp32(transformer):
     assert trunk_bytes(catalog.reframed(rough, exact.view.framing.size, Settings())) == trunk_bytes(exact)
 
 
+def test_every_machine_rounds_the_default_trunk_alike(resnet):
+    """Otherwise a merge between two stores would leave two trunks to run."""
+    assert resnet[1].trunk.int8.digest.startswith("f3580fe2808d8bda")
+
+
 def test_the_packaged_ranges_are_those_of_the_drawn_pictures(pretrained):
     model = catalog.new_model("resnet18", None, "secl", frozen=True)
     packaged = load_file(ranges.packaged_file(model.trunk))
