@@ -21,6 +21,10 @@ _MARKS = (  # one of these is near the start of each file that we write for the 
 )
 
 
+class Handle(int):
+    """An open file's descriptor. In a job for a child process, it stands for the same file there."""
+
+
 def file_digest(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

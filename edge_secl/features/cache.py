@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from edge_secl.core import guard
-from edge_secl.core.files import naming
+from edge_secl.core.files import Handle, naming
 from edge_secl.core.framing import Framing
 from edge_secl.data.images.pixels import load_pixels
 from edge_secl.data.labels.listing import Source
@@ -26,7 +26,7 @@ class Cache:
     """Rows of named arrays in an anonymous file: a crash leaves nothing behind.
 
     It is read by batch because the pages of a memory map would count against the budget. Threads may share it, and
-    so may a child process that inherits `handle`.
+    so may a child process that gets it in a job.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Cache:
     ) -> None:
         self.rows, self._folder = np.sort(rows), folder
         self.record = np.dtype([(name, kind, tuple(shape)) for name, shape in shapes.items()])
-        self.handle = files.enter_context(tempfile.TemporaryFile(dir=folder)).fileno()  # noqa: SIM115
+        self.handle = Handle(files.enter_context(tempfile.TemporaryFile(dir=folder)).fileno())  # noqa: SIM115
 
     def write(self, rows: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
         """Keep those of `rows` and `values` that this cache is for."""

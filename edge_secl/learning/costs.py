@@ -139,10 +139,17 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
         own = kind_named(work.kind).fitting_bytes(model, _rows(plan, work), work.lesson)
         phases["fit"] = max(phases["fit"], after + own)
     phases["commit"] = after + _committing(model, work) + HISTORY_COPIES * held.history
+    torch_first = False
+    if plan.strategy is Strategy.BLOCK and plan.frozen_on is Runtime.CPU and not work.outline:
+        read, built = (x + torch_import() + Meter.MARGIN for x in (phases["read"], base + building))
+        torch_first = max(read, built) <= max(phases.values())  # so the early start never raises the peak
+        if torch_first:
+            phases |= {"read": read, "extract": max(built, phases["extract"])}
     decodes_in = ("read",) if plan.cache_pixels else ("read", "extract", "train", "validate")
     spare = plan.budget - max(phases.get(name, 0) for name in decodes_in)
     allowance = work.decode_bytes + max(0, spare // plan.threads)
-    return Estimate(phases, gpu_bytes, allowance, _seconds(plan, work, frozen, trained), plan.estimate.disk)
+    seconds = _seconds(plan, work, frozen, trained)
+    return Estimate(phases, gpu_bytes, allowance, seconds, plan.estimate.disk, torch_first)
 
 
 def _rows(plan: Plan, work: Workload) -> int:

@@ -26,7 +26,7 @@ def trained(model: Model, plan: Plan, run: Run) -> Trained:
     # To the frozen pass, the windows are the pictures of a task in a smaller view.
     rows = np.arange(len(course.windows))
     data = replace(run.dataset, labels=np.zeros_like(rows), train=rows, val=rows[:0])
-    windows = replace(run, dataset=data, pixels=course.windows, inherited=tuple(run.handles(None)))
+    windows = replace(run, dataset=data, pixels=course.windows)
     view = replace(model.view, framing=replace(framing, size=Size(outline.side, outline.side)))
     with Extractor(windows) as extractor, Trainer(run.meter) as trainer:
         features = extractor.features(replace(model.trunk_alone, view=view), plan, trainer)
@@ -34,7 +34,5 @@ def trained(model: Model, plan: Plan, run: Run) -> Trained:
         run.meter.begin("train")
         name = f"block-{uuid.uuid4().hex[:8]}"  # unlike any other store's, so that blocks can be merged
         how = plan.filters, plan.epochs, plan.batch, plan.device, run.settings, plan.estimate.gpu_bytes.get("train", 0)
-        result = trainer.run(
-            CourseJob(kind.trainer, name, course, features.maps, *how), windows.handles(features), run.progress
-        )
+        result = trainer.run(CourseJob(kind.trainer, name, course, features.maps, *how), run.progress)
     return Trained(course, plan.filters, result)

@@ -62,17 +62,15 @@ class Extractor(ExitStack):
         match plan.frozen_on:
             case Runtime.CPU:
                 frozen = (self._kept or KeptPass()).get(model, features.map_names)
-                if (
-                    trainer and plan.strategy is Strategy.BLOCK
-                ):  # only now: building a session takes far more than running it
-                    trainer.preload(run.handles(features))
+                if trainer and plan.strategy is Strategy.BLOCK:
+                    trainer.start()  # unless there was room before: building a session takes more than running it
                 features.fill(job.pixels, frozen, plan.frozen_batch, plan.threads, run.progress)
             case Runtime.CUDA:
                 with Child(on_gpu.__name__, run.meter) as child:
-                    child.run(job, run.handles(features), run.progress)
+                    child.run(job, run.progress)
             case Runtime.TORCH:
                 assert trainer is not None
-                trainer.run(job, run.handles(features), run.progress)
+                trainer.run(job, run.progress)
         if plan.strategy is not Strategy.NETWORK:  # which would train another trunk
             self._filled = features
         return features

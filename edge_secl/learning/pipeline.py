@@ -20,10 +20,11 @@ from edge_secl.features import light
 from edge_secl.kinds.kind import kind_named
 from edge_secl.learning import preview, replacing
 from edge_secl.learning.pictures import Pictures
-from edge_secl.learning.plan import Plan
+from edge_secl.learning.plan import Plan, Strategy
 from edge_secl.learning.results import DryRun, Learned
 from edge_secl.learning.run import Run
 from edge_secl.learning.steps import first_that_works
+from edge_secl.learning.training import Trainer
 from edge_secl.learning.validation import Start, name_for, output_for, validate
 from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
@@ -62,13 +63,21 @@ def learn(
 
         if not locked:
             files.enter_context(store.writing(after=seen))
+        if plans[0].strategy is Strategy.BLOCK:  # a new trunk's weights would lie in memory beside torch
+            model = store.set_down(start.model)
+            start = replace(start, model=model, before=replace(start.before, layers=model.layers))
+            pictures = replace(pictures, model=model)
+        trainer = files.enter_context(Trainer(meter))
+        if plans[0].estimate.torch_first:
+            meter.budget = plans[0].budget
+            trainer.start()
         run = pictures.read(files, Task(name, "", start.kind), plans[0], store, meter, Thermostat().pausing(progress))
         dataset, task = run.dataset, _begun(start, seen, run.dataset, pictures)
         for warning in (*start.notes, *dataset.warnings, *plans[0].notes):
             warn(warning)
 
         run = replace(run, task=task, replaced=start.contents.task(name) if settings.replace else None)
-        model, plan, fitted = first_that_works(plans, start.model, run)
+        model, plan, fitted = first_that_works(plans, start.model, run, trainer)
 
         meter.begin("commit")
         measured: dict[str, Any] = {"peak_mib": meter.peak_mib, "seconds": round(time.monotonic() - started, 2)}

@@ -55,6 +55,7 @@ class Estimate:
     decode_bytes: int = 0  # that each thread may take for one image
     seconds: float = 0.0
     disk: int = 0
+    torch_first: bool = False  # there is room to load torch while the pictures are read
 
     @property
     def peak(self) -> int:

@@ -10,9 +10,8 @@ from edge_secl.core.variation import Variation
 from edge_secl.data.labels.listing import Listing, Sample
 from edge_secl.data.splits.scan import Dataset
 from edge_secl.device.memory import Meter
-from edge_secl.features.cache import Cache, Rows
+from edge_secl.features.cache import Rows
 from edge_secl.features.copies import Copies
-from edge_secl.features.frozen import Features
 from edge_secl.kinds.kind import kind_named
 from edge_secl.learning.plan import Plan
 from edge_secl.model.structure import Task
@@ -34,7 +33,6 @@ class Run:
     proportions: np.ndarray | None = None  # as `Copies` takes them
     replaced: Task | None = None  # under `--replace`
     framing: Framing | None = None  # with the region that the pictures were cut to
-    inherited: tuple[int, ...] = ()  # open files that `pixels` is made from
 
     def seen(self) -> list[Box]:
         """The part of each picture that is looked at."""
@@ -52,8 +50,3 @@ class Run:
         count = plan.copies or (self.variation.copies if self.variation else 1)
         flip, seamless = self.settings.flip and plan.copies > 0, kind_named(self.task.kind).seamless
         return Copies(self.pixels, len(self.dataset.labels), count, flip, self.variation, seamless, self.proportions)
-
-    def handles(self, features: Features | None) -> list[int]:
-        """The open files that a child process must inherit."""
-        caches = (self.pixels, features and features.pooled, features and features.maps)
-        return [*self.inherited, *(cache.handle for cache in caches if isinstance(cache, Cache))]

@@ -19,8 +19,11 @@ from edge_secl.model.structure import Model
 from edge_secl.settings import METHODS
 
 
-def first_that_works(plans: list[Plan], model: Model, run: Run) -> tuple[Model, Plan, Fitted]:
-    """The model with the task in it, the plan that made it, and what was found on the way."""
+def first_that_works(plans: list[Plan], model: Model, run: Run, started: Trainer) -> tuple[Model, Plan, Fitted]:
+    """The model with the task in it, the plan that made it, and what was found on the way.
+
+    `started` is the trainer of the first plan, which may be loading already.
+    """
     broken: dict[str, str] = {}  # library → why CUDA does not work in it
     notes, meter, left = [], run.meter, list(plans)
     with Extractor(run) as extractor:
@@ -28,8 +31,9 @@ def first_that_works(plans: list[Plan], model: Model, run: Run) -> tuple[Model, 
             plan = left.pop(0)
             spare = min(meter.MARGIN, plan.budget - plan.estimate.peak) if left else 0
             meter.margin = max(meter.LEAST_MARGIN, spare)
+            trainer = started if plan is plans[0] else Trainer(meter)
             try:
-                learned, fitted = _follow(plan, model, run, extractor)
+                learned, fitted = _follow(plan, model, run, extractor, trainer)
             except Exception as error:  # onnxruntime's errors share no narrower base
                 library = plan.frozen_on.library if meter.phase == "extract" else "torch"
                 if is_out_of_memory(error):
@@ -54,12 +58,12 @@ def _may_help(plan: Plan, failed: Plan, phase: str) -> bool:
     return not same_way or plan.estimate.phases.get(phase, 0) < failed.estimate.phases.get(phase, 1)
 
 
-def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor) -> tuple[Model, Fitted]:
+def _follow(plan: Plan, model: Model, run: Run, extractor: Extractor, trainer: Trainer) -> tuple[Model, Fitted]:
     if plan.outline:
         return _follow_course(plan, model, run)
     name, data, features, logits = run.task.name, run.dataset, None, None
     kind, checked = kind_named(run.task.kind), run.copies(plan).checked(data.val)
-    with Trainer(run.meter) as trainer:
+    with trainer:
         if plan.strategy is not Strategy.NETWORK:
             features = extractor.features(model, plan, trainer)
         if plan.strategy is not Strategy.GAUSSIAN:

@@ -6,7 +6,6 @@ torch loaded already has paid for it, and trains in place.
 
 import hashlib
 import uuid
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib import import_module
 from typing import Any
@@ -34,7 +33,7 @@ def train(model: Model, plan: Plan, run: Run, features: Features | None, trainer
 
     def trained(start: Model, task: TrainingTask) -> Model:
         job = Job(start, task, run.settings, plan.estimate.gpu_bytes.get("train", 0))
-        return trainer.run(job, run.handles(features), run.progress)
+        return trainer.run(job, run.progress)
 
     if features is None:
         varied = replace(run.copies(plan), flip=False) if run.variation else None
@@ -66,11 +65,11 @@ class Trainer(Child):
     def __init__(self, meter: Meter) -> None:
         super().__init__(WORKER, meter)
 
-    def preload(self, handles: Sequence[int]) -> None:
+    def start(self) -> None:
         if not builds.torch_loaded():
-            self.start(handles)
+            super().start()
 
-    def run(self, job: Any, handles: Sequence[int], progress: Progress) -> Any:
+    def run(self, job: Any, progress: Progress) -> Any:
         if builds.torch_loaded():
             return import_module(WORKER).work(job, progress, self._meter.note_device)
-        return super().run(job, handles, progress)
+        return super().run(job, progress)

@@ -120,7 +120,7 @@ class Teacher:
     def _in_child(self, change: Change, progress: Progress, deadline: float) -> Made:
         while child := self._child:
             try:
-                return child.run((self.store.path, self._teaching, change), self.handles, progress)
+                return child.run((self.store.path, self._teaching, change), progress)
             except StoreBusyError:
                 progress("Waiting for another change to finish", 0, 0)
                 if time.monotonic() > deadline:
@@ -146,5 +146,5 @@ class Teacher:
             if wanted and not self._closed:
                 meter = Meter()
                 meter.begin("teach")
-                self._child = Child("edge_secl.station.teacher_process", meter)
-                self._child.start(self.handles)
+                self._child = Child("edge_secl.station.teacher_process", meter, self.handles)
+                self._child.start()

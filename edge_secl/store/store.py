@@ -19,9 +19,9 @@ from edge_secl.core import files
 from edge_secl.core.files import file_digest
 from edge_secl.errors import InputError, StoreBusyError, StoreError
 from edge_secl.model.contents import Contents
-from edge_secl.model.structure import FIRST_FILE, Model
+from edge_secl.model.structure import FIRST_FILE, Link, Model
 from edge_secl.store import manifest, publishing, retention, tidying
-from edge_secl.store.tensors import hold
+from edge_secl.store.tensors import hold, save
 from edge_secl.store.versions import History, Verb, Version
 
 FREEING = (Verb.FORGET, Verb.ROLLBACK)  # changes that free space, and so must work on a full disk
@@ -113,6 +113,17 @@ class Store:
             if not error.filename or not _related(Path(error.filename), self.path):
                 raise
             raise self._write_fault(error) from error
+
+    def set_down(self, model: Model) -> Model:
+        """`model` with its layers' weights on disk and no longer in memory, within `writing`.
+
+        Unless it is committed, they are removed when the writing ends.
+        """
+
+        def stored(link: Link) -> Link:
+            return link if link.weight is None else replace(link, weight=save(link.weight, self._tensors))
+
+        return replace(model, layers=tuple(replace(x, links=tuple(map(stored, x.links))) for x in model.layers))
 
     def commit(
         self,

@@ -24,16 +24,25 @@ def family_of(model: Model) -> Family:
     return FAMILIES[model.trunk.family]
 
 
+WEIGHTS = "model.safetensors"  # in a repository on the hub
+
+
 def download(name: str) -> Path:
     """A pretrained trunk's weights, the same on every device. The network is asked only if the cache lacks them."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants
 
     if name not in PRETRAINED:
         raise InputError(f"{name!r} is not a pretrained trunk. Choose from {', '.join(PRETRAINED)}.")
     repository, commit = PRETRAINED[name]
+    # The cache's documented layout. The hub's own look-up loads its HTTP client, which takes 0.4 s and 20 MiB.
+    cached = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots", commit, WEIGHTS)
+    if cached.is_file():
+        return cached
+    from huggingface_hub import hf_hub_download
+
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return Path(hf_hub_download(repository, "model.safetensors", revision=commit))
+        return Path(hf_hub_download(repository, WEIGHTS, revision=commit))
     except Exception as error:  # the hub's client raises its HTTP library's errors, which differ by release
         raise EdgeSeclError(
             f"Could not download {repository} from huggingface.co ({type(error).__name__}). On a machine with a "

@@ -100,10 +100,11 @@ def test_a_file_that_is_no_trunk_is_refused(tasks, learn, tmp_path):
         learn(tasks["gears"], tmp_path / "store", trunk=photos(tasks["gears"])[0])
 
 
-def test_a_failed_download_says_how_to_do_without(monkeypatch):
+def test_a_failed_download_says_how_to_do_without(monkeypatch, tmp_path):
     def offline(*_, **__):
         raise ConnectionError
 
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(edge_secl.EdgeSeclError, match=r"Could not download.*fetch-trunk"):
         catalog.download("resnet18")
