@@ -56,7 +56,7 @@ def print_dry_run(result: DryRun, preview: Path | None) -> None:
     if result.view["outputs"]:
         _print_outputs(result.view)
     work = {"block": "train a few layers of the task's own", "network": "train the whole network", "nothing": kind.work}
-    passes = f", in {plan['epochs']} passes over the images, {plan['batch']} at a time"
+    passes = f", in up to {plan['epochs']} passes over the images, {plan['batch']} at a time"
     say(f"\nPlan: {work[plan['trains']]}{passes if plan['trains'] != 'nothing' else ''}")
     say(f"  Sees    {_sees(result.view)}")
     if cell := result.cell:

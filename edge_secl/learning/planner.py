@@ -21,6 +21,7 @@ from edge_secl.trunks import capacity
 from edge_secl.trunks.catalog import family_of
 
 FEWEST_A_CLASS = 12  # images; with fewer, validation cannot tell whether a block helps
+VIEWS_A_CLASS, QUICK_EPOCHS = 320, (4, 12)  # windows that a block on them is shown, and the bounds of its epochs
 FROZEN_BATCH = {Runtime.CPU: 4, Runtime.CUDA: 16, Runtime.TORCH: 64}  # on a CPU, more is no faster
 DISK_SHARE = 0.8  # of the free space, that caches may take
 KEEP_PHOTOS = "Keep the photos: with more memory, `learn --replace` can make this task more accurate."
@@ -64,7 +65,7 @@ def _enough(plan: Plan) -> int:
 def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     model, method, family = work.model, METHODS[work.model.method], family_of(work.model)
     strategy, notes = _best_strategy(work, settings)
-    epochs = settings.epochs or (family.epochs if method.frozen else None) or method.epochs
+    epochs = settings.epochs or _epochs(work, strategy, settings)
     copies = max(work.copies, family.copies if settings.flip else 1) if method.frozen else 0
     best = Plan(strategy, budget, settings.batch, epochs, cores(), copies, maps=work.maps, notes=notes)
     best = replace(best, twins=work.twins if method.frozen else 0, outline=work.outline)
@@ -99,6 +100,18 @@ def _options(work: Workload, settings: Settings, budget: int) -> Iterator[Plan]:
     # Fewer threads decode fewer large images at once, which costs time but no accuracy.
     threads = sorted({best.threads, max(1, best.threads // 2), 1}, reverse=True)
     return (replace(option, threads=count) for option in options for count in threads)
+
+
+def _epochs(work: Workload, strategy: Strategy, settings: Settings) -> int:
+    """A block on windows needs its steps by the class, not by the picture. Copies give it more to learn."""
+    model, method, family = work.model, METHODS[work.model.method], family_of(work.model)
+    usual = (family.epochs if method.frozen else None) or method.epochs
+    if strategy is not Strategy.BLOCK or work.outline:
+        return usual
+    if not family.block(model, "planned", capacity.block_filters(model), work.classes).on_windows:
+        return usual
+    fewest = usual if settings.flip or work.copies > 1 else QUICK_EPOCHS[0]
+    return min(max(ceil(VIEWS_A_CLASS * work.classes / work.images), fewest), QUICK_EPOCHS[1])
 
 
 def _best_strategy(work: Workload, settings: Settings) -> tuple[Strategy, tuple[str, ...]]:

@@ -16,6 +16,7 @@ from edge_secl.methods.interpreter import normalised
 from edge_secl.model.structure import INPUT
 
 Batch = tuple[dict[str, torch.Tensor], torch.Tensor]  # inputs by name, and class ids
+LABEL_SMOOTHING = 0.1
 
 
 class Batches:
@@ -25,16 +26,21 @@ class Batches:
         self._task, self._flip = task, flip
         self.dtype = training_precision(task.device)
         self.steps = len(self._split(task.train))  # an epoch
+        self._waiting: list[np.ndarray] = []
         counts = np.bincount(task.labels[task.train], minlength=len(task.classes))
         self._weights = torch.tensor(counts.mean() / counts.clip(1), dtype=torch.float32, device=task.device)
 
     def shuffled(self) -> Iterator[Batch]:
         """One epoch, drawn from torch's generator."""
-        order = self._task.train[torch.randperm(len(self._task.train)).numpy()]
-        return (self._read(chosen, True) for chosen in self._split(order))
+        return (self._read(chosen, True) for chosen in self._epoch())
 
-    def plain(self, images: np.ndarray) -> Iterator[Batch]:
-        return (self._read(chosen, False) for chosen in self._split(images))
+    def drawn(self, swapped: bool) -> Batch:
+        """The next batch of epoch after epoch. `swapped` is as for `corner_window`."""
+        self._waiting = self._waiting or self._epoch()
+        return self._read(self._waiting.pop(), True, swapped)
+
+    def plain(self, images: np.ndarray, batch: int | None = None) -> Iterator[Batch]:
+        return (self._read(chosen, False) for chosen in (batches(images, batch) if batch else self._split(images)))
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(torch.device(self._task.device).type, torch.bfloat16, self.dtype == torch.bfloat16)
@@ -44,16 +50,19 @@ class Batches:
         losses = F.cross_entropy(logits.float(), labels, reduction="none", label_smoothing=smoothing)
         return (losses * self._weights[labels]).mean()
 
+    def _epoch(self) -> list[np.ndarray]:
+        return self._split(self._task.train[torch.randperm(len(self._task.train)).numpy()])
+
     def _split(self, images: np.ndarray) -> list[np.ndarray]:
         return batches(images, max(3, self._task.batch))  # at 2, an odd count would leave a batch of one
 
-    def _read(self, images: np.ndarray, augment: bool) -> Batch:
+    def _read(self, images: np.ndarray, augment: bool, swapped: bool = False) -> Batch:
         task, features = self._task, self._task.features
         labels = torch.from_numpy(task.labels[images]).to(task.device)
         if features and features.maps:
             maps = features.maps.read(_any_copy(images, features.copies if augment else 1, features.images))
             if augment and task.block and task.block.on_windows:
-                maps = corner_window(maps)
+                maps = corner_window(maps, swapped)
             tensors = {name: torch.from_numpy(value).to(task.device) for name, value in maps.items()}
             return {
                 name: value.to(self.dtype).contiguous().permute(0, 3, 1, 2) for name, value in tensors.items()
@@ -67,23 +76,29 @@ class Batches:
         return {INPUT: normalised(pixels).to(self.dtype)}, labels
 
 
-def corner_window(maps: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def corner_window(maps: dict[str, np.ndarray], swapped: bool = False) -> dict[str, np.ndarray]:
     """The same three quarters of the height and width of each [N, H, W, C] map, from a random corner.
 
-    To a block that is a cropped picture, with no further pass of the trunk, and for about half the work.
+    To a block that is a cropped picture, with no further pass of the trunk, and for about half the work. If `swapped`,
+    each window takes what lies outside the picture's middle from the next picture: the same thing, in another place.
     """
+    windows, edges = dict(maps), []
     for axis in (1, 2):
         coarsest = min(value.shape[axis] for value in maps.values())
         if coarsest < 4:
             continue
-        from_start, windows = bool(torch.randint(2, ())), {}
-        for name, value in maps.items():
+        from_start, before = bool(torch.randint(2, ())), (slice(None),) * axis
+        for name, value in windows.items():
             side = value.shape[axis]
             cut = coarsest // 4 * 2 ** round(math.log2(side / coarsest))
-            kept = slice(0, side - cut) if from_start else slice(cut, side)
-            windows[name] = value[:, kept] if axis == 1 else value[:, :, kept]
-        maps = windows
-    return maps
+            windows[name] = value[(*before, slice(0, side - cut) if from_start else slice(cut, side))]
+            edges.append((name, (*before, slice(0, cut) if from_start else slice(-cut, None))))
+    if swapped:
+        donors = {name: np.roll(value, 1, 0) for name, value in windows.items()}
+        windows = {name: value.copy() for name, value in windows.items()}
+        for name, edge in edges:
+            windows[name][edge] = donors[name][edge]
+    return windows
 
 
 def _any_copy(chosen: np.ndarray, copies: int, images: int) -> np.ndarray:

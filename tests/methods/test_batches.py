@@ -22,6 +22,17 @@ def test_a_window_keeps_the_maps_of_all_stages_in_step(height, width):
     assert len(corners) == (4 if min(height, width) > 12 else 2)
 
 
+def test_swapped_windows_keep_the_middle_of_their_own_picture_and_nothing_else():
+    owners = np.arange(3)[:, None, None, None] + np.zeros((3, 16, 16, 1))
+    owners[:, 4:12, 4:12] += 10
+    maps = {str(stride): owners[:, ::stride, ::stride] for stride in (1, 2, 4)}
+    for _ in range(8):
+        for name, window in corner_window(maps, swapped=True).items():
+            values, counts = np.unique(window[1], return_counts=True)
+            assert values.tolist() == [0, 11] and counts[1] == (8 // int(name)) ** 2
+    assert (owners[1] % 10 == 1).all()
+
+
 def test_the_training_process_loads_neither_onnx_nor_onnxruntime():
     code = "import sys, edge_secl.methods.worker, edge_secl.methods.secl.frozen; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT).stdout

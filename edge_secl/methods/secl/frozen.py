@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from edge_secl.learning.job import TrainingTask
-from edge_secl.methods.batches import Batches
+from edge_secl.methods.batches import LABEL_SMOOTHING, Batches
 from edge_secl.methods.checkpoint import resumable_epochs
 from edge_secl.methods.optimizer import AdamW, one_cycle
-from edge_secl.methods.secl import sparsity
+from edge_secl.methods.secl import quick, sparsity
 from edge_secl.methods.secl.network import Filters, Network
 from edge_secl.model.record import Record
 from edge_secl.model.structure import INPUT, TRUNK, Model
@@ -22,13 +22,11 @@ from edge_secl.settings import Settings
 from edge_secl.trunks import cnn
 
 LEARNING_RATE = 3e-3
-PRUNE = 0.4
 # With no pretrained trunk, filters are all that a task has, and a block's head reads thousands of values.
 SCRATCH_PRUNE, SCRATCH_BLOCK_RATE = 0.2, 1.5e-3
-LABEL_SMOOTHING = 0.1
-SPARSE_UNTIL = 0.75  # the share of the run in which the proximal steps act
 RANKING_BATCHES = 4  # of an epoch, on which importance is measured for pruning
-MEASURED_IMAGES = 128  # on which a finished block's importance is measured; nothing is ranked by it any more
+MEASURED_AT_ONCE = 8  # whole maps are larger than training's windows, and would set the peak
+MEASURED_IMAGES = 64  # on which a finished block's importance is measured; nothing is ranked by it any more
 
 
 def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
@@ -39,7 +37,14 @@ def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
     torch.manual_seed(settings.seed)
     network = Network(plan).to(task.device)
     data = Batches(task, settings.flip)
-    train(network, data, task, settings, lambda rate: sparsify(network.layers, rate * settings.lambda_p), peak)
+
+    def sparsity_steps(rate: float) -> None:
+        sparsify(network.layers, rate * settings.lambda_p)
+
+    if plan.on_windows:
+        quick.train(network, data, task, settings, sparsity_steps)
+    else:
+        train(network, data, task, settings, sparsity_steps, peak)
 
     importance = measure(network, data, task)
     layers, head = network.cut()
@@ -65,7 +70,7 @@ def train(
     after each batch, or the free filters would spend an epoch learning to rely on moves that are then taken back.
     """
     optimizer = AdamW(network.parameters())
-    total, prune = task.epochs * data.steps, PRUNE if settings.prune is None else settings.prune
+    total, prune = task.epochs * data.steps, sparsity.PRUNE if settings.prune is None else settings.prune
     for epoch in resumable_epochs(task, settings.seed, network, optimizer):
         done = (epoch + 1) / task.epochs
         share = sparsity.pruned_share(done, prune)
@@ -85,12 +90,10 @@ def train(
                 importance.observe({name: activations[name] for name in network.alive()})
             del inputs, activations  # or they would live through the next forward pass
             task.progress("Training", step + 1, total)
-        if done <= SPARSE_UNTIL:
+        if done <= sparsity.SPARSE_UNTIL:
             sparsity_steps(summed_rate)
         if pruning:
-            masks = sparsity.survivors(list(importance.result().values()), list(network.alive().values()), share)
-            for filters, mask in zip(network.layers, masks, strict=True):
-                filters.alive.copy_(mask)
+            network.prune(importance, share)
 
 
 @torch.no_grad()
@@ -120,7 +123,7 @@ def measure(network: Network, data: Batches, task: TrainingTask) -> dict[str, np
     network.eval()
     importance = sparsity.Importance()
     step = -(-len(task.train) // MEASURED_IMAGES) if task.block else 1
-    for inputs, _ in data.plain(task.train[::step]):
+    for inputs, _ in data.plain(task.train[::step], min(task.batch, MEASURED_AT_ONCE) if task.block else None):
         with data.autocast():
             importance.observe(network(inputs)[1])
     alive = network.alive()

@@ -139,6 +139,12 @@ class Network(nn.Module):
     def alive(self) -> dict[str, torch.Tensor]:
         return {filters.layer.name: filters.alive for filters in self.layers}
 
+    def prune(self, importance: sparsity.Importance, share: float) -> None:
+        """Silence the least important filters, until `share` of all are silent."""
+        masks = sparsity.survivors(list(importance.result().values()), list(self.alive().values()), share)
+        for filters, mask in zip(self.layers, masks, strict=True):
+            filters.alive.copy_(mask)
+
     @torch.no_grad()
     def cut(self) -> tuple[tuple[Layer, ...], Head]:
         """θ+ alone, as plain arrays: pruned filters are gone, and so is every weight that read them."""
