@@ -14,9 +14,18 @@ class Provider(str, Enum):
     cpu = "cpu"
     cuda = "cuda"
     tensorrt = "tensorrt"
+    cuda_fp16 = "cuda-fp16"
+    tensorrt_fp16 = "tensorrt-fp16"
 
 
-ProviderOption = Annotated[Provider, Option(help="What runs the model. auto takes CUDA if it works, else the CPU.")]
+ProviderOption = Annotated[
+    Provider,
+    Option(
+        metavar="NAME",
+        help="What runs the model: cpu, cuda or tensorrt, or in half precision cuda-fp16 or tensorrt-fp16. "
+        "auto takes CUDA if it works, else the CPU.",
+    ),
+]
 ThreadsOption = Annotated[int | None, Option(min=1, metavar="N", help="Processor cores to answer on. [default: all]")]
 
 

@@ -45,6 +45,8 @@ class Predictor:
     ) -> None:
         """`threads` is the number of cores that one call may use, and `providers` is where the trunk runs.
 
+        With "fp16" as the last of the `providers`, the trunk runs in half precision.
+
         A task's own part is a few percent of the work, so it stays on the CPU: a new task never waits for an engine.
         """
         store, self._threads, self._providers = Store(store_or_onnx), threads or cores(), providers

@@ -10,9 +10,12 @@ import onnxruntime
 from edge_secl.errors import InputError
 from edge_secl.inference.runner import Runner
 from edge_secl.model.graph import Graph
+from edge_secl.model.half import FP16
 from edge_secl.model.session import CPU, CUDA, TENSORRT, Session
 
-PROVIDERS = {"cpu": CPU, "cuda": CUDA[:-1], "tensorrt": TENSORRT[:-1]}  # with no CPU listed, a fall-back is an error
+# With no CPU listed, a fall-back is an error.
+PROVIDERS: dict[str, tuple[str, ...]] = {"cpu": CPU, "cuda": CUDA[:-1], "tensorrt": TENSORRT[:-1]}
+PROVIDERS |= {f"{name}-{FP16}": (*PROVIDERS[name], FP16) for name in ("cuda", "tensorrt")}
 TRIED_BATCH = 8
 WORTHWHILE = 1.25  # a batch makes its first image wait and takes memory, so it must gain this much
 log = logging.getLogger(__name__)
@@ -37,7 +40,7 @@ def _fault(providers: tuple[str, ...]) -> str | None:
     graph, ones = Graph(), np.ones((1, 1, 3, 3), np.float32)
     graph.declare(graph.add("Conv", graph.declare("ones", (1, 3, 3)), graph.constant(ones), name="sum"), (1, 1, 1))
     try:
-        session = Session(graph.cut(["ones"], ["sum"]), providers=providers)
+        session = Session(graph.cut(["ones"], ["sum"]), providers=[x for x in providers if x != FP16])
         session({"ones": ones})
     except Exception as error:  # onnxruntime's errors share no narrower base
         return f"it fails to run ({error})"

@@ -19,6 +19,7 @@ from onnx import TensorProto
 
 from edge_secl.errors import BudgetError, InputError
 from edge_secl.model.graph import Graph
+from edge_secl.model.half import FP16, HalfSession
 from edge_secl.model.session import CPU, CUDA, TENSORRT, Session
 
 SESSION_BYTES = 200_000  # of a session with no weights
@@ -63,7 +64,10 @@ class Sessions:
         self.room: Room | None = None  # takes effect in `warm`
         self.cuts: Outputs = tuple(graph.metadata["cuts"])
         self.scores: Outputs = next((node.inputs for node in graph.nodes if node.output == "task_scores"), ())
-        self._graph, self._threads, self._providers = graph, threads, tuple(providers)
+        self._graph, self._threads, self._providers = graph, threads, tuple(x for x in providers if x != FP16)
+        self._half = FP16 in providers and graph.metadata.get("precision") != "int8"
+        if FP16 in providers and not self._half:
+            log.warning("Tasks that were learned in int8 stay in int8. For fp16, learn them with --precision fp32.")
         if graph.metadata.get("precision") == "int8" and self._providers[0] == TENSORRT[0]:  # it takes no uint8 inside
             self._providers = self._providers[1:] or CUDA
         self._slots: dict[Outputs, Slot] = {}
@@ -140,7 +144,8 @@ class Sessions:
 
     def _build(self, outputs: Outputs) -> Session:
         if outputs == self.cuts:
-            trunk = Session(self._graph.cut(["image"], outputs), self._threads, self._providers)
+            kind = HalfSession if self._half else Session
+            trunk = kind(self._graph.cut(["image"], outputs), self._threads, self._providers)
             if trunk.fell_back:
                 fault = f"{self._providers[0]} did not load for this model"
                 if CPU[0] not in self._providers:

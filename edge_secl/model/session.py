@@ -91,14 +91,15 @@ def _configured(provider: Any, graph: bytes) -> tuple[str, dict[str, Any]]:
             options["use_tf32"] = "0" if os.environ[TF32] == "0" else "1"
         return name, {**options, **given}
     if name == TENSORRT[0]:
-        return name, {**_tensorrt_options(graph), **given}
+        return name, {**_tensorrt_options(graph, "trt_fp16_enable" in given), **given}
     return name, given
 
 
-def _tensorrt_options(graph: bytes) -> dict[str, Any]:
+def _tensorrt_options(graph: bytes, half: bool) -> dict[str, Any]:
     """Its cache goes by names and would answer for new weights with an old engine, so each graph gets a folder."""
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = caches / "edge-secl" / "tensorrt" / f"{hashlib.sha256(graph).hexdigest()}-{os.environ[TF32]}"
+    precision = "fp16" if half else os.environ[TF32]
+    folder = caches / "edge-secl" / "tensorrt" / f"{hashlib.sha256(graph).hexdigest()}-{precision}"
     folder.mkdir(parents=True, exist_ok=True)
     return {
         "trt_engine_cache_enable": True,

@@ -10,7 +10,7 @@ import onnxruntime
 import psutil
 import pytest
 from safetensors.numpy import save_file
-from support import answers, snapshot
+from support import answers, photos, snapshot
 
 import edge_secl
 from edge_secl import EdgeSeclError, Predictor
@@ -152,6 +152,18 @@ def test_a_trunk_that_falls_back_is_refused_if_its_provider_was_named_and_else_r
             Predictor(learned, providers=PROVIDERS[named]).warm()
     assert Predictor(learned, providers=CUDA).warm().provider == CPU[0]
     assert f"{CUDA[0]} did not load" in caplog.text
+
+
+def test_fp16_has_engines_of_its_own_and_converts_only_for_cuda(asked, learned, tasks):
+    lamp = photos(tasks["lamps"])[0]
+    expected, options = Predictor(learned).predict(lamp).probabilities, {}
+    for name in ("cuda-fp16", "tensorrt", "tensorrt-fp16"):
+        found = Predictor(learned, providers=PROVIDERS[name]).predict(lamp).probabilities
+        assert found == pytest.approx(expected, abs=0.01) and (found != expected) == (name == "cuda-fp16")
+        options[name] = asked[-1][1]
+    single, half = options["tensorrt"], options["tensorrt-fp16"]
+    assert half["trt_fp16_enable"] and "trt_fp16_enable" not in single
+    assert half["trt_engine_cache_path"] != single["trt_engine_cache_path"]
 
 
 def test_a_tensorrt_engine_serves_every_batch_and_every_version_of_its_trunk(asked, store, tasks, learn, tmp_path):

@@ -18,7 +18,7 @@ def check(folder, *words, without=(), code=0):
     (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({without!r}))\n")
     env = os.environ | {"PYTHONPATH": f"{folder}:{ROOT}"}
     env |= {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_CACHE": str(folder / "hub")}
-    command = [sys.executable, "-m", "tools.checks.gpu", "--size=32", *map(str, words)]
+    command = [sys.executable, "-m", "tools.checks.gpu", "--kinds", "--size=32", *map(str, words)]
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == code, done.stdout + done.stderr
     assert not list(folder.glob(".benchmark-*"))
@@ -41,6 +41,28 @@ def test_it_brings_its_own_images_and_weights_and_names_what_it_skips(tmp_path):
     assert "| fasteners | cpu | extract |" in report
     for line in ("The GPU tests: no torch, pytest", "Pretrained weights: none", "training of blocks: no torch"):
         assert line in report
+
+
+def test_it_learns_each_kind_and_sets_its_answers_in_fp16_against_the_cpus(trunk, tmp_path):
+    report = check(tmp_path, "--tasks=0", "--trunk", trunk, "--size=64", "--kinds", *gpu.KINDS)
+    for kind in gpu.KINDS:
+        assert f"| {kind} | resnet18 | onnxruntime-cpu |" in report
+        assert re.search(rf"\| {kind} \| cpu-fp16 \| \d of [1-9]\d \|", report), report
+    assert "- Answering on a GPU" in report and "- DINOv2" in report
+
+
+def test_it_fails_a_provider_whose_answers_differ_and_skips_one_that_is_absent(monkeypatch, tmp_path):
+    def step(report, what, name, folder, provider):
+        if provider == "tensorrt":
+            return gpu_steps.answer(folder, provider)
+        answers = [{"outcome": provider == "cuda-fp16" and i < 2, "score": 0.5} for i in range(10)]
+        return {"answers": answers, "milliseconds": 1, "overflowed": False}
+
+    monkeypatch.setattr(gpu.Report, "step", step)
+    report = gpu.Report(deadline=0)
+    gpu.compare_answers(report, {"defect": tmp_path}, gpu.ON_GPU[:3])
+    assert report.failed == ["The kind defect on cuda-fp16: 2 of 10 answers differ from the CPU's"]
+    assert "| defect | cuda | 0 of 10 |" in str(report) and "on tensorrt: Cannot use Tensorrt" in report.skipped[0]
 
 
 def test_it_reports_even_when_nothing_can_run(tmp_path):

@@ -1,4 +1,5 @@
-"""Ten minutes on a GPU: its tests, then time and memory against the plan, and the speed-up over fine-tuning.
+"""Ten minutes on a GPU: its tests, time and memory against the plan, the speed-up over fine-tuning, and the answers
+of each kind of task on each provider, in fp32 and fp16, against the CPU's.
 
 Run it in a checkout, with the machine's own Python. It installs nothing and uses no network. Standard output is a
 report in Markdown, which names what was skipped. The exit code is 1 if something that ran failed.
@@ -14,6 +15,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,9 @@ TO_LEARN = ("numpy", "onnx", "onnxruntime", "PIL", "psutil", "safetensors", "fil
 TO_TEST = (*TO_LEARN, "torch", "pytest", "hypothesis")
 SMALL_BOARD = "1800MiB"  # about what a 4 GB Orin Nano can spare
 FINE_TUNING = "fine-tuning"
+KINDS = ("classes", "defect", "objects")
+ON_GPU = ("cuda", "cuda-fp16", "tensorrt", "tensorrt-fp16")  # TensorRT comes last, since its engines take minutes
+MOST_DIFFERENT = 0.1  # the share of answers that may differ from the CPU's: a borderline picture may go either way
 
 
 @dataclass
@@ -141,6 +146,46 @@ def add_tables(report: Report, runs: list[dict[str, Any]]) -> None:
     report.table("Against fine-tuning, start-up included", columns, speeds)
 
 
+def learn_kinds(report: Report, kinds: Sequence[str], options: dict[str, Any], scratch: Path) -> dict[str, Path]:
+    """Returns a folder for each kind that was learned, which holds its pictures and its store."""
+    folders, rows = {}, []
+    for kind in kinds:
+        what = f"A task of the kind {kind}"
+        if kind == "objects" and not report.can(what, ["torch"]):
+            continue
+        if found := report.step(what, "learn_kind", kind=kind, folder=scratch / kind, **options):
+            plan, folders[kind] = found["plan"], scratch / kind
+            report.skipped += found["skipped"]
+            where = plan["frozen_on"], "-" if plan["trains"] == "nothing" else plan["device"]
+            memory = plan["peak_mib"], round(found["peak_mib"]), "over" if found["peak_mib"] > plan["peak_mib"] else ""
+            rows.append((kind, found["trunk"], *where, f"{found['seconds']:.1f}", *memory))
+    columns = ("Kind", "Trunk", "Frozen pass on", "Trained on", "Seconds", "Allowed MiB", "Measured MiB", "")
+    report.table("Learning each kind", columns, rows)
+    return folders
+
+
+def compare_answers(report: Report, folders: dict[str, Path], providers: Sequence[str]) -> None:
+    """Each provider's answers against the CPU's."""
+    expected, rows = {}, []
+    for provider, (kind, folder) in product(("cpu", *providers), folders.items()):
+        what = f"The kind {kind} on {provider}"
+        found = report.step(what, "answer", folder=folder, provider=provider)
+        if found and "lacks" in found:
+            report.skipped.append(f"{what}: {found['lacks']}")
+        elif found:
+            if provider == "cpu":
+                expected[kind] = found["answers"]
+            pairs = list(zip(expected.get(kind, ()), found["answers"], strict=False))
+            different = sum(a["outcome"] != b["outcome"] for a, b in pairs)
+            change = max((abs(a["score"] - b["score"]) for a, b in pairs), default=0)
+            figures = f"{different} of {len(pairs)}", f"{change:.1e}", f"{found['milliseconds']:.1f}"
+            rows.append((kind, provider, *figures, "overflowed, so in fp32" if found["overflowed"] else ""))
+            if different > MOST_DIFFERENT * len(pairs):
+                report.failed.append(f"{what}: {different} of {len(pairs)} answers differ from the CPU's")
+    columns = ("Kind", "Provider", "Answers that differ", "Largest change of a score", "Milliseconds", "")
+    report.table("Answering, against the CPU", columns, rows)
+
+
 def benchmark(report: Report, args: argparse.Namespace, scratch: Path) -> None:
     working = measure_start_up(report)
     if args.device == "cuda" and not working:
@@ -163,6 +208,12 @@ def benchmark(report: Report, args: argparse.Namespace, scratch: Path) -> None:
         tuning_on = "cuda" if "torch" in on_gpu else "cpu"
     add_tables(report, learn_stream(report, inputs, ways, tuning_on, scratch))
 
+    options = {"trunk": inputs["options"]["trunk"], "size": args.size, "memory_budget": args.memory_budget}
+    folders = learn_kinds(report, args.kinds, options | {"device": "cuda" if on_gpu else "cpu"}, scratch)
+    if folders and "onnxruntime" not in on_gpu:
+        report.skipped.append("Answering on a GPU. `cpu-fp16` tries the graph for fp16, but none of a GPU's kernels")
+    compare_answers(report, folders, ON_GPU if "onnxruntime" in on_gpu else ["cpu-fp16"])
+
 
 def main() -> None:
     def absolute(text: str) -> Path:
@@ -174,7 +225,8 @@ def main() -> None:
     parser.add_argument("--device", choices=("auto", "cuda", "cpu"), default="auto", help="cuda fails without a GPU")
     parser.add_argument("--memory-budget", default="4GiB")
     parser.add_argument("--minutes", type=float, default=9, help="what is not done by then is skipped")
-    parser.add_argument("--size", type=int, default=128)
+    parser.add_argument("--size", type=int, help="by default 128 for the stream, and each kind's own")
+    parser.add_argument("--kinds", nargs="*", choices=KINDS, default=KINDS, help="to learn and to answer with")
     parser.add_argument("--tasks", type=int, help="learn only the first so many")
     parser.add_argument("--images", type=int, default=200, help="to draw for each class, where no stream is given")
     args = parser.parse_args()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import psutil
@@ -75,7 +76,7 @@ def start_onnxruntime() -> dict[str, Any]:
 
 
 def prepare(
-    scratch: str, stream: str | None, trunk: str | None, size: int, tasks: int | None, images: int
+    scratch: str, stream: str | None, trunk: str | None, size: int | None, tasks: int | None, images: int
 ) -> dict[str, Any]:
     """The task folders and the trunk: those given, else drawn parts, and cached or random weights."""
     import numpy as np
@@ -91,7 +92,7 @@ def prepare(
     else:
         names, source = list(synthetic.TASKS)[:tasks], f"drawn parts, {images} a class"
         folders = [synthetic.write_task(Path(scratch, name), name, images, max(2, images // 5)) for name in names]
-    skipped = []
+    size, skipped = size or 128, []
     try:
         weights = weights_file(trunk or "resnet18")
     except (edge_secl.EdgeSeclError, ImportError):
@@ -116,7 +117,64 @@ def learn(folder: str, store: str, **options: Any) -> dict[str, Any]:
     return vars(learned) | {"accuracy": accuracy, "test_seconds": time.monotonic() - started}
 
 
-STEPS: dict[str, Any] = {step.__name__: step for step in (start_torch, start_onnxruntime, prepare, learn)}
+def _draw(kind: str, folder: Path) -> None:
+    import numpy as np
+
+    from edge_secl.data.images import synthetic
+    from edge_secl.samples import belt, parts, trays
+
+    random = np.random.default_rng(0)
+    if kind == "classes":
+        synthetic.write_task(folder, "fasteners", 20, 7)
+    elif kind == "objects":
+        trays.write_trays(folder, 5, 10, random)
+    else:
+        for place, count in ({"train/good": 16, "test/good": 4} | {f"test/{x}": 2 for x in parts.FLAWS}).items():
+            (folder / place).mkdir(parents=True)
+            for number in range(count):
+                belt.photograph_flange(Path(place).name, random).save(folder / place / f"{number}.jpg", quality=92)
+
+
+def learn_kind(kind: str, folder: str, trunk: str, **options: Any) -> dict[str, Any]:
+    """Draw pictures into `folder`, and learn them there in fp32, which is what fp16 starts from."""
+    from edge_secl.trunks.catalog import weights_file
+
+    _draw(kind, Path(folder, "task"))
+    skipped, chosen = [], trunk
+    if kind == "defect":
+        try:
+            chosen = str(weights_file("dinov2"))
+        except (edge_secl.EdgeSeclError, ImportError):
+            skipped.append("DINOv2, the usual trunk for defects: not cached, so ResNet-18 stood in")
+    places = Path(folder, "task"), Path(folder, "store")
+    learned = edge_secl.learn(*places, kind=kind, trunk=chosen, precision="fp32", **options)
+    return vars(learned) | {"trunk": "resnet18" if chosen == trunk else "dinov2", "skipped": skipped}
+
+
+def answer(folder: str, provider: str) -> dict[str, Any]:
+    """The answers of `learn_kind`'s task to its test pictures, and the median time of one."""
+    from edge_secl.inference.providers import choose_providers
+    from edge_secl.model.half import FP16, HalfSession
+    from edge_secl.model.session import CPU
+
+    try:
+        providers = (*CPU, FP16) if provider == "cpu-fp16" else choose_providers(provider)
+    except edge_secl.EdgeSeclError as error:
+        return {"lacks": str(error).split(". ")[0]}
+    predictor, answers, seconds = edge_secl.Predictor(Path(folder, "store"), providers=providers).warm(), [], []
+    for path in sorted(Path(folder, "task", "test").rglob("*.jpg")):
+        started = time.perf_counter()
+        found = vars(predictor.predict(path, "task"))
+        seconds.append(time.perf_counter() - started)
+        surest = max((x["confidence"] for x in found.get("objects", ())), default=found["confidence"] or 0)
+        outcome = [found.get(key) for key in ("label", "verdict", "unknown", "counts")]
+        answers.append({"outcome": outcome, "score": found.get("score", surest)})
+    trunk = predictor.views[0].trunk
+    overflowed = isinstance(trunk, HalfSession) and trunk.overflowed
+    return {"answers": answers, "milliseconds": 1000 * median(seconds), "overflowed": overflowed}
+
+
+STEPS: dict[str, Any] = {x.__name__: x for x in (start_torch, start_onnxruntime, prepare, learn, learn_kind, answer)}
 
 if __name__ == "__main__":
     try:
