@@ -13,6 +13,7 @@ from PIL import Image
 from support import ROOT, photos
 
 from edge_secl import Predictor
+from tools.benchmarks import learning_speed
 from tools.measure import forgetting, measure
 
 
@@ -53,3 +54,19 @@ def test_the_benchmark_measures_a_stream_beside_the_baseline(tasks, trunk, tmp_p
     ours, baseline = json.loads((tmp_path / "out.json").read_text())["runs"].values()
     assert "fine-tuning" in table and ours["probabilities_unchanged"] and ours["forgetting"] == 0
     assert ours["accuracy_matrix"][1][0] == 1 and baseline["peak_mib"] > ours["peak_mib"] > 50
+
+
+def test_the_speed_of_learning_is_the_best_of_its_rounds_and_a_stopped_run_goes_on(
+    tasks, trunk, tmp_path, monkeypatch, capsys
+):
+    shutil.copytree(tasks["lamps"], tmp_path / "stream" / "lamps")
+    places, options = (tmp_path / "stream", tmp_path / "work"), ["--trunk", trunk, "--size", 32, "--head", "gaussian"]
+    first, few, many = learning_speed.measure_learning(*places, 1, 15, ["gaussian"], options)
+    assert first["accuracy"] == 1 and few["accuracy"] is None and many["images"] == 10 * few["images"]
+
+    slow = {"accuracy": 0.5, "seconds": 1e3, "peak_mib": 1e4}
+    monkeypatch.setattr(learning_speed, "learn_stream", lambda *_: slow)
+    rows = learning_speed.measure_learning(*places, 2, 15, ["gaussian"], options)
+    assert [rows[0][key] for key in slow] == [0.75, first["seconds"], 1e4]
+    learning_speed.print_learning(rows)
+    assert f"take {many['seconds'] / few['seconds']:.1f} times as long" in capsys.readouterr().out
