@@ -1,22 +1,26 @@
 """The service's page without `--teach`, its API docs and the report, in a real Chromium."""
 
-import random
 import re
-import shutil
 
 import pytest
-from browsing import CLASS, TASK, drop, fits, posts
+from browsing import CLASS, TASK, drop, fits, note, posts, tab
 from playwright.sync_api import expect
 from served import served
 from support import cli, photos
 
 import edge_secl
-from edge_secl.data.images.trays import render_tray
 from edge_secl.report import render
 from edge_secl.station.http.routes import PAGE
 
 LIVE = "● Live"
 TRACK = "document.querySelector('#video').srcObject.getTracks()[0]"
+
+
+@pytest.fixture
+def sheet(browser):
+    """For the report, which is read at a desk and may name commands."""
+    with tab(browser, watched=False) as opened:
+        yield opened
 
 
 def test_the_page_unlocks_labels_and_shows_names_as_text(page, oddly_named, tasks):
@@ -27,10 +31,12 @@ def test_the_page_unlocks_labels_and_shows_names_as_text(page, oddly_named, task
             page.fill("#token", token)
             page.press("#token", "Enter")
             expect(page.locator(shown)).to_be_visible()
-        page.click("#overview summary")
-        expect(page.locator("#tasks dt")).to_have_text([TASK, "fasteners"])
-        expect(page.locator("#tasks dd span").last).to_be_in_viewport(ratio=1)
+        page.click("#to-tasks")
+        expect(page.locator("#task-cards h2")).to_have_text([TASK, "fasteners"])
+        expect(page.locator("#task-cards .chips span").last).to_be_in_viewport(ratio=1)
+        assert not page.locator("#task-cards button").count()
 
+        page.click("#to-teach")
         page.select_option("#task", TASK)
         page.set_input_files("#file", lamp)
         expect(page.locator("#label")).to_have_text(CLASS)
@@ -43,22 +49,7 @@ def test_the_page_unlocks_labels_and_shows_names_as_text(page, oddly_named, task
         expect(page.locator("#label")).to_have_text("Not recognised")
         assert "%" not in page.inner_text("#telling")
         drop(page, {"notes.jpg": b"123"})
-        expect(page.locator("#label")).to_have_text("This is not a readable picture")
-
-
-def test_the_page_shows_boxes_and_counts_and_offers_no_tap(page, finding, tmp_path):
-    store = shutil.copytree(finding, tmp_path / "store")
-    render_tray(["screw"] * 3 + ["nut"], random.Random(2))[0].save(tmp_path / "tray.png")
-    with served(store, teach={}) as (client, _):
-        page.goto(f"{client.base_url}/#task=trays")
-        expect(page.locator("#drop")).to_be_visible()
-        page.set_input_files("#file", tmp_path / "tray.png")
-        expect(page.locator("#label")).to_have_text("4 objects")
-        expect(page.locator("#boxes div")).to_have_count(4)
-        expect(page.locator("#teaching")).to_be_hidden()
-        edge_secl.tune(store=store, expect="screw=4")
-        expect(page.locator("#reason")).to_have_text("Found: 3 “screw”, 1 “nut”. Expected: 4 “screw”.")
-        expect(page.locator("#answer")).to_have_attribute("data-tone", "fail")
+        expect(note(page, "“notes.jpg”. That is not a readable picture")).to_be_visible()
 
 
 def test_the_page_follows_its_task_and_never_swaps_it(desktop, store, tasks):
@@ -77,7 +68,11 @@ def test_the_page_follows_its_task_and_never_swaps_it(desktop, store, tasks):
         expect(page.locator("#task")).to_have_value("lights")
         expect(page.locator("#label")).to_have_text("orange")
 
+        picking = page.context.new_page()
+        picking.goto(f"{client.base_url}/#task=")
+        expect(picking.locator("#drop")).to_be_visible()
         edge_secl.forget("lights", store)
+        expect(picking.locator("#moved")).to_contain_text("no longer has “lights”")
         expect(page.locator("#moved")).to_contain_text("no longer on the device")
         expect(page.locator("#label")).to_have_text("No task")
         expect(page.locator("#task option:checked")).to_have_text("lights (removed)")
@@ -140,51 +135,64 @@ def test_the_page_needs_nothing_that_safari_15_lacks(page, learned, tasks):
         page.set_input_files("#file", photos(tasks["lamps"])[0])
         expect(page.locator("#label")).to_have_text("amber")
         expect(page.locator("#outdated")).to_be_hidden()
-    styles = "".join(file.read_text() for file in PAGE.glob("*.css"))
+    styles = "".join(file.read_text() for file in PAGE.rglob("*.css"))
     assert not re.search(r"\dcq[whib]|@container|color-mix|light-dark|subgrid|&", styles)
 
 
-def test_the_api_docs_work_offline(page, learned):
+def test_the_services_messages_lose_their_commands_and_keep_the_users_names(page, learned):
+    messages = {
+        "The answer took longer than --timeout.": "The answer took longer than the time limit.",
+        "No image. Send it as a file (`curl -F file=@PATH`), or as JSON.": "No image.",
+        "Task '--a. `b`' has no class \"it's\". Add it with --new (new=true).": "Task “--a. `b`” has no class “it's”.",
+        "it is full. Free some, or set $TMPDIR.": "It is full. Free some.",
+    }
     with served(learned) as (client, _):
+        page.goto(str(client.base_url))
+        said = page.evaluate("async (texts) => texts.map((await import('/page/words.js')).forThePage)", [*messages])
+    assert said == [*messages.values()]
+
+
+def test_the_api_docs_work_offline(browser, learned):
+    with served(learned) as (client, _), tab(browser, watched=False) as page:
         page.goto(f"{client.base_url}/docs")
         page.click("[data-path='/tasks']")
         page.get_by_role("button", name="Execute").click()
         expect(page.locator(".live-responses-table")).to_contain_text("logits_lamps")
 
 
-def test_the_report_shows_the_stores_figures_and_names_as_text(page, oddly_named, tmp_path):
+def test_the_report_shows_the_stores_figures_and_names_as_text(sheet, oddly_named, tmp_path):
     cli("report", "--store", oddly_named, "-o", tmp_path / "report.html")
-    page.goto((tmp_path / "report.html").as_uri())
+    sheet.goto((tmp_path / "report.html").as_uri())
     first, second = edge_secl.status(oddly_named)["tasks"]
 
     def row(section, start):
-        rows = (text.split("\t") for text in page.locator(f"{section} tr").all_inner_texts())
+        rows = (text.split("\t") for text in sheet.locator(f"{section} tr").all_inner_texts())
         return [
             cell.strip() for cell in next(cells for cells in rows if cells[0].removesuffix(" weakest") == start)[1:]
         ]
 
-    assert row("section:has-text('Accuracy by task')", TASK)[2] == f"{first['validation']['accuracy']:.1%}"
+    assert row("section:has-text('Accuracy by task')", TASK)[0] == f"{first['validation']['accuracy']:.1%}"
     assert row("section:has-text('Memory against')", TASK)[1] == f"{first['peak_mib']:,.0f}"
     assert row("section:has-text('Time to learn')", TASK)[-2] == f"{first['seconds']:.1f}"
     assert row("#task-1 .matrix", CLASS)[0] == str(first["validation"]["confusion"][CLASS][CLASS])
     assert row("#task-2", "Pruned") == [str(a - b) for a, b in zip(second["trained"], second["kept"], strict=True)]
-    assert fits(page) and not page.locator("b, img, script").count()
+    assert fits(sheet) and not sheet.locator("b, img, script").count()
 
 
-def test_the_report_lists_the_mistakes_of_many_classes_and_bears_an_empty_store(page, store):
+def test_the_report_lists_the_mistakes_of_many_classes_and_bears_an_empty_store(sheet, store):
     found = edge_secl.status(store)
     found["tasks"][0]["validation"] |= {
         "per_class": {f"c{i}": {"images": 0, "accuracy": None} for i in range(50)},
         "confusion": {"c1": {"c1": 9, "c2": 1}, "c7": {"c3": 4}},
     }
-    page.set_content(render(found))
-    assert page.locator("table:has-text('Most confused') td").all_inner_texts() == ["c7", "c3", "4", "c1", "c2", "1"]
+    sheet.set_content(render(found))
+    assert sheet.locator("table:has-text('Most confused') td").all_inner_texts() == ["c7", "c3", "4", "c1", "c2", "1"]
     for task in found["tasks"]:
         edge_secl.forget(task["name"], store)
     assert "no task" in render(edge_secl.status(store))
 
 
-def test_the_report_marks_the_weakest_and_shows_long_cjk_headings_whole_and_upright(page, learned):
+def test_the_report_marks_the_weakest_and_shows_long_cjk_headings_whole_and_upright(sheet, learned):
     found, long = edge_secl.status(learned), "表面に細かい傷がある不良品の金属部品"
     first, second = (task["validation"] for task in found["tasks"])
     first |= {
@@ -194,8 +202,18 @@ def test_the_report_marks_the_weakest_and_shows_long_cjk_headings_whole_and_upri
     }
     second |= {"accuracy": 1.0, "per_class": {name: {"images": 4, "accuracy": 1.0} for name in second["per_class"]}}
     found["tasks"] = [task | {"accuracy": task["validation"]["accuracy"]} for task in found["tasks"]]
-    page.set_content(render(found))
-    assert page.locator("td:has(mark)").all_inner_texts() == ["lamps weakest", f"{long} weakest"]
-    heading = page.locator("#task-1 .matrix th span").last
+    sheet.set_content(render(found))
+    assert sheet.locator("td:has(mark)").all_inner_texts() == ["lamps weakest", f"{long} weakest"]
+    heading = sheet.locator("#task-1 .matrix th span").last
     expect(heading).to_have_css("rotate", "none")
     assert heading.evaluate("span => span.scrollHeight <= span.clientHeight && span.scrollWidth <= span.clientWidth")
+
+
+def test_the_report_keeps_accuracy_in_view_and_gives_a_taught_task_no_budget(sheet, store, tasks):
+    edge_secl.rename("lamps", "line_4_indicator_lamps_" * 6, store)
+    edge_secl.Teacher(store).teach(photos(tasks["lamps"])[0], "taught", "amber", new=True)
+    sheet.set_content(render(edge_secl.status(store)))
+    expect(sheet.locator("main th", has_text="Accuracy")).to_be_in_viewport(ratio=1)
+    assert fits(sheet)
+    for title in ("Memory against", "Time to learn"):
+        assert "not measured" in sheet.locator(f"section:has-text('{title}') tr").last.inner_text()

@@ -1,12 +1,11 @@
 """Jobs: the file, a change between two parts, a restart, and another job's product."""
 
 import random
-import re
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from browsing import chromium, expect, fits, tab
+from browsing import button, chromium, expect, fits, note, tab
 from filming import film, lamp
 from served import served, until
 
@@ -100,11 +99,13 @@ def test_the_page_shows_and_changes_the_job(judging, jobs, camera):
         chooser = page.get_by_label("Job", exact=True)
         expect(chooser).to_have_value("lamps")
         chooser.select_option(label=SECOND)
+        button(page, "Change the job").click()
         until(lambda: page.evaluate("true") and client.get("/line").json()["job"] == SECOND)
         assert fits(page)
         client.post("/job?name=1")
         expect(chooser).to_have_value("lamps")
-        page.route("**/job?*", lambda route: route.abort())
+        page.route("**/job?*", lambda route: route.fulfill(status=500, json={"error": "The disk is full."}))
         chooser.select_option(label=SECOND)
-        expect(page.locator("#job-fault")).to_have_text(re.compile("may not have changed"))
+        button(page, "Change the job").click()
+        expect(note(page, "was not changed. The disk is full")).to_be_visible()
         expect(chooser).to_have_value("lamps")

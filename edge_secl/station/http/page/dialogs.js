@@ -17,7 +17,7 @@ export function ask(title, content, choices, cancel = "Cancel") {
   let answer = null;
   const buttons = choices.map(({ label, value = true, grave, plain }) => {
     const className = grave ? "grave" : plain ? "" : "first";
-    const made = element("button", { className, disabled: Boolean(grave), onclick: () => (made.choice = value) }, label);
+    const made = element("button", { className, disabled: Boolean(grave), choice: value }, label);
     setTimeout(() => (made.disabled = false), SETTLING_MS);
     return made;
   });
