@@ -164,6 +164,17 @@ class Teacher:
                 self._store.commit(contents.with_model(model.with_task(after)), Verb.TEACH, name)
         return result
 
+    def prepare(self, task: str) -> None:
+        """Load the task's trunk now, within the budget, so that its next lesson need not wait for that."""
+        with self._lock, list_pairs([(np.zeros((16, 16), np.uint8), PICTURE)]) as listing:
+            contents = self._store.contents()
+            model, known = contents.model_of(task), contents.task(task)
+            maps = kind_named(known.kind).lesson_maps(known)
+            if not self._trunk.has(model, maps):
+                blank = Pictures(listing, model, known.kind, self._settings, None, None, maps, (PICTURE,))
+                replace(blank, lesson=True, lenient=True).plans(self._store.path)  # for its refusal
+                self._trunk.get(model, maps)
+
     def _start(
         self, contents: Contents, versions: list[Version], name: str, label: str, new: bool
     ) -> tuple[Model, Task]:

@@ -59,6 +59,9 @@ def _make(store: Path, teaching: Teaching, change: Change, progress: Progress) -
     }
     if verb == "teach":
         return asdict(_teacher(store, check=teaching.check, **settings).teach(**options))
+    if verb == "prepare":
+        _teacher(store, check=teaching.check, **settings).prepare(**options)
+        return {}
     if verb in EDITS:
         return EDITS[verb](store=store, **options)
     return asdict(learn(store=store, progress=progress, **settings, **options))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -37,6 +38,7 @@ class Changes:
     def __init__(self, teacher: Teacher | None, trays: Trays | None, limits: Limits) -> None:
         self._teacher, self._trays, self._limits = teacher, trays, limits
         self._in_hand: list[int] = []  # the bytes of each change that waits or is being made
+        self._preparing: Future[dict[str, Any]] | None = None
 
     @property
     def teacher(self) -> Teacher:
@@ -53,6 +55,11 @@ class Changes:
     def require(self) -> None:
         """Before a request's body is read."""
         _ = self.teacher
+
+    def prepare(self, task: str) -> None:
+        """Only a hint, so nothing waits for it. If it fails, the lesson will say why."""
+        if not self._in_hand and (self._preparing is None or self._preparing.done()):
+            self._preparing = self.teacher.submit(("prepare", {"task": task}))
 
     async def make(self, change: Change, size: int = 0) -> dict[str, Any]:
         """Returns once it is being served. Lessons that wait must leave room for the bodies of questions."""

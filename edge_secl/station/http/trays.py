@@ -61,6 +61,12 @@ def add_trays(app: FastAPI, model: Reloader, workers: Workers, changes: Changes,
         """Begin a task. The model has it once it is taught or learned."""
         changes.trays.start(checked_name(task), kind, first_purpose(kind))
 
+    @app.post("/tray/open", **silent)
+    async def prepare(task: str) -> None:
+        """Somebody may teach this task soon, so load its trunk."""
+        if task in model.current.tasks:
+            changes.prepare(task)
+
     @app.post("/tray/purpose", **silent)
     async def set_purpose(task: str, purpose: Purpose) -> None:
         """Say what a tap does: `teach`, or label pictures to `learn` from or to try a pass `mark` on."""

@@ -6,7 +6,7 @@ import { element } from "./dom.js";
 import { putOnTheLine } from "./line/job.js";
 import { dismiss, note } from "./notes.js";
 import { inPixels } from "./pictures.js";
-import { Fault } from "./service.js";
+import { call, Fault } from "./service.js";
 import { onChange, state, taskNamed, trayNamed } from "./state.js";
 import { counted, forThePage, lessonInWords, percent, quoted, sentences } from "./words.js";
 
@@ -44,6 +44,9 @@ export async function teach({ task, label, ids, picture, region, thumbnail }) {
   });
   return done;
 }
+
+/** Lets the device get ready for a lesson while the person is still looking. */
+export const expectLesson = (task) => call("tray/open", { method: "POST", query: { task } }).catch(() => {});
 
 function insists(what, picture, cost) {
   const lesson = element("div", { className: "row" }, picture, element("strong", {}, `Teach ${what}?`));

@@ -8,7 +8,7 @@ import { fetchPicture, findings, thumbnail } from "../pictures.js";
 import { call } from "../service.js";
 import { canTeach, onView, state, taskNamed, trayNamed } from "../state.js";
 import { take } from "../teach/sources.js";
-import { teach } from "../teaching.js";
+import { expectLesson, teach } from "../teaching.js";
 import { className, inWords, quoted, sentences, shortReason } from "../words.js";
 import { isSilent } from "./job.js";
 
@@ -57,6 +57,7 @@ async function inspect(result, coming) {
   const wrong = (name) => name !== answer.label || answer.unknown || answer.reason === "pass_mark";
   let choices = task ? task.classes.filter(wrong).map((name) => ({ label: className(task.kind, name), value: name })) : [];
   if (task && task.kind === "objects") choices = [{ label: "Correct its boxes" }];
+  if (task) expectLesson(task.name);
   const taught = lessonOf(result);
   const content = [
     picture ? large(picture, answer) : "Its picture is no longer held.",

@@ -2,7 +2,8 @@
 
 import { $, list, show, write } from "../dom.js";
 import { choose, modelPicks } from "../model.js";
-import { canTeach, onView, state, taskNamed } from "../state.js";
+import { canTeach, onView, state, taskNamed, tray } from "../state.js";
+import { expectLesson } from "../teaching.js";
 import "./answer.js";
 import "./asking.js";
 import "./boxes.js";
@@ -23,7 +24,11 @@ function offered() {
   return some;
 }
 
+let expected = null;
 onView("teach", () => {
+  const teaches = tray()?.purpose === "teach" && !tray().new && !state.model.learning?.running && state.choice.name;
+  if (teaches && teaches !== expected) expectLesson(teaches);
+  expected = teaches;
   list($("task"), offered(), ([text, name]) => new Option(text, name));
   if ($("task").value !== state.choice.name) $("task").value = state.choice.name;
   show({ "new-task": canTeach(), moved: state.moved && state.link === "up" });
