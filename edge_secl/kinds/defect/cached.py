@@ -1,4 +1,4 @@
-"""The pictures of a `learn` or a lesson, as a defect task reads them from the cache and scores them by its nodes."""
+"""Reads the pictures of a `learn` or a lesson from the cache of features, and scores them with the task's own nodes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ Function = Callable[[np.ndarray], np.ndarray]
 
 
 class Sight(NamedTuple):
-    """`nodes.Seen`, for some pictures."""
+    """The values that `nodes.Seen` names, computed for N pictures."""
 
     whitened: np.ndarray  # [N, vectors, width]
     distances: np.ndarray  # the rest are [N, 1, rows, columns]
@@ -39,7 +39,7 @@ class CachedImages:
         self.grid = self.shape[:2]
 
     def rows(self, images: np.ndarray) -> np.ndarray:
-        """Every copy and twin of `images` whose maps are cached, the images themselves first."""
+        """The cached rows of `images`: first the images themselves, then their changed copies."""
         return self._maps.rows[np.isin(self._maps.rows % self._features.images, images)]
 
     def pooled(self, rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -47,7 +47,7 @@ class CachedImages:
             yield self._features.pooled.read(chunk)[POOLED].astype(np.float32)
 
     def each(self, add: Callable[[Graph, Cells], list[str]], rows: np.ndarray) -> Iterator[list[np.ndarray]]:
-        """For each row, the values that `add` declares."""
+        """For each row, yield the values of the nodes that `add` puts into a graph and declares."""
         graph = Graph()
         sources = [graph.declare(name, shape) for name, shape in self._shapes.items()]
         outputs = add(graph, add_cells(graph, sources, self.scoring))
@@ -58,7 +58,7 @@ class CachedImages:
             yield [found[name][0] for name in outputs]
 
     def through(self, add: Callable[[Graph, Cells], str], shape: Sequence[int], rows: np.ndarray) -> np.ndarray:
-        """What nodes make of each row, which has this `shape`."""
+        """Run the nodes that `add` makes on each row, and stack the results. `shape` is that of one result."""
         found = np.empty((len(rows), *shape), np.float32)
         made = self.each(lambda graph, cells: [graph.declare(add(graph, cells), shape)], rows)
         for target, (values,) in zip(found, made, strict=False):  # with no row, no session is built
@@ -66,7 +66,7 @@ class CachedImages:
         return found
 
     def each_distance(self, evidence: Sequence[Evidence], rows: np.ndarray) -> np.ndarray:
-        """[rows, evidence]: the scores times the pass mark."""
+        """Each row's distance under each evidence, as [rows, evidence]. Divided by the pass mark, these are scores."""
 
         def add(graph: Graph, cells: Cells) -> str:
             heats = [nodes.add_seen(graph, cells, x, self.scoring).heat for x in evidence]
@@ -93,7 +93,7 @@ class CachedImages:
 
 
 def as_function(given: Sequence[int], made: Sequence[int], add: Callable[[Graph, str], str]) -> Function:
-    """Nodes as a function of one batch. The shapes are those of one picture."""
+    """Turn the nodes that `add` makes into a function of a batch. `given` and `made` are shapes for one picture."""
     graph = Graph()
     result = graph.declare(add(graph, graph.declare("given", given)), made)
     session = Session(graph.cut(["given"], [result]), arena=False)

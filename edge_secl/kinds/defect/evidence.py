@@ -20,34 +20,40 @@ from edge_secl.kinds.defect.patches import Cells
 from edge_secl.model.graph import Graph
 from edge_secl.model.structure import Trunk
 
-SAMPLE = 40_000  # patches that the centres are fitted to
-FEWEST_AN_IMAGE = 16  # patches; with too many images for that, an even share of the images is sampled
-# The share of a centre's rarity that is added to squared distances from it, so that a flaw which a few good parts
-# have still stands out. More would also reject rare things that are harmless.
+SAMPLE = 40_000  # the most patches that the centres are fitted to
+FEWEST_AN_IMAGE = 16  # the fewest patches taken from an image. If that exceeds `SAMPLE`, some images are skipped
+# This share of a centre's `mixture.rarity` is added to squared distances from it. So a flaw still stands out if a few
+# of the good parts had it. A larger share would also reject rare things that are harmless.
 DISTRUST = 0.45
-MOST_WHOLE = 200  # pictures that the layout and the amounts are fitted to
-AREAS_A_SIDE = 12  # about, of a square picture
+MOST_WHOLE = 200  # the most pictures that the layout and the amounts are fitted to
+AREAS_A_SIDE = 12  # about so many areas lie along the side of a square picture
 MODES, PICTURES_A_MODE, MODES_BYTES = 8, 4, 900_000
-# With more sorts or sharper ones, a thing that moves a little changes sort. The softness is a share of a patch's mean
-# squared distance from its sort.
+# For the amounts, patches are clustered into `SORTS` groups. `SOFTNESS` blurs the borders between the groups, as a
+# share of a patch's mean squared distance from its own. With more or sharper groups, a thing that moves a little would
+# change its group.
 SORTS, SOFTNESS = 10, 0.5
-HUES = np.array([[1, -1, 0], [0, -1, 1], [0, 0, 0]])  # red and blue, each less green: brightness does not count
-COLOURS, SAME_COLOUR = 64, 10  # centres; and the levels of 255 below which a difference hardly counts
-# Times the mean variance. Only directions that vary more than this are much damped.
+# Red minus green, and blue minus green, so that brightness does not count.
+HUES = np.array([[1, -1, 0], [0, -1, 1], [0, 0, 0]])
+# The number of colour centres, and the difference, in levels of 255, below which two colours count as the same.
+COLOURS, SAME_COLOUR = 64, 10
+# Whitening mainly damps the directions whose variance exceeds this many times the mean variance.
 SHRINKAGE = {SURFACE: 4, LAYOUT: 0.1, AMOUNT: 0.01}
-UNSCALED = 20.0  # the offset until `scales` gives one: it keeps every logarithm above 0
+UNSCALED = 20.0  # the offset before `scales` has given one. It keeps every logarithm above 0
 DISCOUNT = {SURFACE: 0.5, LAYOUT: 0.7, AMOUNT: 0.0, COLOUR: 0.0}
-# The standard deviations by which an evidence must stand out more than the surface, so that it adds few false alarms.
+# The other evidences must stand out by this many standard deviations more than the surface, so that they add few false
+# alarms.
 HANDICAP = 2.0
-# The layout's rises from 0 to this while the share of the areas' variance that their place leaves unexplained does so.
+# The layout's handicap depends on how loosely parts are placed: the share of an area's variance that its place does not
+# explain. It rises from 0 to `LOOSE_HANDICAP` as that share crosses the range `LOOSE`.
 LOOSE_HANDICAP, LOOSE = 3.0, (0.1, 0.3)
-# Of the median, for that deviation: a few parts may be alike by chance.
+# The least standard deviation that is assumed, since a few parts may be alike by chance. The surface's is a share of
+# its median. The others are on a log scale.
 LEAST_SPREAD = {SURFACE: 0.04, LAYOUT: 0.06, AMOUNT: 0.2, COLOUR: 0.2}
 NINTH_DECILE = 1.282  # of a normal distribution, in standard deviations above its median
 
 
 class GoodParts:
-    """Holds what fitting needs of some rows, so that it can be done again without any of them."""
+    """A sample of the good parts' patches, kept in memory so that each fold of cross-validation can be fitted to it."""
 
     def __init__(self, cached: CachedImages, rows: np.ndarray, part_of: np.ndarray, trunk: Trunk) -> None:
         self._patches, colours, self._origins = _sample(cached, rows)
@@ -78,7 +84,7 @@ class GoodParts:
             chunk[:] = (chunk - mean) @ projection.T.astype(np.float32)
 
     def fit(self, rows: np.ndarray) -> tuple[Evidence, ...]:
-        """To those of its rows, each evidence on its own scale."""
+        """Fit the four evidences to these rows. Each is still on its own scale."""
         sampled, whole = np.isin(self._origins, rows), np.isin(self._whole, rows)
         patches = self._patches if sampled.all() else self._patches[sampled]
         centres = mixture.fit_centres(patches)
@@ -92,10 +98,11 @@ class GoodParts:
         return surface, *(replace(x, offset=UNSCALED) for x in (self._layout(self._areas[whole]), amounts, colour))
 
     def scales(self, evidence: Sequence[Evidence], unseen: np.ndarray, plain: np.ndarray) -> np.ndarray:
-        """The gains and offsets for the distances [parts, evidence] of good parts that were not fitted.
+        """The gain and the offset that put each evidence on the surface's scale.
 
-        They go by quantiles, which a few bad parts hardly move, of the `plain` pictures or the others, whichever lie
-        higher. An evidence by which many good parts stand out counts less, and so does the layout of a texture.
+        `unseen` is [rows, evidence]: the distances of good parts that were left out of the fit. `plain` marks the rows
+        that are no changed copies. Quantiles are used, since a few bad parts hardly move them. An evidence counts for
+        less if good parts vary much in it, and the layout does if parts have no fixed place, as in a texture.
         """
         groups = [unseen[chosen] for chosen in (plain, ~plain) if chosen.any()]
         medians = [np.median(group, axis=0) for group in groups]
@@ -109,7 +116,7 @@ class GoodParts:
         return np.stack([gains, median[0] - gains * median - lowered])
 
     def _layout(self, areas: np.ndarray) -> Evidence:
-        """Changes `areas`."""
+        """Fit the layout's evidence. This overwrites `areas`, to save memory."""
         usual = areas.mean(0).astype(np.float16)
         areas -= usual
         pictures = areas.reshape(len(areas), -1)
@@ -123,7 +130,7 @@ class GoodParts:
 
 
 def _around_their_mean(vectors: np.ndarray, name: str) -> Evidence:
-    """Its distances are Mahalanobis distances."""
+    """An evidence with one centre, the vectors' mean. Its distances are therefore Mahalanobis distances."""
     mean, projection = mixture.whitening(vectors, SHRINKAGE[name])
     return Evidence(
         name, mean, projection, np.zeros((1, len(mean)), np.float16), np.zeros(1, np.float32), DISCOUNT[name]
@@ -131,7 +138,7 @@ def _around_their_mean(vectors: np.ndarray, name: str) -> Evidence:
 
 
 def held_bytes(patches: tuple[int, int, int], pictures: int) -> int:
-    """The most that `GoodParts` takes, for patches of this shape: what it holds, a fold of it, and their distances."""
+    """The peak memory of `GoodParts` for patches of this shape: its sample, one fold's copy, and their distances."""
     down, across, width = patches
     areas = min(down * across, 2 * AREAS_A_SIDE**2) * min(pictures, MOST_WHOLE)
     return int(4 * width * (2.5 * min(SAMPLE, pictures * down * across) + areas))

@@ -1,4 +1,4 @@
-"""Learn a defect task from cached features: the evidence, and by cross-validation its scales and the pass mark."""
+"""Learns a defect task from cached features. Cross-validation sets the scale of each evidence, and the pass mark."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,14 +18,16 @@ from edge_secl.model.pass_mark import PassMark
 from edge_secl.model.structure import Task
 
 FEWEST_PARTS, FEW = 3, 24
-FOLDS, FOLDS_OF_FEW = 3, 6  # of few parts, a third less to learn from would make the pass mark far too lenient
-STRETCHES = 12  # neighbours in a folder are often much alike, so folds are dealt whole stretches of it
-ROUNDS = 2  # of cross-validation, at most: a bad picture can hide another until it is left out
+# With few parts, leaving out a third of them would make the pass mark far too lenient. So they get more folds.
+FOLDS, FOLDS_OF_FEW = 3, 6
+# Neighbours in a folder are often much alike. So it is cut into this many runs, and each run stays in one fold.
+STRETCHES = 12
+ROUNDS = 2  # the most rounds of cross-validation. One bad picture can hide another until it has been left out
 FEWEST_TWINS, MOST_TWINS = 24, 64
 
 
 def twins(pictures: int, lesson: bool) -> int:
-    """Half of the pictures are also learned nudged, or all of a few."""
+    """How many pictures are also learned with slightly other light and place: about half, within bounds."""
     return 0 if lesson else max(FEWEST_TWINS, min(pictures // 2, MOST_TWINS))
 
 
@@ -38,7 +40,7 @@ def fit(task: Task, job: Fitting) -> Fitted:
     parts = np.unique(original[images])
     _require_enough(len(parts), len(images))
 
-    # A near copy is not learned. Its twin is, as one more of the original's.
+    # A near copy of another picture is not learned. Its twin is, and counts as a copy of that other picture.
     rows = cached.rows(images)
     rows = rows[np.isin(rows % job.features.images, parts) | np.isin(rows, job.features.twins(images))]
     part_of = original[rows % job.features.images]
@@ -63,14 +65,18 @@ def fit(task: Task, job: Fitting) -> Fitted:
     left_out = images[~np.isin(original[images], part_of[sound])]
     found = sorted(zip((cached.distances(evidence, left_out) / mark).tolist(), left_out.tolist(), strict=True))
     notes = (*_repeats(len(parts), len(images)), *pass_mark.doubts(len(plain)))
-    suspects = {image: score for score, image in reversed(found) if score > 1}  # the others pass after all
+    # The pictures that were left out but pass after all are not reported.
+    suspects = {image: score for score, image in reversed(found) if score > 1}
     return Fitted(task, notes, suspects, kept_mark=faintest is not None)
 
 
 def _cross_validated(
     cached: CachedImages, rows: np.ndarray, part_of: np.ndarray, sound: np.ndarray, most: int, job: Fitting
 ) -> tuple[tuple[Evidence, ...], np.ndarray, np.ndarray]:
-    """The evidence, each row's distance when it was not fitted, and which are still `sound`. At `most` parts go."""
+    """Fit the evidence, leaving out up to `most` parts that look flawed.
+
+    Returns the evidence, each row's distance from a fit that did not include it, and `sound`: which rows were kept.
+    """
     good_parts, plain = GoodParts(cached, rows[sound], part_of[sound], job.trunk), rows == part_of
     for _ in range(ROUNDS):
         folds, each = _folds(part_of, sound), np.zeros((len(rows), len(DISCOUNT)))
@@ -93,7 +99,7 @@ def _cross_validated(
 
 
 def _folds(part_of: np.ndarray, sound: np.ndarray) -> np.ndarray:
-    """All rows of one part are in one fold."""
+    """Each row's fold. All rows of one part share a fold."""
     parts = np.unique(part_of[sound])
     stretches = np.searchsorted(parts, part_of).clip(max=len(parts) - 1) * min(STRETCHES, len(parts)) // len(parts)
     return stretches % (FOLDS_OF_FEW if len(parts) <= FEW else FOLDS)

@@ -1,4 +1,4 @@
-"""The rows that lessons add to an evidence: centres that let good parts pass, and flaws that make bad ones fail."""
+"""What lessons add to an evidence: centres that let good parts pass, and flaws that make bad ones fail."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,17 +10,24 @@ from edge_secl.kinds.defect.cached import CachedImages, as_function
 from edge_secl.kinds.defect.parameters import AMOUNT, COLOUR, LAYOUT, SURFACE, Evidence, Further
 from edge_secl.model.tensors import Tensor
 
-# Past these the most redundant centres go, and the oldest flaws, so that a task stays under 4 MB.
+# These bounds keep a task under 4 MB. Past them, the most redundant centres and the oldest flaws are dropped.
 MOST_CENTRES = {SURFACE: 1664, LAYOUT: 128, AMOUNT: 256, COLOUR: 256}
 MOST_FLAWS = 64
-MOST_ADDED = 600  # centres, by one batch: a picture has no more patches than this at the default size
-SHRINKAGE = 1.0  # of the centres' covariance, times their mean variance
-MOST_RAISED = 3  # times its distance: an evidence that sees less of a flaw does not see it
-ALIKE = (0.3, 0.7)  # of the way from a typical good vector to a flaw's worst: where likeness begins, and is full
+MOST_ADDED = 600  # the most centres that one batch adds. At the default size, a picture has fewer patches than this
+SHRINKAGE = 1.0  # this times the centres' mean variance is added to the diagonal of their covariance
+# A taught flaw multiplies a distance by at most this. An evidence that would need more cannot see that flaw.
+MOST_RAISED = 3
+# Likeness to a taught flaw rises from 0 to 1 between these shares of the way from a typical good vector to the flaw's
+# worst one.
+ALIKE = (0.3, 0.7)
 
 
 def covering(evidence: Evidence, cached: CachedImages, rows: np.ndarray, risk: float, level: float) -> Further:
-    """Add a centre at the farthest vector, again and again, until the rows that were above `risk` are at `level`."""
+    """New centres that make these good rows pass.
+
+    Only rows whose heat exceeds `risk` are treated. A centre is added at the farthest vector, again and again, until
+    their heat is down to `level`.
+    """
     sight, scoring = cached.sight(evidence, rows), cached.scoring
     if not (at_risk := sight.heat.max((1, 2, 3)) > risk).any():
         return Further()
@@ -44,10 +51,10 @@ def covering(evidence: Evidence, cached: CachedImages, rows: np.ndarray, risk: f
 
 
 def flaw(evidence: Evidence, cached: CachedImages, row: int, level: float) -> Further:
-    """What brings the worst place of this picture to `level`, and places like it as far as they are alike.
+    """A new flaw that raises the worst place of this picture to `level`, and raises similar places by their likeness.
 
-    The flaw is the mean of the vectors around that place. Likeness is measured along the direction that best tells
-    it from the centres, and begins beyond them all. So there is no row for a place that is no different from them.
+    The flaw is the mean of the vectors around that place. Likeness is measured along the direction that best separates
+    it from the centres, and starts beyond all of them. So a place that looks like good parts gives no flaw.
     """
     sight = cached.sight(evidence, np.array([row]))
     heat, vectors = (sight.heat / sight.raised)[0, 0], sight.whitened[0]
@@ -59,7 +66,7 @@ def flaw(evidence: Evidence, cached: CachedImages, row: int, level: float) -> Fu
     centres = np.asarray(evidence.centres, np.float32)
     middle = centres.mean(0)
     direction = mean - middle
-    if nodes.is_blurred(evidence):  # the others lie evenly around one centre
+    if nodes.is_blurred(evidence):  # the other evidences have one centre, and are whitened around it
         covariance = np.cov(centres, rowvar=False, bias=True)
         shrunk = covariance + (SHRINKAGE * covariance.diagonal().mean() + 1e-9) * np.eye(len(middle))
         direction = np.linalg.solve(shrunk, direction)
@@ -72,13 +79,13 @@ def flaw(evidence: Evidence, cached: CachedImages, row: int, level: float) -> Fu
 
 
 def grown(evidence: Evidence, further: Sequence[Further | Evidence]) -> Evidence:
-    """With those rows, within the bounds."""
+    """`evidence` with the further centres and flaws, cut down to the bounds above."""
     rows = joined(evidence.name, [evidence, *further])
     return replace(evidence, centres=rows.centres, slack=rows.slack, flaws=rows.flaws)  # type: ignore[arg-type]
 
 
 def joined(name: str, parts: Sequence[Further | Evidence]) -> Further:
-    """All their rows, each once and within the bounds. Tensors to which nothing is added are not read."""
+    """The centres and flaws of all `parts`, without repeats and within the bounds. Unchanged tensors are not read."""
     centres, slack = _stacked([x.centres for x in parts]), _stacked([x.slack for x in parts])
     if isinstance(centres, np.ndarray) and isinstance(slack, np.ndarray):
         kept = _distinct(np.column_stack([centres, slack]))
@@ -95,12 +102,15 @@ def _stacked(tensors: Sequence[Tensor | None]) -> Tensor | None:
 
 
 def _distinct(rows: np.ndarray) -> np.ndarray:
-    """The place of the first of each, in order."""
+    """The index of the first occurrence of each different row, in order."""
     return np.array(sorted({bytes(row): place for place, row in reversed(list(enumerate(rows)))}.values()))
 
 
 def _thinned(centres: np.ndarray, slack: np.ndarray, count: int) -> np.ndarray:
-    """The places of `count` centres: the newest with slack, which no other stands in for, then those far apart."""
+    """The indices of `count` centres to keep.
+
+    First come the newest with positive slack, since no other centre covers what they do. The rest lie far apart.
+    """
     if len(centres) <= count:
         return np.arange(len(centres))
     needed = np.flatnonzero(slack > 0)[::-1][: count // 4]

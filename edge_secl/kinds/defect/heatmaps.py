@@ -1,4 +1,4 @@
-"""A map drawn on its picture. The scale is fixed, so that a good part looks calm and two pictures can be compared."""
+"""Draws a heat map on its picture. The colours are fixed, so a good part stays clear and pictures can be compared."""
 
 import base64
 import io

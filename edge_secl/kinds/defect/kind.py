@@ -34,8 +34,8 @@ from edge_secl.model.structure import INPUT, Model, Task
 from edge_secl.model.tensors import parameters_digest
 from edge_secl.trunks.catalog import family_of
 
-FITTING_BYTES = 60 * MIB  # beside the patches
-AS_RELEASED = Scoring(3, 384, (1, 8, 1), 1.0, 49, 0.05, 10)  # what release 0.2 had in its code
+FITTING_BYTES = 60 * MIB  # the memory that fitting needs besides the patches
+AS_RELEASED = Scoring(3, 384, (1, 8, 1), 1.0, 49, 0.05, 10)  # the constants of release 0.2, which did not store them
 SURFACE_AS_RELEASED = {
     "name": SURFACE,
     "discount": 0.5,
@@ -108,7 +108,10 @@ class Defect(Kind):
         return nodes.worst_cell(task)
 
     def weights(self, task: Task) -> list[Any]:
-        """A task of release 0.2 has only the first six, and so keeps its hash."""
+        """The values that the task's hash covers.
+
+        A task of release 0.2 has only the first six, and so keeps its hash.
+        """
         detector = detector_of(task)
         rows = [
             [x.mean, x.projection, x.centres, x.slack]

@@ -13,13 +13,16 @@ BAD_NAMES = ("bad", "defect", "defects", "defective", "ng", "nok", "fail", "reje
 
 
 def claims(listing: Listing, settings: Settings) -> bool:
-    """MVTec's layout has splits, and only `good` to train on."""
+    """Whether the folder has MVTec's layout: splits, with only `good` to train on."""
     trained = {sample.label.lower() for sample in listing.samples if sample.split == "train"}
     return bool(settings.good) or (trained == {GOOD} and listing.layout.startswith("split folders"))
 
 
 def sorted_out(listing: Listing, settings: Settings) -> Listing:
-    """With the classes `good` and `defect`. Bad parts are never learned, so they go to validation."""
+    """The listing with its classes renamed `good` and `defect`.
+
+    Bad parts are never learned, so they go to validation.
+    """
     labels = {sample.label for sample in listing.samples if sample.split != "test"}
     alone = len(labels) == 1 and not (settings.good or settings.extend or min(labels).lower() in BAD_NAMES)
     if settings.extend and labels == {DEFECT}:

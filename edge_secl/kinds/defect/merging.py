@@ -1,4 +1,4 @@
-"""The approved parameters of two copies of a defect task, made one."""
+"""Merges the approved parameters of two copies of a defect task."""
 
 from dataclasses import replace
 
@@ -11,7 +11,10 @@ from edge_secl.model.structure import Task
 
 
 def merged(ours: Task, theirs: Task, parted: Parted) -> Task:
-    """The centres, flaws and variants of both. Our pass mark stays, unless it would pass a bad part of theirs."""
+    """Take the centres, flaws and variants of both.
+
+    Our pass mark stays, unless it would pass a part they taught as bad.
+    """
     if not (gained := parted.theirs - parted.ours):
         return ours
     mine, other = detector_of(ours), detector_of(theirs)

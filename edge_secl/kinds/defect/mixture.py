@@ -1,7 +1,7 @@
-"""What good parts look like: centres that cover their patches, in a space whose strongest directions are damped.
+"""Fits the centres that stand for the patches of good parts.
 
-The centres are seeded as PatchCore's coreset is (Roth et al., 2022), farthest first. But each is the mean of several
-patches, so no patch is kept.
+Patches are first *whitened*: the directions in which they vary most are damped. Centres are then seeded farthest first,
+like PatchCore's coreset (Roth et al., 2022). But each is the mean of several patches, so no patch is kept.
 """
 
 from math import ceil
@@ -9,10 +9,11 @@ from math import ceil
 import numpy as np
 
 CENTRES = 1024
-FEWEST_PATCHES = 8  # that a centre is the mean of
-WHITENED = 15_000  # vectors whose covariance stands for that of all
+FEWEST_PATCHES = 8  # a centre is the mean of at least so many
+WHITENED = 15_000  # the covariance is estimated from at most so many vectors
 SEED_WIDTH = 64  # seeds are chosen on a random projection to this many values, which keeps distances roughly
-COMPANY, FEWEST_COMPANY = 0.1, 3  # the share of the parts that vouch for a centre, and their least number
+# A centre is fully trusted if this share of the parts, and at least this number, have a patch near it.
+COMPANY, FEWEST_COMPANY = 0.1, 3
 CHUNK = 2048  # patches compared with all centres at a time
 
 
@@ -57,11 +58,12 @@ def fit_centres(patches: np.ndarray, most: int = CENTRES) -> np.ndarray:
 
 
 def rarity(centres: np.ndarray, patches: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    """For each centre, the squared distance within which a `COMPANY` of the parts have a patch, less the usual one.
+    """For each centre, how unusual it is among the good parts. A flaw that slipped in among them gives a high rarity.
 
-    `parts` has the part of each patch. A flaw that slipped in among the good parts gives centres with a high rarity.
+    It is the squared distance within which a share `COMPANY` of the parts have a patch, less the median of that over
+    all centres. `parts` says which part each patch belongs to.
     """
-    starts = np.flatnonzero(np.diff(parts, prepend=-1))  # of each run of one part's patches
+    starts = np.flatnonzero(np.diff(parts, prepend=-1))  # where each run of one part's patches begins
     names, rows = np.unique(parts[starts], return_inverse=True)
     nearest = np.full((len(names), len(centres)), np.inf, np.float32)
     centres = centres.astype(np.float32)
@@ -79,7 +81,7 @@ def local_means(seeds: np.ndarray, patches: np.ndarray) -> np.ndarray:
 
 
 def farthest_first(points: np.ndarray, count: int, first: int = 0) -> np.ndarray:
-    """The places of up to `count` points, each as far as can be from those before it. Repeats are left out."""
+    """The indices of up to `count` points, each as far as possible from those before it. Repeats are left out."""
     lengths = _squared_lengths(points)
     gaps, chosen = np.full(len(points), np.inf, np.float32), [first]
     while len(chosen) < count:

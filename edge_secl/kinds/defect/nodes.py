@@ -1,4 +1,4 @@
-"""A defect task's nodes in the graph. Fitting and teaching run these too, so the score is written nowhere else."""
+"""The ONNX nodes that score a part. Fitting and teaching run them too, so the score has this one implementation."""
 
 from collections.abc import Sequence
 from math import exp, prod
@@ -18,12 +18,12 @@ Grid = Sequence[int]  # rows and columns
 
 
 class Seen(NamedTuple):
-    """The names of what one evidence makes of a picture. All but the first are [N, 1, rows, columns] on its grid."""
+    """The names of the values that one evidence computes. All but the first are [N, 1, rows, columns] on its grid."""
 
     whitened: str  # a row for each vector
     distances: str  # from the nearest centre
-    raised: str | None  # the factor for likeness to a taught flaw
-    heat: str  # the map times the pass mark
+    raised: str | None  # the factor by which likeness to a taught flaw raises the heat
+    heat: str  # divided by the pass mark, this is the heat map
 
 
 def output_named(task: Task, what: str) -> str:
@@ -36,7 +36,7 @@ def worst_cell(task: Task) -> str:
 
 
 def add_outputs(graph: Graph, task: Task) -> list[str]:
-    """All in units of the pass mark. Amounts have no place in the picture, so the map leaves them out."""
+    """Add the task's outputs, scaled so that the pass mark is 1. Amounts have no place, so the map leaves them out."""
     detector = detector_of(task)
     score, heatmap, each = (output_named(task, what) for what in ("score", "map", "evidence"))
     scoring, mark = detector.scoring, graph.constant(np.float32(detector.pass_mark))
@@ -68,9 +68,10 @@ def grid_of(evidence: Evidence, cells: Grid) -> Grid:
 
 
 def add_seen(graph: Graph, cells: Cells, evidence: Evidence, scoring: Scoring) -> Seen:
-    """With z the whitened vector, |z - c|² is |z|² - 2 (z · c - |c|² / 2).
+    """Add the nodes of one evidence: whiten each vector, find its distance from the nearest centre, and make that heat.
 
-    Each vector is a row, since OpenCV 4.8 reduces only a matrix rightly.
+    For a whitened vector z and a centre c, |z - c|² is computed as |z|² - 2 (z · c - |c|² / 2). The vectors are the
+    rows of a matrix, since OpenCV 4.8 gets reductions over more axes wrong.
     """
 
     def shift() -> np.ndarray:
@@ -96,7 +97,7 @@ def is_blurred(evidence: Evidence) -> bool:
 
 
 def add_heat(graph: Graph, distances: str, evidence: Evidence, scoring: Scoring, grid: Grid) -> str:
-    """Before taught flaws raise it."""
+    """Smooth the distances, take off a share of their mean, and scale them. Taught flaws are applied afterwards."""
     heat = add_blurred(graph, distances, scoring, grid) if is_blurred(evidence) else distances
     if evidence.discount:
         usual = graph.add("GlobalAveragePool", distances)
@@ -112,13 +113,13 @@ def add_heat(graph: Graph, distances: str, evidence: Evidence, scoring: Scoring,
 
 
 def distance_for(heat: float, evidence: Evidence, mean: float) -> float:
-    """`add_heat` backwards, where a picture's distances have this mean. It leaves out the blur."""
+    """The distance that `add_heat` turns into `heat`, in a picture whose distances have this mean. Blur is ignored."""
     plain = heat if evidence.name == SURFACE else exp((heat - evidence.offset) / evidence.gain)
     return plain + evidence.discount * mean
 
 
 def add_highest(graph: Graph, heat: str) -> str:
-    """[N, 1]"""
+    """The highest heat of each picture, as [N, 1]."""
     return graph.add("Flatten", graph.add("GlobalMaxPool", heat))
 
 
@@ -138,7 +139,7 @@ def add_areas(graph: Graph, cells: Cells, window: Grid, stride: int) -> str:
 
 
 def add_amounts(graph: Graph, cells: Cells, sorts: Sorts) -> str:
-    """[N, sorts]"""
+    """The root of the share of each picture that each sort of patch covers, as [N, sorts]."""
     count, width = sorts.means.shape
 
     def offsets() -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The Gaussian by which a defect task knows its product. A flawed part is still that product, so it is lenient."""
+"""The Gaussian by which a defect task tells its product from others. It is lenient, so flawed parts stay known."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,10 +10,12 @@ from edge_secl.kinds.gaussian import NoveltyScorer
 from edge_secl.model.gaussian import Gaussian
 
 FACTOR_BYTES = 700_000  # the covariance keeps as many directions as fit in this
-LENIENCE = 1.5  # times the distance within which nearly all good parts lie
-FLAW_ENERGY = 0.025  # of the pooled features' energy: a large flaw moves them by less, another product by more
+LENIENCE = 1.5  # a part is unknown beyond this many times the distance within which nearly all good parts lie
+# A large flaw moves the pooled features by less than this share of their mean square. Another product moves them by
+# more.
+FLAW_ENERGY = 0.025
 FAMILIAR = 0.7  # the novelty above which a part that is taught as good counts as a new variant
-MOST_MEANS = 8  # the product's own, and its newest variants'
+MOST_MEANS = 8  # one mean for the product, and the others for its newest variants
 
 
 def fit(chunks: Iterable[np.ndarray]) -> Gaussian:
@@ -23,9 +25,10 @@ def fit(chunks: Iterable[np.ndarray]) -> Gaussian:
 
 
 def calibrated(fitted: Gaussian, unseen: np.ndarray) -> Gaussian:
-    """`unseen` are the distances of good parts from Gaussians that were fitted without them.
+    """Set the distance from which a picture is unknown.
 
-    Good parts under a fixed camera are so alike that, by their spread alone, a broken one would be a stranger.
+    `unseen` are the distances of good parts from Gaussians that were fitted without them. Under a fixed camera those
+    are so small that a broken part would be unknown, so the limit is never less than what a large flaw causes.
     """
     mean = np.asarray(fitted.means)[0]
     step = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), len(mean))
@@ -39,7 +42,7 @@ def of(fitted: Gaussian, pooled: np.ndarray) -> np.ndarray:
 
 
 def with_variants(fitted: Gaussian, pooled: np.ndarray, threshold: float) -> Gaussian:
-    """Add a mean for the images that lie far out. The scale stays, so no stray lesson makes strangers known."""
+    """Add a mean for taught images that lie far from the others. The limit stays, so a slip lets no strangers in."""
     for _ in range(MOST_MEANS - 1):
         far = pooled[of(fitted, pooled) > FAMILIAR * min(threshold, 1)]
         if not len(far):
@@ -52,7 +55,7 @@ def with_variants(fitted: Gaussian, pooled: np.ndarray, threshold: float) -> Gau
 
 
 def with_means(fitted: Gaussian, means: np.ndarray, counts: np.ndarray) -> Gaussian:
-    """A mean that it has already is not added again."""
+    """`fitted` with these further means, except those that it has already."""
     known = {row.tobytes() for row in np.asarray(fitted.means)}
     new = [row.tobytes() not in known for row in means]
     means, counts = np.concatenate([fitted.means, means[new]]), np.concatenate([fitted.counts, counts[new]])

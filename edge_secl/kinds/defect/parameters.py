@@ -11,14 +11,19 @@ SURFACE, LAYOUT, AMOUNT, COLOUR = "surface", "layout", "amount", "colour"
 
 @dataclass(frozen=True)
 class Scoring:
-    """How maps become patches, and their distances an answer. It is stored, so later releases score as this one."""
+    """The constants by which a part is scored.
+
+    They are stored with the task, so later releases score it the same way.
+    """
 
     window: int  # a convolutional map is averaged over so many cells each way
-    widest: int  # values a patch; of more, every second or third is kept
-    blur: tuple[float, ...]  # over neighbouring cells, each way: a flaw moves its neighbours too, and noise does not
+    widest: int  # the most values in a patch. Of more, every second or third is kept
+    # The kernel that smooths distances along each axis. A flaw also shows in the neighbouring cells, and noise does
+    # not.
+    blur: tuple[float, ...]
     rim: float  # the weight of the surface's outermost cells, where a camera that has moved shows something new
-    typical_odds: float  # that a part is good, at a typical good part's score
-    least_gap: float  # between that score and 1, for those odds
+    typical_odds: float  # the odds that a part is good, when it scores like a typical good part
+    least_gap: float  # in those odds, the typical score counts as at least this far below 1
     most_boxes: int
 
 
@@ -39,31 +44,35 @@ class Areas:
 
 @dataclass(frozen=True, eq=False)
 class Sorts:
-    """One vector for the picture: the root of the share of it that each sort of patch covers, wherever it lies."""
+    """For the amounts: the clusters that patches fall into, such as "cap" or "background", wherever they lie."""
 
     means: Tensor  # [sorts, width], fp16
-    softness: float  # a patch counts towards the sorts whose squared distance is within about this of the least
+    softness: float  # a patch also counts towards sorts whose squared distance exceeds the nearest one's by about this
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """One way to compare a picture with good parts. The surface's vectors are the patches, the layout's come from
-    `areas`, the amounts' from `sorts`, and the colour's are each cell's mean red, green and blue.
+    """One way to compare a picture with good parts.
 
-    A vector is as far as the nearest centre is from `(vector - mean) @ projection.T`.
+    It turns the picture into vectors. The surface's are the patches, the layout's come from `areas`, the amounts' from
+    `sorts`, and the colour's are each cell's mean red, green and blue. A vector's distance is that from `(vector -
+    mean) @ projection.T` to the nearest centre.
     """
 
     name: str
     mean: Tensor  # [width]
     projection: Tensor  # [width, width], fp16
     centres: Tensor  # [centres, width], fp16; each is the mean of several vectors
-    # [centres]: taken off the squared distance. It is above 0 so that a centre that was taught reaches its vector, and
-    # below 0 for one that few good parts vouch for.
+    # [centres]: subtracted from the squared distance. A taught centre has positive slack, so that it covers the vector
+    # that was taught. A centre that few good parts come near has negative slack.
     slack: Tensor
-    discount: float  # of a picture's mean distance: other light moves every vector, and a flaw only a few
+    # This share of the picture's mean distance is subtracted, since other light moves every vector and a flaw only a
+    # few.
+    discount: float
     areas: Areas | None = None
     sorts: Sorts | None = None
-    gain: float = 1.0  # but for the surface, `gain * log(distance) + offset` is on the scale of the surface's distances
+    # Except for the surface, `gain * log(distance) + offset` puts a distance on the surface's scale.
+    gain: float = 1.0
     offset: float = 0.0
     # [flaws, width + 2], a row for each that was taught. Weights and a bias give a vector's likeness to the flaw, from
     # 0 to 1. The last column is the share by which a full likeness raises the vector's distance.
@@ -80,12 +89,13 @@ class Detector:
     good: Tensor  # evenly spaced quantiles of the distances of good parts that the evidence had not seen
     pass_mark: float  # the distance that scores 1
     faintest: float | None = None  # the least distance of a part that was taught as a defect
-    overruled: tuple[int, ...] = ()  # the serials of lessons that were open when `tune` set the mark, and leave it so
+    # The serials of the lessons that were open when `tune` set the pass mark. They no longer move it.
+    overruled: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Further:
-    """Rows that join those of an `Evidence`."""
+    """Centres and flaws that a lesson adds to an `Evidence`."""
 
     centres: Tensor | None = None
     slack: Tensor | None = None
@@ -95,18 +105,19 @@ class Further:
 @dataclass(frozen=True, eq=False)
 class Change:
     further: tuple[Further, ...]  # for each evidence
-    faintest: float | None  # the least distance, with those rows, of the bad parts that were not unknown
+    faintest: float | None  # the least distance of the lesson's bad parts once `further` is added, unknown ones aside
 
 
 @dataclass(frozen=True, eq=False)
 class Added:
     """What an open lesson adds."""
 
-    alone: Change  # as measured by the approved task
+    alone: Change  # what the lesson needs if it is the only one on top of the approved task
     variants: Tensor | None  # further means of the Gaussian, for good parts that looked strange
-    worst: float  # the greatest distance of its good parts, by the approved task
-    mildest: float | None  # the least of its bad parts that were not unknown, likewise
-    # Where other open lessons keep that from working: what else it takes while they all stand, and their serials.
+    worst: float  # the greatest distance of its good parts, under the approved task
+    mildest: float | None  # the least distance of its bad parts under that task, unknown ones aside
+    # Other open lessons may keep `alone` from working. This is what more the lesson then needs, and their serials. It
+    # applies only while all of them stand.
     among: tuple[Change, tuple[int, ...]] | None = None
 
 

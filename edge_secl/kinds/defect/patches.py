@@ -12,13 +12,14 @@ from edge_secl.kinds.defect.parameters import Scoring
 from edge_secl.model.graph import Graph
 from edge_secl.model.structure import INPUT, PATCHES, Model, Trunk
 
-PROPORTIONS = (1, 4 / 3, 16 / 9, 2.5, 3.5, 5, 7)  # few, so that products share views
+# The aspect ratios on offer. They are few, so that products can share a view.
+PROPORTIONS = (1, 4 / 3, 16 / 9, 2.5, 3.5, 5, 7)
 GRIDS = {"dinov2": (24, 14)}  # family → the cells along a square's side, and the pixels along a cell's
 USUAL_GRID = (16, 16)
 
 
 class Cells(NamedTuple):
-    """Names of values, each [N, rows, columns, width]."""
+    """The names of a picture's patches and colours in the graph. Each is [N, rows, columns, width]."""
 
     patches: str
     colours: str | None
@@ -26,7 +27,7 @@ class Cells(NamedTuple):
 
 
 def size_for(trunk: Trunk, part: Size) -> Size:
-    """The area of the trunk's square, in the proportions nearest to the part's."""
+    """The input size for a part: the area of the trunk's usual square, in the proportions nearest to the part's."""
     cells, pixels = GRIDS.get(trunk.family, USUAL_GRID)
     stretch = sqrt(min(PROPORTIONS, key=lambda ratio: abs(log(ratio * min(part) / max(part)))))
     long, short = pixels * round(cells * stretch), pixels * round(cells / stretch)
@@ -34,7 +35,10 @@ def size_for(trunk: Trunk, part: Size) -> Size:
 
 
 def patch_sources(model: Model) -> tuple[str, ...]:
-    """Of a convolutional trunk, the two earliest maps: later ones describe what a thing is, more than its surface."""
+    """The maps that patches are made of.
+
+    For a CNN they are the two earliest, since later ones show little of a surface.
+    """
     outputs, shapes = model.trunk.outputs, model.shapes()
     if not model.trunk.fingerprint or not outputs:
         raise InputError(
@@ -48,7 +52,7 @@ def patch_sources(model: Model) -> tuple[str, ...]:
 
 
 def add_cells(graph: Graph, sources: Sequence[str], scoring: Scoring) -> Cells:
-    """On the grid of the last source."""
+    """Add the nodes that give each cell's patch and mean colour. The grid is that of the last source."""
     grid, colours = graph.types[sources[-1]][1][1:], None
     if INPUT in sources:
         strides = [pixels // cells for pixels, cells in zip(graph.types[INPUT][1][1:], grid, strict=True)]

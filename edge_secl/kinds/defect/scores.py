@@ -68,7 +68,10 @@ class PartScores(LabelScores):
                 self._located.append(_touches(answer.boxes[0], heatmap, zoom, flawed))
 
     def result(self) -> dict[str, Any]:
-        """Shares; None for one that these images cannot give. An unknown image fails, as it does in a verdict."""
+        """The figures, as shares.
+
+        One that these images cannot give is None. An unknown image fails, as in a verdict.
+        """
         good = [part for part in self._parts if part.label in self.good]
         bad = [part for part in self._parts if part.label not in self.good]
 
@@ -100,7 +103,7 @@ class PartScores(LabelScores):
 
 
 def _by_picture(listing: Listing, good: Collection[str]) -> dict[Source, list[Source]]:
-    """crack/017_mask.png and crack/017/000.png both annotate crack/017, though other folders have a 017 too."""
+    """Each picture's masks. crack/017_mask.png and crack/017/000.png both belong to crack/017, and to no other 017."""
     paths = {sample: PurePosixPath(str(sample.source).lower()) for sample in listing.samples}
     folders, named = {path.parent.name for path in paths.values()}, defaultdict(list)
     found: dict[Source, list[Source]] = defaultdict(list)

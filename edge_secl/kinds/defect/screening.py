@@ -1,4 +1,4 @@
-"""Which of the pictures given as good are not to be learned: repeats, other things, and parts that look flawed."""
+"""Finds the pictures among the good ones that should not be learned: near copies, other things and flawed parts."""
 
 from collections import deque
 from math import ceil
@@ -11,15 +11,18 @@ from edge_secl.kinds.defect import mixture, novelty
 from edge_secl.kinds.defect.cached import CachedImages
 from edge_secl.kinds.defect.pass_mark import QUARTILE_GAP
 
-SPOTS = (64, 64)  # the grid on which pictures are compared
-SAME_SPOT = 8  # the levels by which noise, flicker and compression may change a spot
-SAME_DETAIL = 0.5  # of a picture's fine detail. Two pieces of a faint texture differ by more, though no spot shows it
-COMPARED = 128  # different pictures that each one is compared with
-COMPANY = 0.15  # of the pictures: a stranger has fewer like it than this
-FAR = 4  # times the usual squared distance from such company
+SPOTS = (64, 64)  # to find near copies, pictures are shrunk to this size. Each pixel is then a spot
+SAME_SPOT = 8  # noise, flicker and compression may change a spot by this many levels
+# Near copies also differ by less than this share of the picture's fine detail. That tells two pieces of a faint texture
+# apart.
+SAME_DETAIL = 0.5
+COMPARED = 128  # each picture is compared with at most so many others
+COMPANY = 0.15  # a picture shows something else if less than this share of the others is like it
+# "Like it" means within this many times the squared distance that is usual for that share.
+FAR = 4
 FENCE = 3.0  # a suspect lies this many standard deviations above the median, on a log scale
-LEAST_SPREAD = 0.05  # of that deviation: a few parts may be alike by chance
-MOST_SUSPECTS = 0.2  # of the pictures
+LEAST_SPREAD = 0.05  # the least standard deviation that is assumed, since a few parts may be alike by chance
+MOST_SUSPECTS = 0.2  # at most this share of the pictures is left out
 
 
 def originals(pixels: Rows, images: np.ndarray) -> np.ndarray:
@@ -43,7 +46,10 @@ def originals(pixels: Rows, images: np.ndarray) -> np.ndarray:
 
 
 def strangers(cached: CachedImages, images: np.ndarray) -> np.ndarray:
-    """Those that show something else. Two such would vouch for each other in cross-validation, so they go first."""
+    """The images that show something else.
+
+    They go before cross-validation, in which two of them would hide each other.
+    """
     others = np.concatenate(list(cached.pooled(images[:: 1 + len(images) // COMPARED])))
     company = min(ceil(COMPANY * len(others)), len(others) - 1)
     gaps = np.concatenate([np.sort(mixture.squared_distances(x, others))[:, company] for x in cached.pooled(images)])
@@ -51,7 +57,7 @@ def strangers(cached: CachedImages, images: np.ndarray) -> np.ndarray:
 
 
 def suspects(distances: np.ndarray, mark: float, most: int) -> np.ndarray:
-    """The places of up to `most` of `distances` that lie above the pass mark, and far above the rest."""
+    """The indices of up to `most` of `distances` that lie above the pass mark, and far above the rest."""
     low, median, high = np.log(np.quantile(distances, [0.25, 0.5, 0.75]).clip(1e-6))
     worst = np.argsort(-distances)[:most]
     spread = max((high - low) / QUARTILE_GAP, LEAST_SPREAD)

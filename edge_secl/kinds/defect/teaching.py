@@ -16,10 +16,10 @@ from edge_secl.model.ledger import Lesson
 from edge_secl.model.structure import Task
 
 BATCH = 8  # good parts whose patches may share a new centre
-SAFE_SCORE = 0.9  # a good part that scores above this is taken in, and then scores no more than a typical one
-FLAW_SCORE = 1.1  # that a bad part is brought to, so that it still fails when it lies a little otherwise
+SAFE_SCORE = 0.9  # a taught good part that scores above this gets new centres, until it scores like a typical one
+FLAW_SCORE = 1.1  # a taught bad part is raised to this score, so that it still fails in a slightly other position
 GROSS = 1.3  # a part that scores above this is plainly flawed: false alarms seldom do
-MOST_RISE = 2.0  # of the share of good parts that are expected to fail
+MOST_RISE = 2.0  # a lesson is refused if it multiplies the expected share of rejected good parts by more than this
 
 
 def lesson(approved: Task, current: Task, given: Given) -> tuple[Any, dict[str, int]]:
@@ -45,7 +45,7 @@ def lesson(approved: Task, current: Task, given: Given) -> tuple[Any, dict[str, 
 
 
 def _change(detector: Detector, cached: CachedImages, good: np.ndarray, bad: np.ndarray) -> Change:
-    """What makes these good parts pass, and these bad ones fail."""
+    """The centres and flaws that make these good parts pass, and these bad ones fail."""
     evidence, further = list(detector.evidence), [Further()] * len(detector.evidence)
 
     def add(place: int, rows: Further) -> None:
@@ -59,7 +59,8 @@ def _change(detector: Detector, cached: CachedImages, good: np.ndarray, bad: np.
             add(int(place), growing.covering(evidence[place], cached, rows, risk, level))
     for row in bad[cached.distances(evidence, bad) <= detector.pass_mark]:
         (each,) = cached.each_distance(evidence, np.array([row]))
-        for place in np.argsort(-each) if each.max() <= detector.pass_mark else ():  # else it is like one before it
+        # A flaw that was added for an earlier row may have made this one fail already.
+        for place in np.argsort(-each) if each.max() <= detector.pass_mark else ():
             found = growing.flaw(evidence[place], cached, row, FLAW_SCORE * detector.pass_mark)
             if found.flaws is not None:
                 add(int(place), found)
@@ -94,7 +95,7 @@ def _grown(task: Task, changes: Sequence[Change]) -> Task:
 
 
 def with_faintest(task: Task, distance: float | None) -> Task:
-    """A part at this distance then fails. If it did already, the pass mark stays."""
+    """Lower the pass mark so that a part at this distance fails. If it fails already, the mark stays."""
     if distance is None:
         return task
     detector = detector_of(task)
@@ -104,7 +105,7 @@ def with_faintest(task: Task, distance: float | None) -> Task:
 
 
 def tuned(task: Task, mark: float) -> Task:
-    """The mark is the approved task's too, so that it stays whichever open lessons are taken back."""
+    """Set the pass mark. The approved task gets it too, so that it stays when open lessons are taken back."""
     lessons = task.ledger.open if task.ledger else ()
     change = {"pass_mark": max(mark, pass_mark.LEAST_DISTANCE), "overruled": tuple(x.serial for x in lessons)}
     if task.ledger and (state := task.ledger.approved):
@@ -114,7 +115,10 @@ def tuned(task: Task, mark: float) -> Task:
 
 
 def harm(approved: Task, before: Task, after: Task, given: Given, added: Added) -> str | None:
-    """Rejects are compared with the approved task's too, so that several lessons cannot add up to the harm."""
+    """Why the lesson would do plain harm, or None.
+
+    The share of rejects is also compared with the approved task's, so that several small lessons cannot add up to harm.
+    """
     start, remedy = detector_of(approved), "a closer region or a larger size may show it"
     first, was, now = (pass_mark.expected_rejected(detector_of(task)) for task in (approved, before, after))
     if now > was and now > MOST_RISE * min(first, was):
