@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 from edge_secl.core.variation import Variation
 from edge_secl.features.cache import Rows
 
-SHIFT = 8  # a mirrored copy moves by up to one part in this of the image's side
+SHIFT = 8  # a mirrored copy is shifted by up to 1 / SHIFT of the image's side
 LIGHT = 0.3  # the most by which the exposure changes, and again each colour
 BLUR = 0.012  # the widest blur's standard deviation, as a share of the picture's longer side
 BLACK = (0, 0, 0)
@@ -25,8 +25,8 @@ class Copies:
     count: int = 1
     flip: bool = False
     variation: Variation | None = None
-    seamless: bool = False  # a turned copy keeps its scale, and its corners are plain, in the colour of the edge
-    proportions: np.ndarray | None = None  # each image's own, where the variation's median will not do for all
+    seamless: bool = False  # if true, a turned copy keeps its scale, and its corners get the colour of the edge
+    proportions: np.ndarray | None = None  # each image's width over its height, if they differ too much for one value
 
     def read(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         images = self.originals.read(rows % self.images)["image"]
@@ -46,7 +46,7 @@ class Copies:
         return self._varied(image, row, self.variation) if self.variation else image
 
     def _varied(self, image: np.ndarray, row: int, variation: Variation) -> np.ndarray:
-        """An image's copies share out the range of angles and of blurs, so that a few cover it."""
+        """A changed copy. An image's copies divide the range of angles and blurs among them, so that a few cover it."""
         copy, original = divmod(row, self.images)
         random = np.random.default_rng([zlib.crc32(image.tobytes()), copy])
         ways = [x for x in variation.ways if len(variation.ways) == 1 or random.random() > UNCHANGED]
@@ -65,7 +65,10 @@ class Copies:
         return image
 
     def _corners(self, image: np.ndarray, random: "np.random.Generator", whole: bool) -> tuple[int, ...] | None:
-        """Their colour, or None for the picture's mirror image. With several kinds, the task learns to ignore them."""
+        """The colour of a turned copy's corners, or None to mirror the picture there.
+
+        Mixing both teaches the task to ignore them.
+        """
         edge = np.median(np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]]), 0)
         plain = tuple(edge.astype(int).tolist())
         return plain if self.seamless else (None, BLACK if whole else None, plain, BLACK)[random.integers(4)]
@@ -84,7 +87,7 @@ def _shifted(image: np.ndarray, random: "np.random.Generator") -> np.ndarray:
 
 
 def _blurred(image: np.ndarray, share: float, proportions: float) -> np.ndarray:
-    """Squeezing a picture to the image's size stretches its blur along the shorter side."""
+    """Blur as the camera would have. The picture was squeezed to the image's size, so the blur is squeezed too."""
     height, width = image.shape[:2]
     radii = share * width * max(1, 1 / proportions), share * height * max(1, proportions)
     return np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(radii)))

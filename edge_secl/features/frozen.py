@@ -21,13 +21,13 @@ MAPS_AT_ONCE = 16  # images whose maps a lesson reads together
 
 @dataclass(frozen=True)
 class Features:
-    """Row `copy * images + i` is a copy of image `i`. Copy 0 is the image as it is."""
+    """A task's cached outputs of the trunk. Row `copy * images + i` is a copy of image `i`, and copy 0 is the image."""
 
     images: int
     copies: int
     pooled: Cache
     maps: Cache | None  # what a block reads
-    variation: Variation | None = None  # only with one do validation images have copies
+    variation: Variation | None = None  # validation images have copies only if this is set
     pretrained: bool = True  # else the trunk has seen only the store's first task
     twinned: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # training images that have a nudged twin
 
@@ -103,10 +103,13 @@ class Extraction:
 
 
 def repeats(copies: int, varied: bool) -> int:
-    """Among many varied copies the image itself comes so many times more, or accuracy on plain pictures would fall."""
+    """How many extra times an image is learned beside its varied copies, so that plain pictures stay accurate.."""
     return max(0, (copies - 3) // 2) if varied else 0
 
 
 def batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    """Of nearly equal length, and none longer than `size`: a last batch of one image would break BatchNorm."""
+    """Split `rows` into batches of nearly equal length, up to `size`.
+
+    A last batch of one image would break BatchNorm.
+    """
     return np.array_split(rows, max(1, -(-len(rows) // size)))

@@ -12,7 +12,7 @@ from edge_secl.model.structure import POOLED, Model
 
 
 def frozen_in_onnxruntime(model: Model, maps: Sequence[str], providers: Sequence[Any] = CPU) -> Frozen:
-    """On one thread: several calls side by side keep the cores busier than one call spread over them."""
+    """The frozen pass on one thread. Several calls side by side use the cores better than one call spread over them."""
     graph, packed = layer_graph(model), {POOLED: POOLED}
     for name in maps:
         filters, height, width = graph.types[name][1]

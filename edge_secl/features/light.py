@@ -1,4 +1,7 @@
-"""The light in a picture. A task is made to ignore small changes of it, so its answers cannot show them coming."""
+"""Measures the light in a picture, for the drift monitor.
+
+Answers cannot show small changes, since tasks ignore them.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +14,7 @@ from edge_secl.features.cache import Rows
 SIDE = 64  # about so many pixels are sampled along each side
 HIGHLIGHT = 0.99  # the quantile that shows the lamp more than the part
 DARK = 4  # grey levels that are added before the logarithm, since near black all is noise
-PICTURES, FEWEST_A_CLASS = 400, 4  # that `learn` measures
+PICTURES, FEWEST_A_CLASS = 400, 4  # the most pictures that `learn` measures, and the fewest of a class
 
 
 def light_of(pixels: np.ndarray) -> np.ndarray:
@@ -22,7 +25,7 @@ def light_of(pixels: np.ndarray) -> np.ndarray:
 
 
 def usual_light(lights: np.ndarray, groups: Sequence[str]) -> dict[str, Any]:
-    """A mean for each group, since a line may run one class for hours, and the covariance within the groups."""
+    """A mean light for each group, since a line may run one class for hours, and the covariance within the groups.."""
     names, places, counts = np.unique(groups, return_inverse=True, return_counts=True)
     means = np.stack([lights[places == place].mean(0) for place in range(len(names))])
     spare = len(lights) - len(names)

@@ -12,7 +12,7 @@ from edge_secl.features.cache import Rows
 EXPOSURE, COLOUR = 0.15, 0.05  # the most by which all channels change together, and again each one
 SHIFT = 0.04  # of each side
 TURN = 3.0  # degrees
-LEAST = 0.3  # of each of those: a few copies have to show how far nudges reach
+LEAST = 0.3  # a nudge is at least this share of each limit above, since a few copies must show the whole range
 Border = Literal["edge", "reflect", "plain"]
 BORDERS: tuple[Border, ...] = ("edge", "reflect", "plain")
 

@@ -20,7 +20,10 @@ log = logging.getLogger(__name__)
 
 
 class Reloader:
-    """While entered, `current` is the newest version that loaded whole. Read it once a request."""
+    """Follows a store while it is entered.
+
+    `current` is the newest version that loaded whole: read it once a request.
+    """
 
     def __init__(self, path: Path, room: Room | None = None, awaited: bool = False, **options: Any) -> None:
         """`room` bounds its sessions' memory. An `awaited` store need not exist yet. `options` are `Predictor`'s."""
@@ -71,7 +74,10 @@ class Reloader:
             self._woken.clear()
 
     def _tensors(self) -> set[tuple[int, ...]]:
-        """A refused version may become whole with no new commit: a file is restored, or a copy finishes."""
+        """A listing of the tensor files.
+
+        If it changes, a refused version may have become whole, as when a copy finishes.
+        """
         with suppress(OSError):
             return _stamps(*self._path.glob("tensors/*"))
         return set()
@@ -83,7 +89,8 @@ class Reloader:
         return predictor.warm(earlier, unasked=False)
 
     def _read_file(self) -> Predictor:
-        size = self._path.stat().st_size * 5 // 8  # it is in memory twice, where a session's weights are four times
+        # A lone file is held twice in memory, where the room reckons with four copies of a session's weights.
+        size = self._path.stat().st_size * 5 // 8
         with self._room.filling(Slot(size, essential=True)) if self._room else nullcontext():
             predictor = Predictor(self._path, **self._options)
             leave_on_disk(predictor.first.graph, self._path)

@@ -13,12 +13,13 @@ from edge_secl.errors import StoreError
 from edge_secl.kinds.router import mean_readers
 from edge_secl.model.graph import Graph
 
-# Of the features' energy. Two labellings of the same pictures, or two days of one camera, have means closer than this.
+# Two tasks count as sharing their pictures if two of their means are closer than this share of the features' energy.
+# Two labellings of the same pictures are that close, and so are two days of one camera.
 SHARED = 0.025
 
 
 class Rivals:
-    """`entries` are the router's tasks, in its order. Threads may share it."""
+    """The class means of a view's tasks. `entries` are in the router's order. Threads may share it."""
 
     def __init__(self, graph: Graph, entries: Mapping[str, Mapping[str, Any]]) -> None:
         self._entries, self._means = entries, {}
@@ -43,7 +44,7 @@ class Rivals:
 
 
 def share_pictures(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """From two tasks' class means. A task's centre counts as one too, since their classes may cut across each other."""
+    """Whether any mean of one task nearly equals one of the other. Each task's overall mean counts too."""
     ours, theirs = (np.vstack([means, means.mean(0)]) for means in (ours, theirs))
     our_energy, their_energy = np.square(ours).sum(1), np.square(theirs).sum(1)
     gap = (our_energy[:, None] + their_energy - 2 * ours @ theirs.T).min()

@@ -27,7 +27,7 @@ Values = dict[str, np.ndarray]
 
 
 class Runner:
-    """Threads may share it."""
+    """Runs one view's graph, and turns its outputs into answers. Threads may share it."""
 
     def __init__(self, graph: Graph, file: str, version: int, threads: int, providers: Sequence[Any]) -> None:
         self.graph, self.metadata, self.file, self.version = graph, graph.metadata, file, version
@@ -52,7 +52,7 @@ class Runner:
 
     @property
     def trunk(self) -> Session:
-        """From `image` to the cut points."""
+        """The session from `image` to the cut points, which are the values that all tasks read."""
         if self.warm_when_asked:
             with self._lock:
                 if self.warm_when_asked:
@@ -65,7 +65,7 @@ class Runner:
         return (self.sessions.narrow_trunk() if crowded else trunk)({"image": pixels})
 
     def session(self, *outputs: str) -> Session:
-        """From the cut points to `outputs`."""
+        """The session from the cut points to `outputs`."""
         return self.sessions.get(outputs)
 
     def run(self, pixels: np.ndarray, outputs: Sequence[str]) -> Values:
@@ -111,7 +111,7 @@ class Runner:
         return [self._answers(names[i], row, [box], True)[0] for i, row, box in zip(picked, rows, boxes, strict=True)]
 
     def _other_task(self, task: str, shared: Values) -> str | None:
-        """The rival that knows this one picture, and under which it is likelier. Only then are its sessions built."""
+        """Another task that knows this picture and finds it likelier. Only the nearest rival's sessions are built."""
         if len(self._known) < 2 or task not in self._known:
             return None
         if not (other := self._rivals.nearer(task, shared[POOLED][0])):
@@ -165,7 +165,7 @@ def _row(shared: Values, index: int) -> Values:
 
 
 def _entries(graph: Graph) -> dict[str, dict[str, Any]]:
-    """Each task's metadata. A file of release 0.1 lacks the newer keys, so its tasks are hashed by their nodes."""
+    """Each task's metadata. A file of release 0.1 has no hashes, so they are computed from its nodes."""
     newer = {"kind": DEFAULT_KIND, "region": None, "pass": None, "good": None, "pass_mark_due": False}
     entries = [newer | task for task in graph.metadata["tasks"]]
     if any("model" not in entry for entry in entries):

@@ -13,7 +13,7 @@ from edge_secl.kinds.graph import build_graph
 from edge_secl.model.session import CPU
 from edge_secl.model.structure import INPUT, POOLED, Model, Task
 
-AT_ONCE = 4  # pictures, since a task may work on every cell of their maps
+AT_ONCE = 4  # so few pictures, since a task may work on every cell of their maps
 
 
 def answers(model: Model, task: Task, features: Features, images: np.ndarray) -> Iterator[Prediction]:

@@ -1,4 +1,4 @@
-"""What a method is given. Its process imports this, so nothing here may import onnx or onnxruntime: 30 MiB."""
+"""What a method is given. The training process imports this, so it must not import onnx or onnxruntime (30 MiB)."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +34,7 @@ class TrainingTask:
     features: Features | None = None  # the frozen part's outputs, when a block is to be trained on them
     block: Blueprint | None = None  # that block
     checkpoint: Path | None = None  # where the training of a whole network saves its progress
-    identity: str = ""  # of this command on these files; a checkpoint of another is not resumed
+    identity: str = ""  # a hash of the command and its files. A checkpoint with another one is not resumed
     progress: Progress = silent
     varied: Copies | None = None  # under `--vary`, what a whole network trains on
 

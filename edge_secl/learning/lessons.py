@@ -25,10 +25,10 @@ from edge_secl.learning.run import Run
 from edge_secl.model.ledger import Lesson
 from edge_secl.model.structure import Model, Task
 
-SURE = 0.9  # the confidence of an answer that a lesson is doubtful to contradict
-MOST_NAMED = 100  # of a lesson's pictures
-LONGEST_NAME = 255  # of one that the caller gives; its end is kept
-RANDOM_BITS = 12  # of a serial; the bits above them are microseconds
+SURE = 0.9  # a lesson is doubtful if it contradicts an answer with this confidence
+MOST_NAMED = 100  # the most pictures whose names a lesson keeps
+LONGEST_NAME = 255  # of a longer name, only the end is kept
+RANDOM_BITS = 12  # a serial is a time in microseconds, followed by so many random bits
 FORCE = "Nothing was changed. To go ahead all the same, give --force (force=true)."
 
 
@@ -46,7 +46,7 @@ class Request:
 class Outcome:
     """The lists have an entry for each picture."""
 
-    task: Task  # the one that was given, if it had this lesson already
+    task: Task  # unchanged if it had this lesson already
     lesson: Lesson
     replaced: list[str]  # the ids of lessons that gave the same pictures another label
     paths: list[str]
@@ -116,7 +116,7 @@ def give(model: Model, task: Task, run: Run, features: Features, request: Reques
 
 
 def with_newest(task: Task, lesson: Lesson) -> Task:
-    """With `lesson` in the place of the newest, from which it differs only in what is said of it."""
+    """Replace the newest lesson with `lesson`, which differs from it only in its description."""
     return replace(task, ledger=replace(ledger.of(task), open=(*ledger.of(task).open[:-1], lesson)))
 
 
@@ -138,7 +138,7 @@ def _name(run: Run, request: Request, row: int) -> str:
 
 
 def _brief(answer: Prediction) -> Prediction:
-    """Of many classes' probabilities only those that matter, or a large lesson's would fill the memory."""
+    """The answer with only the probabilities that matter. All of them would fill the memory in a large lesson."""
     return replace(answer, probabilities={name: share for name, share in answer.probabilities.items() if share > 1e-3})
 
 
@@ -152,7 +152,7 @@ def _digest(run: Run, images: np.ndarray, subject: str | None) -> str:
 
 
 def _serial(task: Task) -> int:
-    """After those that the task has, even if the clock is behind. Two devices must never come to the same."""
+    """A new lesson's serial. It follows the task's others even if the clock is behind, and no other device gets it."""
     lessons = ledger.of(task)
     last = max([0, *(lesson.serial for lesson in lessons.open), *ledger.serials(lessons.folded)]) >> RANDOM_BITS
     now = time.time_ns() // 1000
@@ -166,7 +166,7 @@ def _user() -> str:
 
 
 def _doubt(task: Task, labels: Sequence[str], was: Sequence[Prediction | None], unlike: Sequence[bool]) -> str | None:
-    """Of many pictures, a few may well be answered wrongly, so there a third of them must speak against the lesson."""
+    """Why the lesson may be a slip, or None. In a lesson of many pictures, a third of them must speak against it."""
     known = [(label, x) for label, x in zip(labels, was, strict=True) if x and label in task.classes]
     against = [x for label, x in known if x.label != label and (x.confidence or 0) >= SURE]
     if against and 3 * len(against) >= len(known):

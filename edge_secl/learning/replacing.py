@@ -10,9 +10,9 @@ from edge_secl.model.structure import Task
 
 
 def successor(old: Task, new: Task, objects: tuple[str, ...] = ()) -> Task:
-    """`new`, not yet learned, with the threshold and the pass mark of `old`; or a refusal, where the mark would go.
+    """`new`, which is not learned yet, with the threshold and the pass mark of `old`.
 
-    `objects` are the classes of its boxes, if it has any.
+    It is refused if the pass mark would be lost. `objects` are the classes of its boxes, if it has any.
     """
     new = replace(new, threshold=old.threshold)
     if old.pass_mark is None:

@@ -25,8 +25,8 @@ class Start:
     contents: Contents  # of the store; empty if there is none yet
     name: str  # the task's
     kind: str
-    before: Model  # of the task's view
-    model: Model  # the same after Algorithm 2
+    before: Model  # the model of the task's view, as it is stored
+    model: Model  # the same, after its capacity has grown (SECL's Algorithm 2)
     region: Region | None  # of the pictures that are about to be read
     variation: Variation | None
     notes: list[str]
@@ -106,7 +106,10 @@ def _kind_for(listing: Listing, settings: Settings, old: Task | None, method: st
 
 
 def output_for(name: str, versions: Sequence[Version]) -> str:
-    """An output's name stands for one task in all versions, which is how `forget` finds it after a `rename`."""
+    """The name of the task's ONNX output.
+
+    It is unique over all versions, so `forget` finds the task after a `rename`.
+    """
     current = versions[-1].contents.tasks if versions else ()
     if same := [task.output for task in current if task.name == name]:
         return same[0]

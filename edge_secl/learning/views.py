@@ -20,8 +20,8 @@ from edge_secl.model.structure import Model, Task
 from edge_secl.settings import METHODS, Settings
 from edge_secl.trunks import catalog, resnet
 
-MEASURED = 50  # pictures, whose commonest size stands for all
-OFFERED_TILES = 3  # each way, at most: more do not fit a small board's memory
+MEASURED = 50  # the commonest size of so many pictures stands for all
+OFFERED_TILES = 3  # the most tiles each way that `learn` suggests. More do not fit a small board's memory
 
 
 def model_for(contents: Contents, settings: Settings, part: Size | None = None, usual: Model | None = None) -> Model:
@@ -64,9 +64,9 @@ def model_for(contents: Contents, settings: Settings, part: Size | None = None, 
 
 
 def _in_precision(model: Model, contents: Contents, settings: Settings, donor: Model | None) -> Model:
-    """The store's model that differs from `model` in arithmetic at most, or else `model` in the one that is wanted.
+    """The store's model for this view in either arithmetic, or else `model` in the arithmetic that is wanted.
 
-    Left to itself, a task shares a pass that the store makes already, since a second would cost more than int8 saves.
+    Without `--precision`, a task joins a view that the store has, since a second pass would cost more than int8 saves.
     """
     wanted = _usual_precision(model, donor, settings.kind) if settings.precision == "auto" else settings.precision
     alike = [x for x in contents.models if x.with_trunk(int8=None).view.is_like(model.view)]
@@ -77,9 +77,9 @@ def _in_precision(model: Model, contents: Contents, settings: Settings, donor: M
 
 
 def _usual_precision(model: Model, donor: Model | None, kind: str | None) -> str:
-    """On CUDA, int8 is the slower. A kind that has a trunk of its own was measured in int8 on that one only.
+    """The default arithmetic. `donor` is another view of the same trunk.
 
-    `donor` is another view of the trunk.
+    int8 is slower on CUDA. For a kind that has a default trunk of its own, int8 was measured only on that trunk.
     """
     if kind_named(kind).trunk not in (None, model.trunk.name) or builds.gpu_device() or builds.onnxruntime_has_gpu():
         return "fp32"
@@ -87,7 +87,10 @@ def _usual_precision(model: Model, donor: Model | None, kind: str | None) -> str
 
 
 def may_hold(model: Model, kind: str | None) -> bool:
-    """A file that OpenCV can load gets no task that would end that."""
+    """Whether a task of this kind may join the model's file.
+
+    It may not if OpenCV could then no longer load the file.
+    """
     return all(kind_named(task.kind).plain_nodes == kind_named(kind).plain_nodes for task in model.tasks)
 
 
@@ -154,7 +157,7 @@ def own_proportions(data: Dataset, variation: Variation | None, region: Region |
 
 
 def part_size(listing: Listing, region: Region | None) -> Size:
-    """Of what is looked at, in the camera's pixels."""
+    """The size of what the task looks at, in the camera's pixels."""
     return Size(*region.drawn[2:]) if region else usual_size(listing)
 
 
@@ -166,7 +169,7 @@ def cell_in_pixels(model: Model, kind: str, listing: Listing, region: Region | N
 
 
 def tiles_offered(model: Model, kind: str, listing: Listing, region: Region | None) -> list[str]:
-    """For a view that shrinks the picture to half its width or less."""
+    """A note that suggests `--tiles`, if the view shrinks the picture to half its width or less."""
     if not kind_named(kind).cells(model) or model.trunk.tiles > 1:
         return []
     shrunk = sqrt(prod(part_size(listing, region)) / prod(model.view.framing.size))
@@ -183,7 +186,7 @@ def usual_size(listing: Listing) -> Size:
 
 
 def _sizes(listing: Listing) -> Counter[Size]:
-    """Of a spread of the pictures."""
+    """How often each size occurs, in an even sample of the pictures."""
     sizes: Counter[Size] = Counter()
     for sample in listing.samples[:: 1 + len(listing.samples) // MEASURED]:
         try:

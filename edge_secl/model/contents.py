@@ -9,7 +9,10 @@ from edge_secl.model.structure import FIRST_FILE, Model, Task
 
 @dataclass(frozen=True)
 class Contents:
-    """Change it through its methods: they mark the models whose ONNX files must be written again."""
+    """The models of one version.
+
+    Change it through its methods, which mark the ONNX files that must be written again.
+    """
 
     models: tuple[Model, ...] = ()  # the first is that of model.onnx, and the only one that may have no task
     order: tuple[str, ...] = ()  # the tasks' names, as they were learned

@@ -9,9 +9,11 @@ from edge_secl.model.tensors import Tensor
 class Metric:
     """How distances are measured under a Gaussian. It is stored, so that later releases measure them the same way."""
 
-    shrinkage: float  # of the correlations, toward zero
-    variance_floor: float  # of the mean variance: a filter that never fired in training may fire later
-    least_energy: float  # added to the features' own, which a distance is divided by
+    shrinkage: float  # the share by which the correlations are pulled towards zero
+    # The least variance, as a share of the mean one. A filter that never fired in training may fire later.
+    variance_floor: float
+    # A distance is divided by the features' energy plus this, so that faint features do not inflate it.
+    least_energy: float
     first_deep: int  # the features from here on describe content, and the earlier ones texture
 
 

@@ -53,10 +53,11 @@ class Node(NamedTuple):
 class Graph:
     nodes: list[Node] = field(default_factory=list)
     tensors: dict[str, Callable[[], np.ndarray]] = field(default_factory=dict)  # called only when written
-    types: dict[str, tuple[int, tuple[int, ...]]] = field(default_factory=dict)  # element type, shape of one image
+    # Each value's element type, and its shape for one image.
+    types: dict[str, tuple[int, tuple[int, ...]]] = field(default_factory=dict)
     outputs: list[str] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
-    prefix: str = ""  # of the names that it makes up
+    prefix: str = ""  # put before the names that the graph makes up
     opset: int = OPSET  # newer only where a user's trunk is
 
     def add(self, op: str, *inputs: str, name: str | None = None, **attributes: Any) -> str:
@@ -114,7 +115,10 @@ class Graph:
         yield seal.SerializeToString()
 
     def cut(self, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
-        """For a session. It has no metadata, so an unchanged trunk has the same bytes in every version of a model."""
+        """The same part as bytes, for a session.
+
+        It has no metadata, so an unchanged trunk always gives the same bytes.
+        """
         return b"".join(self.chunks(inputs, outputs, described=False))
 
     def _values(self, names: Sequence[str]) -> list[onnx.ValueInfoProto]:
@@ -159,7 +163,7 @@ def _in_opset(node: Node, opset: int) -> list[Node]:
 
 
 def _checksum(model: onnx.ModelProto, running: int = 0) -> int:
-    """Of the content, not the file: a flipped bit in a weight still parses, and saving again reorders the bytes."""
+    """A checksum of the weights and nodes. One of the file would not do, since saving it again reorders its bytes."""
     graph = model.graph
     described = (note for note in model.metadata_props if note.key == METADATA_KEY)
     for part in (*described, *graph.node, *graph.input, *graph.value_info, *graph.output, *graph.initializer):

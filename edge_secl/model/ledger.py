@@ -13,17 +13,18 @@ class Lesson:
     """One call of `teach`, or of `learn --extend`."""
 
     id: str  # what the user calls it
-    serial: int  # what copies of the task know it by. Lessons count in the order of these
+    serial: int  # identifies it in all copies of the task. Lessons are applied in this order
     time: str  # ISO 8601, UTC
     by: str
     label: str | None  # None where its pictures have several
     images: int
-    names: tuple[str, ...]  # of its first pictures
+    names: tuple[str, ...]  # the names of its first pictures
     was: tuple[str | None, ...]  # the label that each of those got beforehand
     doubt: str | None  # why it may be a mistake
-    counts: Mapping[str, int]  # its pictures, by the keys of the sums that they went into
-    reply: Mapping[str, Any] | None = None  # kept where the caller gave the id, and may ask again
-    digest: str = ""  # of its pixels, while it is open
+    counts: Mapping[str, int]  # how many of its pictures went into each of the task's sums
+    # What `teach` replied. It is kept if the caller gave the id, since that caller may send the lesson again.
+    reply: Mapping[str, Any] | None = None
+    digest: str = ""  # a hash of its pixels, while it is open
     added: Any = None  # what it adds to the task, in the kind's own type, while it is open
 
 
@@ -39,10 +40,12 @@ class Approved:
 @dataclass(frozen=True, eq=False)
 class Ledger:
     origin: str  # the same in all copies of one task
-    # None where the task's own parameters are the approved ones. Then no lesson is open, except in an earlier version
-    # from which one was erased: there the rest are applied again if the store goes back to it.
+    # None if the task's own parameters are the approved ones. No lesson is then open, except in an earlier version from
+    # which a lesson was erased. There the remaining lessons are applied again if the store goes back to it.
     approved: Approved | None = None
     open: tuple[Lesson, ...] = ()  # oldest first
     folded: Tensor | None = None  # the serials of the lessons in the approved parameters: uint64
-    undone: Tensor | None = None  # and of those taken back, which no merge may bring in while they are open
-    closed: Tensor | None = None  # the newest of both as `Lesson`s, in JSON. It is read only when it is needed
+    # The serials of the lessons that were taken back. No merge may bring those in while they are open.
+    undone: Tensor | None = None
+    # The newest folded and undone lessons, as the JSON of `Lesson`s. It is read only when it is needed.
+    closed: Tensor | None = None

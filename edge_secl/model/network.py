@@ -11,15 +11,15 @@ from onnx import numpy_helper
 from edge_secl.model.graph import Graph, Node
 from edge_secl.model.tensors import Tensor
 
-PREFIX = "trunk/"  # of a network's inner names, which must differ from those of the graph that it joins
+PREFIX = "trunk/"  # put before a network's inner names, so that they differ from those of the graph that it joins
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """From the normalised image to the values in `shapes`, at one input size. Only what is read of it is run."""
+    """Leads from the normalised image to the values in `shapes`, at one input size. Only the needed nodes are run."""
 
     skeleton: Tensor  # the bytes of a GraphProto: the nodes, and the constants that are no weights
-    weights: Mapping[str, Tensor]  # apart, so that the views of a trunk share them in the store
+    weights: Mapping[str, Tensor]  # kept apart from the nodes, so that the views of a trunk share them in the store
     shapes: Mapping[str, tuple[int, ...]]  # of each map, [C, H, W], and vector, [C], that may be read
     macs: int  # multiply-adds for an image
     widest: int  # the most values that one node gives for an image

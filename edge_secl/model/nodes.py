@@ -12,7 +12,7 @@ from edge_secl.model.structure import INPUT, POOLED, TRUNK, Layer, Model
 
 
 def layer_graph(model: Model) -> Graph:
-    """Cheap: no weight is read until the graph, or a cut of it, is written."""
+    """The graph of the trunk and the blocks. It is cheap: no weight is read until the graph is written or cut."""
     graph = Graph()
     image = graph.declare("image", model.view.framing.shape, TensorProto.UINT8)
     planes = graph.add("Transpose", graph.add("Cast", image, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])

@@ -15,7 +15,8 @@ class Tuning:
     missed: int
     good_images: int
     rejected: int
-    model: str  # the task's hash just after, or empty once it is learned anew; if it differs, a check is due
+    # The task's hash just after tuning, or empty once it is learned anew. If the hash differs now, a check is due.
+    model: str
 
 
 @dataclass(frozen=True)

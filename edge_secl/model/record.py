@@ -12,12 +12,12 @@ class Record:
     head: str = "gaussian"  # what answers; "block" where filters that it trained have a say
     validation: Mapping[str, Any] = field(default_factory=dict)  # as `metrics.score` gives it
     usual: Usual = field(default_factory=dict)  # the `novelty` of its answers, and the `score` if they have one
-    taught: int = 0  # images since then
+    taught: int = 0  # images that lessons have added since `learn`
     gaussian_accuracy: float | None = None  # of the Gaussian head alone, on the same images
     gaussian_scale: float | None = None  # that head's inverse temperature
     trained: tuple[int, ...] = ()  # filters, by stage
     kept: tuple[int, ...] = ()
-    added: tuple[int, ...] = ()  # to the capacity
+    added: tuple[int, ...] = ()  # filters that were added to the capacity, by stage
     device: str = "cpu"
     budget_mib: float = 0.0
     planned_mib: int = 0

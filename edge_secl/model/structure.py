@@ -85,21 +85,22 @@ class Task:
     """What all kinds of task have. The rest is in `parameters`, whose type belongs to the kind."""
 
     name: str
-    output: str  # of the graph; outlives `rename` and `--replace`
+    output: str  # its output's name in the graph, which `rename` and `--replace` do not change
     kind: str  # a key of `KINDS`
     classes: tuple[str, ...] = ()
-    parameters: Any = None  # until it is fitted
-    block: str | None = None  # the one that it trained, even if it no longer reads it
+    parameters: Any = None  # None until it is fitted
+    block: str | None = None  # the name of the block that it trained, even if it no longer reads it
     reads: tuple[str, ...] = ()  # earlier tasks' blocks that this one reads
-    importance: Mapping[str, Tensor] = field(default_factory=dict)  # Eq. 1 for this task, a vector a layer
-    gaussian: Gaussian | None = None  # by which it is picked for a picture, and knows one that is not its own
+    # SECL's Eq. 1 for this task: a vector for each layer.
+    importance: Mapping[str, Tensor] = field(default_factory=dict)
+    gaussian: Gaussian | None = None  # used to pick the task for a picture, and to notice an unknown one
     threshold: float = 1.0  # an image is unknown when its novelty, distance / novelty_scale, is above this
     record: Record = field(default_factory=Record)
     region: Region | None = None  # the part of the picture that it looks at
-    variation: Variation | None = None  # that it allows for, in later lessons too
+    variation: Variation | None = None  # the changes from `--vary`, which later lessons get too
     pass_mark: PassMark | None = None  # without one, its answers have no verdict
     ledger: Ledger | None = None  # None until it is first taught or edited
-    learned_in: int = 3  # the store format of that time, which decides what its hash covers
+    learned_in: int = 3  # the store format when it was learned, which decides what its hash covers
     nudged: bool = True  # it allows for small changes of light and place, in later lessons too
 
     @property
@@ -127,12 +128,15 @@ class Trunk:
     family: str  # a key of `FAMILIES`
     fingerprint: str = ""  # SHA-256 of its weights file; empty unless it is pretrained
     outputs: tuple[str, ...] = ()  # the maps that blocks and heads may read; `Model.shapes` has their sizes
-    pooled: tuple[str, ...] = ()  # a network's vectors; or layers, each filter of which gives the root of its mean
+    # What the pooled features are made of: a network's vectors, or layers, whose filters each give the root of their
+    # mean.
+    pooled: tuple[str, ...] = ()
     mean: tuple[float, ...] = IMAGENET_MEAN  # of red, green and blue, as shares of white; only a network has its own
     std: tuple[float, ...] = IMAGENET_STD
     network: "Network | None" = field(default=None, compare=False)  # follows from the rest and the view's size
-    tiles: int = 1  # a transformer takes the picture in so many pieces each way, and its maps join them again
-    int8: Int8 | None = None  # it runs on these; its own weights stay, for a later view in single precision
+    tiles: int = 1  # a transformer cuts the picture into this many pieces each way, and joins their maps again
+    # If it is set, the trunk runs on these weights. Its own are kept for a later view in single precision.
+    int8: Int8 | None = None
 
     @property
     def precision(self) -> str:
@@ -154,7 +158,7 @@ class View:
         return f"{self.trunk.name} at {self.framing.size} px{tiles}{levels}{precision}"
 
     def is_like(self, other: "View") -> bool:
-        """A trunk that is not pretrained has no outputs until its first task, and goes by its name."""
+        """Whether both are the same view. A trunk that is not pretrained is compared by its name."""
         same_trunk = self.trunk == other.trunk if self.trunk.fingerprint else self.trunk.name == other.trunk.name
         return same_trunk and self.framing == other.framing
 
@@ -255,7 +259,7 @@ def weights(layers: Iterable[Layer]) -> list[Tensor]:
 
 
 def choosing_tensors(layers: Iterable[Layer]) -> list[Tensor]:
-    """What it takes besides, if a picture chooses among several sets of statistics."""
+    """The further tensors that are needed if each picture chooses among several sets of statistics."""
     found: list[Tensor] = []
     for layer in layers:
         if layer.statistics:

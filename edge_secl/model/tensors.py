@@ -26,7 +26,7 @@ def file_content(tensor: Tensor) -> bytes:
 
 
 def parameters_digest(parameters: Any) -> str:
-    """Of numbers, text and tensors, in lists. A stored tensor knows its hash, and is not read."""
+    """A hash of nested lists of numbers, text and tensors. A stored tensor knows its own hash, and is not read."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, np.generic):

@@ -1,4 +1,4 @@
-"""What a task's answers measure on ordinary pictures, as the drift monitor needs it. No answer depends on it."""
+"""How a task answers ordinary pictures. The drift monitor compares with this, and no answer depends on it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ Usual = Mapping[str, Any]
 
 
 def usual_of(**measures: ArrayLike) -> Usual:
-    """From a value for each plain picture of a good part, taken by a model that had not learned that picture."""
+    """The quantiles of each measure, which has a value for each good picture from a model that had not learned it."""
     found = {name: np.asarray(values, np.float64) for name, values in measures.items()}
     return {
         name: {"pictures": len(values), "quantiles": [float(f"{x:.5g}") for x in np.quantile(values, LEVELS)]}

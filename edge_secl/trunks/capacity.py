@@ -16,7 +16,7 @@ def capacity(model: Model) -> tuple[int, ...]:
 
 
 def important(model: Model) -> tuple[int, ...]:
-    """Unimportant filters are cut out, so all that a stage holds are important."""
+    """The important filters of each stage. That is all that it holds, since unimportant ones are cut out."""
     return tuple(sum(x.filters for x in model.layers if x.stage == i) for i in range(len(capacity(model))))
 
 
@@ -25,7 +25,7 @@ def free(model: Model) -> tuple[int, ...]:
 
 
 def expand(model: Model, tau: float) -> Model:
-    """Once τ of the capacity is important, top each stage with less than a width free up to two widths."""
+    """Once a share τ of the capacity is important, a stage that has room for less than one block gets room for two."""
     room = capacity(model)
     if sum(important(model)) >= tau * sum(room):
         stages = zip(room, important(model), widths(model), strict=True)
@@ -34,5 +34,8 @@ def expand(model: Model, tau: float) -> Model:
 
 
 def block_filters(model: Model, share: float = 1.0) -> tuple[int, ...]:
-    """What the next task trains: min(free, width) a stage. A tight budget takes only a `share` of the width."""
+    """The filters that the next task trains in each stage: a full block, if so many are free.
+
+    A tight budget takes a `share`.
+    """
     return tuple(min(left, round(share * width)) for left, width in zip(free(model), widths(model), strict=True))

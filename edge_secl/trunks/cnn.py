@@ -74,6 +74,6 @@ FAMILY = Family(
     capacity=lambda trunk: tuple(stage.filters for stage in CNNS[trunk.name]),
     block=block,
     untrained=tuple(CNNS),
-    copies=8,  # a block on a trunk from scratch has more to learn, and overfits few
+    copies=8,  # a block on a trunk from scratch has more to learn, and would overfit fewer copies
     epochs=20,
 )

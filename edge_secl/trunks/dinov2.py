@@ -29,8 +29,8 @@ NAME = "dinov2"
 PATCH = 14  # pixels a side
 HEAD_WIDTH = 64  # in every size of DINOv2; the weights do not say
 NORM_EPSILON = 1e-6
-WIDTHS = (48, 48, 48, 48)  # of a block, on the layer that ends each quarter of the depth
-REPLACED = "fp32."  # before the name of a weight in whose place one for int8 is run
+WIDTHS = (48, 48, 48, 48)  # a block's filters on the last layer of each quarter of the depth
+REPLACED = "fp32."  # put before the name of a weight that an int8 one has replaced
 INT8_ONLY = (".scale", ".gain")
 PROJECTION = "embeddings.patch_embeddings.projection"
 
@@ -73,7 +73,7 @@ def for_patches(model: Model) -> Model:
 
 
 def widths(trunk: Trunk) -> tuple[int, ...]:
-    """No block is trained on patches."""
+    """The filters of a block on each stage. A view for patches has none, since no block is trained there."""
     return (0,) if trunk.outputs == (PATCHES,) else WIDTHS
 
 

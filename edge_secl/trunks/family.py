@@ -24,7 +24,7 @@ class Request:
     name: str
     file: Path | None  # its weights, if it is pretrained
     framing: Framing  # its size is the family's default unless the options or the store give one
-    frozen: bool  # the method never moves it
+    frozen: bool  # whether the method leaves its weights unchanged
     settings: Settings
     size_given: bool = True
 
@@ -55,6 +55,6 @@ class Family:
     fingerprint: Callable[[Path], str] = file_digest  # of such a file
     reframed: Callable[[Model, Request], Model] = with_same_layers  # a new view of a trunk that a store has
     for_patches: Callable[[Model], Model] = lambda model: model  # a new view, for comparing surfaces
-    copies: int = 2  # of each training image, itself included, whose features are cached under --flip
+    copies: int = 2  # how many copies of each training image, itself included, are cached under --flip
     epochs: int | None = None  # for a block, where the method's own number does not suit
     quantiser: Quantiser | None = None

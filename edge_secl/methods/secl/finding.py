@@ -19,13 +19,13 @@ from edge_secl.methods.secl.pyramid import Pyramid, loss
 
 LEARNING_RATE, LAST_RATE, WARM_UP, DECAY = 1e-2, 3e-3, 0.1, 0.05
 PRUNE = 0.25
-LAST_SHARE = 0.25  # of the epochs: those in which the pictures that were held out are learned too
+LAST_SHARE = 0.25  # in this last share of the epochs, the pictures that were held out are learned too
 LAMBDA_SHARE = 0.1  # of λp, since an epoch here sums ten times the learning rate of one of classes
 RANKING_BATCHES = 8
 
 
 def learn(job: CourseJob, progress: Progress) -> tuple[Block, Block]:
-    """The block before it has seen the pictures that were held out, and in the end."""
+    """Returns the block twice: before it has seen the pictures that were held out, and at the end."""
     course: Course = job.course
     torch.manual_seed(job.settings.seed)
     data, everything = _Windows(job), np.arange(len(course.windows))

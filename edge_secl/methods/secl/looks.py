@@ -13,13 +13,16 @@ from edge_secl.kinds.objects.parameters import DECODING, STRIDE
 from edge_secl.kinds.objects.windows import CLASS, CUT, TRUST
 from edge_secl.model.structure import Layer, Link
 
-SHRINKAGE = 0.5  # of the covariance's diagonal, which is added to it
+SHRINKAGE = 0.5  # this share of the covariance's diagonal is added to it
 GAP = 16.0  # the logits by which a class's mean is ahead of the nearest other's, for the median class
-MOST_A_WINDOW = 16  # objects
+MOST_A_WINDOW = 16  # the most objects that are taken from one window
 
 
 class Looks:
-    """It keeps sums alone. They are about the first objects' mean, or the covariance would be all rounding error."""
+    """Sums of the objects' features.
+
+    They are centred on the first objects' mean, or rounding would ruin the covariance.
+    """
 
     def __init__(self, classes: int, widths: Mapping[str, int]) -> None:
         width, self._widths, self._seen = sum(widths.values()) * (classes > 1), widths, set[int]()

@@ -14,7 +14,7 @@ from edge_secl.kinds.objects.windows import CLASS, TRUST
 from edge_secl.methods.secl.network import Filters, fresh, living
 from edge_secl.model.structure import Layer
 
-DROPOUT = 0.1  # of the trunk's filters, a window
+DROPOUT = 0.1  # the share of the trunk's filters that is dropped in each window
 PRIOR = -4.0  # the logit that a cell starts with
 BOX_WEIGHT, CLASS_WEIGHT, LABEL_SMOOTHING = 2.0, 0.25, 0.05
 
@@ -30,7 +30,10 @@ def summed(layer: Layer, weights: nn.ParameterList, values: Mapping[str, torch.T
 
 
 class Pyramid(nn.Module):
-    """It is given the trunk's maps divided by their `spreads`, which `cut` folds into the weights."""
+    """A feature pyramid.
+
+    It is given the trunk's maps divided by their `spreads`, which `cut` folds into the weights.
+    """
 
     def __init__(self, layers: Sequence[Layer], spreads: Mapping[str, torch.Tensor], log_size: float) -> None:
         super().__init__()

@@ -62,5 +62,8 @@ def tensors(model: Model, ranges: Ranges) -> dict[str, np.ndarray]:
 
 
 def _steps(reach: np.ndarray, levels: int) -> np.ndarray:
-    """No channel gets a finer step than the median: one that drawings hardly move may well answer to photographs."""
+    """What one level of each channel is worth.
+
+    None is finer than the median, since photographs may move a channel that drawings hardly do.
+    """
     return (np.maximum(reach, max(np.median(reach), 1e-3)) * (HEADROOM / levels)).astype(np.float32)

@@ -10,12 +10,14 @@ from edge_secl.model.structure import INPUT, PIXEL_MEAN, PIXEL_STD, TRUNK, Layer
 from edge_secl.trunks.int8.ranges import Ranges, Watched
 from edge_secl.trunks.int8.rounding import rounded
 
-# By stage, what the highest level stands for over the highest that drawn pictures gave. Early filters need fine steps
-# for faint surfaces. Late ones answer to real things, which no drawing shows.
+# For each stage, the highest level stands for this many times the highest activation on the drawn pictures. Early
+# filters need fine steps for faint surfaces. Late ones respond to real things, which no drawing shows.
 HEADROOM = {"stem": 0.8, "layer1": 0.9, "layer2": 1.25, "layer3": 1.75, "layer4": 2.5}
 TERM = 49 / 33  # the step of a convolution in a residual sum, in steps of that sum: half of its levels are negative
 MOST_BIAS = 2**30
-PARTS = 33  # shares of a sum count in these. An odd number: no sum lies halfway between two levels, so all round alike
+# The terms of a residual sum are scaled in multiples of 1 / PARTS. It is odd, so no sum lies halfway between two
+# levels, and all processors round alike.
+PARTS = 33
 
 
 def watching(model: Model, graph: Graph) -> dict[str, Watched]:

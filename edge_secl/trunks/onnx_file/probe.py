@@ -17,7 +17,7 @@ from edge_secl.model.graph import IR_VERSION, Node
 from edge_secl.model.session import CPU
 from edge_secl.trunks.onnx_file.source import THEIRS, Source
 
-MOST_FEATURES = 6144  # that are chosen unasked; a task's size grows with them
+MOST_FEATURES = 6144  # the most that are read by default. A task's size grows with them
 EXTRA_TOKENS = 5  # a transformer may put this many before its patches: a class token, and registers
 
 
@@ -36,7 +36,7 @@ class Output:
 
 
 def quiet_session(graph: bytes) -> onnxruntime.InferenceSession:
-    """For a graph that may well fail."""
+    """A session that logs nothing, for a graph that may well fail."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level, options.enable_cpu_mem_arena = 1, 4, False
     return onnxruntime.InferenceSession(graph, options, providers=list(CPU))
@@ -127,7 +127,7 @@ class Probe:
         return None
 
     def _narrows(self) -> list[Node]:
-        """The nodes whose value is all that the rest of the network knows of the image."""
+        """The bottlenecks: nodes through which everything that the rest of the network knows of the image passes."""
         last_read = {name: i for i, node in enumerate(self._nodes) for name in node.reads}
         found, needed_until = [], last_read.get(self._source.input.name, 0)
         for i, node in enumerate(self._nodes):

@@ -21,7 +21,10 @@ FAINT = 0.1
 
 
 def own_scaling(probe: Probe, name: str) -> Scaling:
-    """The one under which the first layer reads usual values. ImageNet's, for a network that leaves scaling to us."""
+    """The scaling under which the first layer gets its usual range.
+
+    It is ImageNet's if the network does none itself.
+    """
     if (first_layer := probe.first_layer()) is None:
         return Trunk.mean, Trunk.std
     width, height = probe.size

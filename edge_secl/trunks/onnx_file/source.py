@@ -24,7 +24,7 @@ from edge_secl.model.network import PREFIX
 from edge_secl.model.structure import Tensor
 
 THEIRS = f"{PREFIX}file/"  # before each name that the file has
-LARGEST = 2**30  # bytes of weights; an ONNX file that holds its own cannot have twice that
+LARGEST = 2**30  # the most bytes of weights. ONNX cannot hold twice that in one file
 SMALL = 256  # values; a tensor with fewer stays among the nodes
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 
@@ -76,7 +76,7 @@ def refusal(name: str, reason: str, remedy: str) -> InputError:
 
 
 def fingerprint(path: Path) -> str:
-    """It covers the files in which the weights may lie apart."""
+    """A hash of the file, and of any separate files that hold its weights."""
     with _reading(path):
         digests = [file_digest(file) for file in _files(path, onnx.load(path, "protobuf", load_external_data=False))]
     return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()

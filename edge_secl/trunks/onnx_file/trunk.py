@@ -168,7 +168,7 @@ def _add_planes(graph: Graph, output: Output, value: str) -> None:
 
 
 def _add_tokens(graph: Graph, output: Output, value: str) -> None:
-    """Layer-normed, they give their mean, and the class token if there is one."""
+    """Add a transformer's pooled features: the mean of its layer-normed tokens, and its class token if it has one."""
     channels, extra = output.channels, output.extra_tokens
     plain = (graph.constant(np.full(channels, x, np.float32)) for x in (1, 0))
     tokens = graph.add("LayerNormalization", add_reshaped(graph, value, output.tokens, channels), *plain, axis=2)
