@@ -121,7 +121,7 @@ class Predictor:
     def predict_crops(
         self, batch: Sequence[Sequence[Crop]], task: str | None = None, *, crowded: bool = False
     ) -> list[Prediction]:
-        """One answer for each picture's `crops`, with one pass of each trunk for all of them. Maps are kept."""
+        """One answer for each picture's `crops`, with one pass of each trunk for all of them. Heat maps are kept."""
         found = []
         for view, crops in zip(self.views_for(task), zip(*batch, strict=True), strict=True):
             shared = view.shared(np.stack([crop.pixels for crop in crops]), crowded)
@@ -178,7 +178,7 @@ class Predictor:
 def each_of(
     images: Iterable[Picture], work: Callable[[Picture], Result], threads: int = 1
 ) -> Iterator[tuple[Picture, Result | ImageError]]:
-    """In order, side by side. `work` takes so many `threads`."""
+    """Run `work` on each item side by side, and give the results in order. One call of it takes so many `threads`."""
 
     def attempt(image: Picture) -> tuple[Picture, Result | ImageError]:
         try:
@@ -197,5 +197,5 @@ def _cropped(image: ImageLike, framings: Iterable[Framing], limits: dict[str, in
 
 
 def _least_novel(by_view: list[list[Prediction]]) -> list[Prediction]:
-    """Likelihoods compare only within a view, so novelty decides among the views' best tasks."""
+    """For each picture, the least novel of the views' answers. Likelihoods cannot be compared between views."""
     return [min(rivals, key=lambda answer: answer.novelty or 0.0) for rivals in zip(*by_view, strict=True)]

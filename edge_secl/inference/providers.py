@@ -36,7 +36,7 @@ def choose_providers(choice: str) -> tuple[str, ...]:
 
 
 def _fault(providers: tuple[str, ...]) -> str | None:
-    """A provider can be listed and not load, or load and fail at its first kernel."""
+    """Why these providers do not work, or None. One can be listed and not load, or fail at its first kernel."""
     graph, ones = Graph(), np.ones((1, 1, 3, 3), np.float32)
     graph.declare(graph.add("Conv", graph.declare("ones", (1, 3, 3)), graph.constant(ones), name="sum"), (1, 1, 1))
     try:

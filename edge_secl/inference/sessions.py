@@ -33,8 +33,9 @@ class Slot:
     """Where a session is kept. Versions of a model that compute the same share one."""
 
     size: int = 0  # the bytes that the session holds, about
-    essential: bool = False  # any other may be emptied, and is built again when it is next asked for
-    routes: bool = False  # routing runs all such sessions for each image
+    # A session that is not essential may be dropped, and is built again when it is next asked for.
+    essential: bool = False
+    routes: bool = False  # whether it is needed to pick the task, which runs all such sessions for each image
     pixels: int = 0  # of a trunk's input
     session: Session | None = None
     used: float = 0.0
@@ -58,7 +59,7 @@ class Room(Protocol):
 
 
 class Sessions:
-    """Threads may share it."""
+    """Builds a view's sessions when they are first needed, and keeps them. Threads may share it."""
 
     def __init__(self, graph: Graph, threads: int, providers: Sequence[Any]) -> None:
         self.room: Room | None = None  # takes effect in `warm`

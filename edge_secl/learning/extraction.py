@@ -18,7 +18,7 @@ from edge_secl.trunks.catalog import family_of
 
 
 class KeptPass:
-    """Gives frozen passes on the CPU, and keeps the last one for whoever holds this."""
+    """Makes the frozen pass on the CPU and keeps the last one, so that a teacher need not load it for each lesson."""
 
     def __init__(self) -> None:
         self._kept: tuple[object, Frozen] | None = None
@@ -29,7 +29,7 @@ class KeptPass:
         return model.view, list(maps), [np.asarray(layer.bias).tobytes() for layer in model.needed([POOLED, *maps])]
 
     def has(self, model: Model, maps: Sequence[str]) -> bool:
-        """If it has another, that is dropped now, to make room."""
+        """Whether this pass is the one that is kept. Any other is dropped now, to make room."""
         if self._kept and self._kept[0] != self.identity(model, maps):
             self._kept = None
         return self._kept is not None
@@ -88,6 +88,6 @@ class Extractor(ExitStack):
 
 
 def evenly(images: np.ndarray, most: int) -> np.ndarray:
-    """Images are listed by class, so each class gets its share."""
+    """Up to `most` of `images`, evenly spaced. They are listed by class, so each class gets its share."""
     count = min(most, len(images))
     return images[(2 * np.arange(count) + 1) * len(images) // max(2 * count, 1)]

@@ -41,12 +41,15 @@ class Run:
         return [self.framing.box(size) if max(size) > 1 else Box(0, 0, *size) for size in sizes]
 
     def samples(self) -> list[Sample]:
-        """Those of the listing, as they are seen."""
+        """The listing's samples, as the task sees them."""
         kind, each = kind_named(self.task.kind), zip(self.listing.samples, self.seen(), self.dataset.sizes, strict=True)
         return [kind.as_seen(sample, box, Size(*size.tolist())) for sample, box, size in each]
 
     def copies(self, plan: Plan) -> Copies:
-        """With no frozen pass, training mirrors the pixels by itself."""
+        """The copies that this plan learns beside each picture.
+
+        With no frozen pass, training mirrors pictures itself.
+        """
         count = plan.copies or (self.variation.copies if self.variation else 1)
         flip, seamless = self.settings.flip and plan.copies > 0, kind_named(self.task.kind).seamless
         return Copies(self.pixels, len(self.dataset.labels), count, flip, self.variation, seamless, self.proportions)

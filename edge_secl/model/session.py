@@ -59,9 +59,10 @@ class Session:
             self._build_engines()
 
     def _build_engines(self) -> None:
-        """TensorRT builds anew for a batch outside those it has seen, so it is shown both ends now.
+        """Have TensorRT build its engines now, for the smallest and the largest batch.
 
-        A stated profile would not do: it must name the inputs of each piece that TensorRT cuts the graph into.
+        It would otherwise build anew whenever a batch lies outside those that it has seen. A stated profile would not
+        do: it must name the inputs of each piece that TensorRT cuts the graph into.
         """
         for count in (TENSORRT_BATCH, 1):
             types = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32}
@@ -78,7 +79,7 @@ class Session:
 
 @cache
 def _preload_cuda() -> None:
-    """With no torch in the process, CUDA libraries that pip installed are not found otherwise."""
+    """Load the CUDA libraries that pip installed. With no torch in the process, they are not found otherwise."""
     if hasattr(onnxruntime, "preload_dlls"):  # from release 1.21
         onnxruntime.preload_dlls()
 
@@ -96,7 +97,10 @@ def _configured(provider: Any, graph: bytes) -> tuple[str, dict[str, Any]]:
 
 
 def _tensorrt_options(graph: bytes, half: bool) -> dict[str, Any]:
-    """Its cache goes by names and would answer for new weights with an old engine, so each graph gets a folder."""
+    """TensorRT's options.
+
+    Each graph gets its own cache, which goes by names and would reuse an engine for new weights.
+    """
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     precision = "fp16" if half else os.environ[TF32]
     folder = caches / "edge-secl" / "tensorrt" / f"{hashlib.sha256(graph).hexdigest()}-{precision}"

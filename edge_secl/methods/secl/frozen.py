@@ -22,11 +22,13 @@ from edge_secl.settings import Settings
 from edge_secl.trunks import cnn
 
 LEARNING_RATE = 3e-3
-# With no pretrained trunk, filters are all that a task has, and a block's head reads thousands of values.
+# The share that is pruned, and a block's learning rate, where no trunk is pretrained. Both are lower than usual:
+# filters are then all that a task has, and a block's head reads thousands of values.
 SCRATCH_PRUNE, SCRATCH_BLOCK_RATE = 0.2, 1.5e-3
-RANKING_BATCHES = 4  # of an epoch, on which importance is measured for pruning
+RANKING_BATCHES = 4  # importance is measured for pruning on so many batches of an epoch
 MEASURED_AT_ONCE = 8  # whole maps are larger than training's windows, and would set the peak
-MEASURED_IMAGES = 64  # on which a finished block's importance is measured; nothing is ranked by it any more
+# A finished block's importance is measured on so many images. Few will do, since it decides no pruning.
+MEASURED_IMAGES = 64
 
 
 def learn(model: Model, task: TrainingTask, settings: Settings) -> Model:
@@ -98,9 +100,10 @@ def train(
 
 @torch.no_grad()
 def sparsify(layers: Sequence[Filters], strength: float, held: int = 0) -> None:
-    """BatchNorm undoes any scaling of a filter's weights, so the group step acts on its scale and shift instead.
+    """The proximal steps of the sparsity penalties.
 
-    The exclusive penalty grows with a filter's number of weights, and is divided by it to act alike in all layers.
+    BatchNorm undoes any scaling of a filter's weights, so the group step acts on its scale and shift instead. The
+    exclusive penalty grows with a filter's number of weights, and is divided by it to act alike in all layers.
     """
     strength = min(strength, 1e6)  # empties all that can be emptied, where an infinite λp would give NaN
     for stage, filters in enumerate(layers):

@@ -9,7 +9,7 @@ import torch
 PRUNE = 0.4  # of the trained filters
 PRUNE_FROM, PRUNE_UNTIL = 0.2, 0.7  # shares of the run
 SPARSE_UNTIL = 0.75  # the share of the run in which the proximal steps act
-FEWEST_FILTERS = 2  # a layer
+FEWEST_FILTERS = 2  # that pruning leaves in a layer
 
 
 def zeta(stage: int, stages: int) -> float:
