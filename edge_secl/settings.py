@@ -86,7 +86,7 @@ class Settings:
     lambda_p: float = 0.2  # Eq. 5: sparsity
     lambda_s: float = 1000.0  # Eq. 5: stability, for secl-soft
     lambda_e: float = 1000.0  # Eq. 6: expansion, for secl-soft
-    growth: float = 0.04  # sparsegrow: parameters added a data set, as a share of all
+    growth: float = 0.1  # sparsegrow: parameters added a data set, as a share of all
     batch: int = 32
 
     def __post_init__(self) -> None:

@@ -238,7 +238,8 @@ def _loads(plan: Plan, work: Workload) -> tuple[Model, Load, Load]:
         sources = block.sources if plan.strategy is Strategy.BLOCK else []
         return model, Load.frozen(model, sources), Load.training(model, block)
     if model.layers:
-        return model, Load.of(model, model.layers), Load.of(model, model.layers)
+        now, grown = Load.of(model, model.layers), 1 + work.growth
+        return model, now, replace(now, weights=int(now.weights * grown), activations=int(now.activations * grown**0.5))
     network = cnn.whole_network(model, work.classes)
     whole = replace(model, layers=network.layers).with_trunk(pooled=tuple(layer.name for layer in network.layers))
     return whole, Load.of(whole, network.layers), Load.training(model, network)

@@ -57,6 +57,8 @@ class Pictures:
         work = Workload(self.model, len(self.used), classes, decode_bytes, str(largest), self.kind, self.maps, copies)
         twins = min(work.images, kind_named(self.kind).twins(work.images, self.lesson)) if self.nudged else 0
         work = replace(work, lesson=self.lesson, loaded=loaded, twins=twins, outline=self.outline)
+        if self.model.method == "sparsegrow" and self.model.tasks:
+            work = replace(work, growth=self.settings.growth)
         return make_plans(work, self.settings, folder)
 
     def scanned(self, plan: Plan, progress: Progress, cache: Cache | None = None) -> Dataset:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import zip_longest
@@ -33,6 +33,7 @@ from edge_secl.store.versions import Verb, Version
 from edge_secl.trunks import capacity
 
 ROUGH_BELOW = 30  # images that a task was measured on
+HARMFUL = 0.02  # an estimated fall in an earlier task's accuracy that earns a warning
 LOCK_SECONDS = 10.0  # the wait for another writer, which outlasts a lesson
 
 
@@ -90,6 +91,7 @@ def learn(
 
     warnings = [*start.notes, *dataset.warnings, *plan.notes, *fitted.notes, *replacing.notes(task, fitted)]
     warnings += filter(None, [METHODS[model.method].note])
+    warnings += _damage_warnings(model.task(name).record.damage or {})
     measured_on = model.task(name).record.validation.get("images", 0)
     if not pictures.classes and measured_on < ROUGH_BELOW:
         warnings.append(
@@ -100,6 +102,17 @@ def learn(
     found = fitted.suspects.items()
     suspects = [{"path": str(listing.samples[i].source), "number": i + 1, "score": score} for i, score in found]
     return replace(learned, suspects=suspects, lesson=fitted.lesson)
+
+
+def _damage_warnings(damage: Mapping[str, float | None]) -> list[str]:
+    remedy = "Run `eval` on its pictures, and `rollback` if it fell too far."
+    return [
+        f"The store keeps too little of {name} to estimate how far its accuracy fell. {remedy}"
+        if fall is None
+        else f"The accuracy of {name} is estimated to have fallen by {100 * fall:.0f} points. {remedy}"
+        for name, fall in damage.items()
+        if fall is None or fall >= HARMFUL
+    ]
 
 
 def _listed(task_dir: str | os.PathLike[str], settings: Settings, versions: list[Version]) -> Listing:

@@ -46,6 +46,7 @@ class Workload:
     loaded: bool = False  # the frozen pass is in memory already
     twins: int = 0  # images that are also seen nudged
     outline: Outline | None = None  # of a block that the kind's own trainer is to train
+    growth: float = 0.0  # the share of parameters that a whole network gains before it trains
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ class Learned:
     )  # "path" and "score" of pictures that were left out as odd
     found: dict[str, Any] | None = None  # of objects held out: "objects", "precision", "recall" and "count_error"
     lesson: dict[str, Any] | None = None  # of `--extend`: its "id" and "images", and how many are now "right"
+    damage: dict[str, float | None] | None = None  # under sparsegrow, the estimated fall in each earlier accuracy
 
     @classmethod
     def of(
@@ -88,6 +89,7 @@ class Learned:
             file=model.file,
             view=_view(model, model.task(name).region, model.task(name).variation),
             kind=run.task.kind,
+            damage=None if record.damage is None else dict(record.damage),
             test_images=sum(sample.split == "test" for sample in run.listing.samples),
             **kind_named(run.task.kind).figures(model.task(name), None if run.settings.extend else images),
         )

@@ -6,28 +6,29 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from oracle import head_logits
 from PIL import Image, ImageOps
-from support import answers, cli, photos, pixels, snapshot
+from support import ROOT, answers, cli, photos, pixels, snapshot
 
 import edge_secl
 from edge_secl.kinds.classes.nodes import task_logits
 from edge_secl.learning.job import TrainingTask
-from edge_secl.methods.interpreter import Interpreter, normalised
+from edge_secl.methods.interpreter import normalised
+from edge_secl.methods.sparsegrow import choosing
 from edge_secl.methods.sparsegrow import training as sparsegrow
 from edge_secl.methods.sparsegrow.interference import DAMPING, Interference
 from edge_secl.methods.sparsegrow.masking import Masked, SparseWeight
 from edge_secl.methods.sparsegrow.network import SparseNetwork
-from edge_secl.methods.sparsegrow.widening import new_filters, parameters
-from edge_secl.model.structure import INPUT
+from edge_secl.methods.sparsegrow.widening import parameters
+from edge_secl.model.structure import INPUT, choosing_tensors
 from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.trunks.catalog import new_model
 from tools.experiments import sparsegrow_baselines as plain
-from tools.experiments.sparsegrow import moved, summary, tensors
+from tools.experiments.sparsegrow import graph_accuracy, moved, summary, tensors
 from tools.experiments.task_arrays import load_task
 
 SIZE = 32
+RELEASED = ROOT / "tests" / "fixtures" / "sparsegrow-2"
 CLASSES = ["amber", "green", "red", "bolt", "nut", "washer"]
 
 
@@ -47,7 +48,8 @@ def grown(request, tasks, dusk, trunk, learn, tmp_path_factory):
     options = {"trunk": trunk if request.param == "resnet" else request.param, "size": SIZE, "method": "sparsegrow"}
     for folder in (tasks["lamps"], dusk, tasks["fasteners"]):
         result = learn(folder, path, epochs=4, **options)
-        assert result.expanded
+        assert result.expanded == bool(models)
+        assert list(result.damage) == ["lamps", "dusk"][: len(models)]
         assert any("old accuracy may move" in warning for warning in result.warnings)
         models.append(Store(path).load())
     return path, models
@@ -91,10 +93,13 @@ def test_frozen_weights_never_change_while_free_ones_are_taken_up(grown):
 
 def test_interference_is_the_move_of_a_linear_layers_outputs():
     torch.manual_seed(0)
-    source, derivative, change = torch.randn(100, 20, 1, 1), torch.randn(100, 4, 1, 1), torch.randn(4, 20, 1, 1)
+    source, derivative, change = torch.randn(2, 50, 20), torch.randn(100, 4, 1, 1), torch.randn(4, 20, 1, 1)
+    source = (source - source.mean(1, keepdim=True) + torch.randn(20)).view(100, 20, 1, 1)  # halves with one mean
     interference = Interference.none(change.shape)
+    interference.begin()
     for half in (slice(50), slice(50, 100)):
         interference.observe(source[half], derivative[half], 1, 0, 0.5)
+    interference = Interference.stored(change.shape, interference.arrays("0"), "0")
     inputs, outputs = (x.flatten(1).T @ x.flatten(1) / 100 for x in (source, derivative))
     damped = outputs + DAMPING * outputs.diagonal().mean() * torch.eye(4)
     expected = damped @ change.flatten(1) @ inputs
@@ -129,7 +134,7 @@ def test_the_count_of_moved_weights_sees_one_bit(grown):
 def test_the_network_grows_within_its_allowance(grown):
     path, models = grown
     first, second, _ = (sum(tensor.size for tensor in tensors(model)) for model in models)
-    assert 1.02 < second / first <= 1 + Settings.growth
+    assert 1 + Settings.growth / 2 < second / first <= 1 + Settings.growth
     status = edge_secl.status(path)
     assert [task["parameters"] for task in status["tasks"]][:2] == [first, second]
     assert [level["capacity"] for level in status["views"][0]["layers"]] == [
@@ -139,41 +144,109 @@ def test_the_network_grows_within_its_allowance(grown):
 
 
 def test_widening_reaches_every_layer_and_changes_no_output(grown, dusk):
-    model = grown[1][-1]
-    network, images = SparseNetwork(model, 6), {INPUT: normalised(torch.from_numpy(pixels(dusk, SIZE)))}
-    before, head = network(images), network.head.layer
-    added = new_filters(model.layers, head, 0.5)
-    network.widen(added)
-    assert all(added.values())
-    assert sum(p.numel() for n, p in network.named_parameters() if "threshold" not in n) == parameters(
-        [*model.layers, head], added
+    model, images = grown[1][-1], {INPUT: normalised(torch.from_numpy(pixels(dusk, SIZE)))}
+    narrow, wide = SparseNetwork(model, 6), SparseNetwork(model, 6, growth=0.5)
+    assert all(wide.added.values())
+    assert sum(p.numel() for n, p in wide.named_parameters() if "threshold" not in n) == parameters(
+        [*model.layers, wide.head.layer], wide.added
     )
-    torch.testing.assert_close(network(images), before, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(wide(images), narrow(images), rtol=1e-4, atol=1e-4)
 
 
-def test_on_data_initialisation_trains_the_new_weights_and_no_other(grown, dusk, monkeypatch):
-    monkeypatch.setattr(sparsegrow, "CAUTION", 0.0)  # which in so few steps would keep the head off the new filters
-    model = grown[1][0]
-    narrow = sparsegrow.learn(model, training_task(dusk, 3), Settings(growth=0))
-    wide = sparsegrow.learn(model, training_task(dusk, 4), Settings(growth=0.3))
-    untuned = sparsegrow.learn(model, training_task(dusk, 3), Settings(growth=0.3), tune=False)
-    assert narrow.capacity == model.capacity
-    for old, new in zip(tensors(narrow), tensors(wide), strict=True):
-        assert np.array_equal(new[tuple(map(slice, old.shape))], old)
-    assert np.asarray(wide.tasks[0].parameters.heads[0].taps[0].weight)[:, narrow.capacity[-1] :].any()
-    frozen = [each.tasks[-1].record.frozen_parameters for each in (narrow, untuned, wide)]
-    assert frozen[0] == frozen[1] < frozen[2]
+def test_a_data_set_that_looks_different_has_statistics_and_new_filters_of_its_own(grown):
+    path, (first, second, _) = grown
+    assert [task["statistics"] for task in edge_secl.status(path)["tasks"]][:2] == [0, 1]
+    assert any(np.subtract(second.capacity, first.capacity))
+    for old, new in zip(first.layers, second.layers, strict=True):
+        scale, shift = np.asarray(new.statistics.scale), np.asarray(new.statistics.shift)
+        assert (scale[0, : old.filters] == 1).all() and scale[1, old.filters :].all()
+        assert not scale[0, old.filters :].any() and not shift[0, old.filters :].any()
 
 
-def test_one_output_answers_for_every_data_set(grown, tasks):
+def test_a_data_set_that_looks_the_same_shares_its_statistics(grown, tasks):
+    again = sparsegrow.learn(grown[1][0], replace(training_task(tasks["lamps"], 1), name="again"), Settings())
+    assert again.layers[0].chooser.sets == (0, 0)
+    assert not any(layer.statistics for layer in again.layers)
+
+
+@pytest.mark.parametrize("grown", ["cnn-small"], indirect=True)
+def test_one_head_tells_data_sets_apart_that_contradict_each_other(grown, tasks, dusk):
+    for folder in (tasks["lamps"], dusk):
+        assert graph_accuracy(grown[1][1], load_task(folder, SIZE)[1]) > 0.9
+
+
+def test_an_answer_does_not_depend_on_the_other_pictures_of_its_batch(grown, tasks, dusk):
+    session = onnxruntime.InferenceSession(grown[0] / "model.onnx")
+    images = np.concatenate([pixels(folder, SIZE)[:4] for folder in (tasks["lamps"], dusk, tasks["fasteners"])])
+    alone = np.concatenate([session.run(None, {"image": image[None]})[0] for image in images])
+    np.testing.assert_allclose(session.run(None, {"image": images})[0], alone, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("grown", ["cnn-small"], indirect=True)
+def test_learn_reports_damage_where_there_is_some_and_only_there(grown, tasks, learn, tmp_path):
+    store, options = shutil.copytree(grown[0], tmp_path / "store"), {"trunk": None, "size": None, "epochs": 8}
+    assert grown[1][1].task("dusk").record.damage["lamps"] < 0.02
+    for old, new in (("red", "green"), ("green", "amber"), ("amber", "red")):
+        shutil.copytree(tasks["lamps"] / "train" / old, tmp_path / "swapped" / new)
+    edge_secl.rollback(store=store)
+    before = edge_secl.evaluate(tasks["lamps"], store)["accuracy"]
+    result = learn(tmp_path / "swapped", store, **options)
+    fall = before - edge_secl.evaluate(tasks["lamps"], store)["accuracy"]
+    assert fall > 0.2 and result.damage["lamps"] > 0.2 and result.damage["dusk"] < result.damage["lamps"]
+    assert any("accuracy of lamps is estimated to have fallen" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize("grown", ["cnn-small"], indirect=True)
+def test_the_memory_plan_allows_for_growth(grown, tasks, learn):
+    options = {"trunk": None, "size": None, "dry_run": True}
+    narrow, wide = (learn(tasks["gears"], grown[0], growth=growth, **options).plan["peak_mib"] for growth in (0, 1))
+    assert wide > narrow + 5
+
+
+def test_a_store_of_release_0_2_answers_as_it_did_and_goes_on_learning(tasks, learn, tmp_path):
+    """That release wrote the fixture and its answers: never regenerate them."""
+    store = shutil.copytree(RELEASED / "store", tmp_path / "store")
+    then, first = json.loads((RELEASED / "answers.json").read_text()), Store(store).load()
+
+    def answers_as_it_did():
+        for name, answer in then.items():
+            now = edge_secl.Predictor(store).predict(RELEASED / name)
+            assert (now.label, now.model) == (answer["label"], answer["model"])
+            assert now.probabilities == pytest.approx(answer["probabilities"], abs=1e-4)
+
+    answers_as_it_did()
+    shutil.copytree(tasks["lamps"], tmp_path / "again")
+    result = learn(tmp_path / "again", store, trunk=None, size=None)
+    assert result.validation_accuracy > 0.9 and edge_secl.evaluate(tasks["lamps"], store)["accuracy"] > 0.9
+    assert result.damage == {"lamps": None} and any("too little of lamps" in x for x in result.warnings)
+    said = cli("learn", "--task-dir", tasks["gears"], "--store", store, "--epochs", 1).stdout
+    assert "lamps has lost an unknown number of points" in said and "again has lost about" in said
+    assert moved(first, Store(store).load()) == 0
+    edge_secl.rollback(first.version, store=store)
+    answers_as_it_did()
+
+
+def test_one_output_answers_for_every_data_set(grown, tasks, dusk):
     path, models = grown
     session = onnxruntime.InferenceSession(path / "model.onnx")
     (output,) = session.get_outputs()
     described = json.loads(session.get_modelmeta().custom_metadata_map["edge_secl"])["tasks"]
     assert [(task["output"], task["classes"]) for task in described] == [(output.name, CLASSES)] * 3
-    images, head = pixels(tasks["fasteners"], SIZE), models[-1].tasks[0].parameters.heads[0]
-    expected = head_logits(head, Interpreter(models[-1], [tap.source for tap in head.taps])(images))
-    np.testing.assert_allclose(session.run(None, {"image": images})[0], expected, rtol=1e-3, atol=1e-3)
+    model, first = models[-1], models[-1].layers[0]
+    for task, folder in zip(model.tasks, (tasks["lamps"], dusk, tasks["fasteners"]), strict=True):
+        images = pixels(folder, SIZE)
+        inputs, statistics = normalised(torch.from_numpy(images)), task.record.statistics
+        shares = choosing.shares(first.chooser, choosing.signatures(first.chooser, first, [inputs]))[:, statistics]
+        clear = (shares > 1 - 1e-6).numpy()  # other pictures get a blend of the sets
+        network = SparseNetwork(model, len(CLASSES), sets=[statistics])
+        for weight in network.weights:
+            weight.free.data.zero_()  # the store rounds them, which lifts a few over their thresholds
+        logits = network({INPUT: inputs}).detach().numpy()
+        expected = logits * task.parameters.heads[0].scale
+        assert (shares > 0.5).float().mean() > 0.9 and clear.any()
+        np.testing.assert_allclose(
+            session.run(None, {"image": images})[0][clear], expected[clear], rtol=1e-3, atol=1e-3
+        )
     assert answers(path, tasks["lamps"], None) == answers(path, tasks["lamps"], "dusk")
 
 
@@ -217,13 +290,14 @@ def test_the_command_line_needs_no_task_and_says_what_cannot_apply(grown, dusk, 
     assert edge_secl.Predictor(store).tasks == {"lamps": CLASSES[:3], "dusk": CLASSES[:3]}
 
 
-@pytest.mark.parametrize("stop", [("Training", 20), ("Tuning new filters", 2)])
-def test_an_interrupted_run_goes_on_to_the_same_model(stop, tasks, tmp_path):
-    model, seen = new_model("cnn-small", SIZE, "sparsegrow", False), []
-    task = training_task(tasks["lamps"], 4)
+@pytest.mark.parametrize("grown", ["cnn-small"], indirect=True)
+@pytest.mark.parametrize("first", [True, False])
+def test_an_interrupted_run_goes_on_to_the_same_model(first, grown, dusk, tmp_path):
+    model, seen = new_model("cnn-small", SIZE, "sparsegrow", False) if first else grown[1][0], []
+    task = training_task(dusk, 3)
 
     def interrupt(stage, done, total):
-        if (stage, done) == stop:
+        if (stage, done) == ("Training", 20):
             raise KeyboardInterrupt
 
     unbroken = sparsegrow.learn(model, task, Settings())
@@ -233,6 +307,7 @@ def test_an_interrupted_run_goes_on_to_the_same_model(stop, tasks, tmp_path):
     resumed = sparsegrow.learn(model, replace(task, progress=lambda *state: seen.append(state[:2])), Settings())
     assert ("Training", 1) not in seen
     assert all(map(np.array_equal, tensors(unbroken), tensors(resumed)))
+    assert all(map(np.array_equal, choosing_tensors(unbroken.layers), choosing_tensors(resumed.layers)))
 
 
 def test_batch_norm_folds_into_an_untrained_resnet(trunk, dusk):

@@ -79,6 +79,9 @@ def learned(result: Entry) -> Text:
     if result["unknown_rate"] is not None:
         unknown = percent_within(result["unknown_rate"], result["unknown_interval"])
         text.append(f'  Unknown   {unknown} of images like these will be called "unknown" by mistake')
+    for name, fall in (result["damage"] or {}).items():
+        lost = "an unknown number of" if fall is None else f"about {100 * fall:.1f}"
+        text.append(f"  Damage    {name} has lost {lost} points of accuracy")
     return [*text, f"  {RANGES}"]
 
 

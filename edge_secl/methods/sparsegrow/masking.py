@@ -99,6 +99,11 @@ class SparseWeight(nn.Module):
         return gradient.add(self.interference.gradient(used - self.frozen), alpha=self.caution)
 
     @torch.no_grad()
+    def shifts(self) -> torch.Tensor:
+        """[data sets, filters]: how far the weights not yet frozen move each filter's mean on the earlier data sets."""
+        return self.interference.means.flatten(1) @ (self() - self.frozen).permute(0, 2, 3, 1).flatten(1).T
+
+    @torch.no_grad()
     def tidy(self, may_reset: bool) -> None:
         """After a step. A threshold below zero would unmask the zeros that stand in for frozen weights."""
         self.threshold.clamp_min_(0)
@@ -112,10 +117,11 @@ class SparseWeight(nn.Module):
         self.free.masked_fill_(self.frozen != 0, 0)
 
     @torch.no_grad()
-    def widened(self, filters: int, inputs: int, like_the_rest: bool = True) -> "SparseWeight":
+    def widened(self, filters: int, inputs: int, like_the_rest: bool, silent: bool) -> "SparseWeight":
         """With more of each, all free. New inputs start under the threshold, so old filters answer as before.
 
         New filters are drawn with the spread, threshold and gain typical of the old ones, or else as untrained ones.
+        `silent` says that the earlier data sets' statistics will silence what is added.
         """
         reach = self.threshold.clamp_min(SMALLEST)
         columns = (2 * torch.rand(len(reach), inputs, *self.free.shape[2:]).to(reach) - 1) * reach
@@ -132,5 +138,5 @@ class SparseWeight(nn.Module):
             torch.cat([self.threshold, new.threshold]),
             torch.cat([self.gain, new.gain]),
         )
-        wider.interference = self.interference.widened(filters, inputs, read_at_once=not like_the_rest)
+        wider.interference = self.interference.widened(filters, inputs, not like_the_rest, silent)
         return wider
