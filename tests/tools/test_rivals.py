@@ -1,5 +1,6 @@
 """The papers' rivals, and the comparison that runs them."""
 
+import copy
 import json
 from argparse import Namespace
 from functools import partial
@@ -14,7 +15,7 @@ from tools.experiments import comparison, plots, rivals
 from tools.experiments import sparsegrow_baselines as plain
 from tools.experiments.recipe import KEPT_A_CLASS, Recipe, accuracy
 from tools.experiments.secl_comparison import shortened
-from tools.experiments.sparsegrow_rivals import packnet, pre_dfkd
+from tools.experiments.sparsegrow_rivals import ewc, packnet, pre_dfkd
 from tools.experiments.task_arrays import Images
 
 SIZE, EACH = 16, 32
@@ -37,6 +38,10 @@ def body():
 
 def network():
     return plain.Plain(plain.stages("cnn-small", SIZE, 0), 2)
+
+
+def first_learned(stream):
+    return plain.learn_first(network(), stream[0], RECIPE)
 
 
 @pytest.mark.parametrize("name", rivals.RIVALS)
@@ -68,18 +73,17 @@ def test_packnet_prunes_and_never_moves_what_it_kept():
 def test_pre_dfkd_keeps_what_fine_tuning_forgets():
     stream = [colours(RED, GREEN), colours((150, 40, 90), (40, 150, 90))]
     stream[1] = Images(stream[1].pixels, 1 - stream[1].labels, stream[1].classes)
-    *_, tuned = plain.fine_tuning(network(), stream, RECIPE)
-    *_, distilled = pre_dfkd(network(), stream, RECIPE, 100)
+    *_, tuned = plain.fine_tuning(first_learned(stream), stream, RECIPE)
+    *_, distilled = pre_dfkd(first_learned(stream), stream, RECIPE, 100)
     assert accuracy(tuned, stream[0]) < 0.1 and accuracy(distilled, stream[0]) > 0.9
 
 
-def test_filters_added_in_advance_are_silent_until_they_are_opened():
-    grown, pixels = network().eval(), torch.from_numpy(colours(RED, GREEN).pixels)
-    before, open_filters = grown(pixels), plain.expanded_in_advance(grown, 2)
-    open_filters(grown.eval(), 0)
-    torch.testing.assert_close(grown(pixels), before, rtol=0, atol=2e-3)
-    open_filters(grown, 2)
-    assert (grown(pixels) - before).abs().max() > 2e-3
+def test_ewc_holds_weights_the_more_firmly_the_greater_its_strength():
+    stream = [colours(RED, GREEN), colours(GREEN, RED)]
+    start = first_learned(stream)
+    loose, held = (list(ewc(copy.deepcopy(start), stream, RECIPE, strength))[-1] for strength in (0, 1e12))
+    moves = [(network.head.weight - start.head.weight).norm() for network in (loose, held)]
+    assert moves[1] < moves[0] / 5
 
 
 def test_a_strength_is_chosen_on_validation_and_no_run_is_repeated(tmp_path):

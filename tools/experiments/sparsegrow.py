@@ -1,14 +1,15 @@
 """SparseGrow, its ablations and its rivals on a stream of data sets, with no task given at inference, on one thread.
 
-Prints average accuracy, backward and forward transfer, and parameter growth. The methods that begin with `ewc` or
-`lwf` need the `peers` extra.
+Prints average accuracy, backward and forward transfer, and parameter growth.
 """
 
 import argparse
+import copy
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import mean
@@ -31,44 +32,77 @@ from tools.experiments import comparison
 from tools.experiments import sparsegrow_baselines as plain
 from tools.experiments.comparison import Method, Result
 from tools.experiments.recipe import Recipe, accuracy
-from tools.experiments.sparsegrow_rivals import packnet, pre_dfkd
-from tools.experiments.task_arrays import Images, load_task
+from tools.experiments.sparsegrow_batch_statistics import batch_accuracy
+from tools.experiments.sparsegrow_rivals import ewc, lwf, norm_state, packnet, pre_dfkd
+from tools.experiments.task_arrays import Images, load_task, scored_images
 from tools.measure import average_accuracy, task_folders
 
+SPLITS = ("validation", "test")
 
-@dataclass
+
+@dataclass(eq=False)
 class Stream:
     folders: list[Path]
     trunk: str
     size: int
     epochs: int
     seed: int
-    test: bool
     images: int | None = None  # for training, of each class
     growth: float = Settings.growth
+    batch: int = Settings.batch
+    rate: float | None = None  # the peak of the rivals' Adam; left out, SparseGrow's
 
     @cached_property
-    def own_classes(self) -> list[tuple[Images, Images]]:
-        """Each data set's training images, and those that it is scored on."""
-        pairs = (load_task(folder, self.size, self.seed, self.test) for folder in self.folders)
-        return [(train.first(self.images) if self.images else train, scored) for train, scored in pairs]
+    def own_classes(self) -> list[dict[str, Images]]:
+        """Each data set's images, by split."""
+        found = []
+        for folder in self.folders:
+            train, validation = load_task(folder, self.size, self.seed, test=False)
+            train = train.first(self.images) if self.images else train
+            found.append(
+                {"train": train, "validation": validation, "test": scored_images(folder, self.size, train.classes)}
+            )
+        return found
 
     @cached_property
-    def data(self) -> list[tuple[Images, Images]]:
-        """The same, with labels that count through the classes of all data sets."""
-        classes = tuple(dict.fromkeys(name for images, _ in self.own_classes for name in images.classes))
-        return [(train.among(classes), scored.among(classes)) for train, scored in self.own_classes]
-
-    @property
     def classes(self) -> tuple[str, ...]:
-        return self.data[0][0].classes
+        return tuple(dict.fromkeys(name for splits in self.own_classes for name in splits["train"].classes))
+
+    def split(self, name: str) -> list[Images]:
+        """With labels that count through the classes of all data sets."""
+        return [splits[name].among(self.classes) for splits in self.own_classes]
+
+    def row(self, learned: int, score: Callable[[int, Images], float]) -> dict[str, list[float]]:
+        """By split, the score of each data set that is learned, and of the next."""
+        return {name: [score(*pair) for pair in enumerate(self.split(name)[: learned + 1])] for name in SPLITS}
 
     def network(self) -> plain.Plain:
         return plain.Plain(plain.stages(self.trunk, self.size, self.seed), len(self.classes))
 
+    @cached_property
+    def after_first(self) -> plain.Plain:
+        return plain.learn_first(self.network(), self.split("train")[0], self.recipe())
+
+    @cached_property
+    def sparse_after_first(self) -> Model:
+        return self.learned(new_model(self.trunk, self.size, "sparsegrow", False, Settings(seed=self.seed)), 0)
+
+    def learned(self, model: Model, growth: float) -> Model:
+        """With the next data set, by the product's method on decoded images."""
+        folder, splits = self.folders[len(model.tasks)], self.own_classes[len(model.tasks)]
+        train, held = splits["train"], splits["validation"]
+        both = Images(np.concatenate([train.pixels, held.pixels]), np.concatenate([train.labels, held.labels]), ())
+        rows = np.split(np.arange(len(both.labels)), [len(train.labels)])
+        names = (folder.name, "logits", "classes", train.classes)
+        task = TrainingTask(*names, both.labels, rows[0], rows[1], both, self.epochs, self.batch)
+        return sparsegrow.learn(model, task, Settings(growth=growth, seed=self.seed))
+
     def recipe(self) -> Recipe:
-        """SparseGrow's schedule, and BatchNorm's statistics held after the first data set, as SparseGrow's are."""
-        return Recipe(plain.adam, self.epochs, self.size, one_cycle=True, still_statistics=True, seed=self.seed)
+        """SparseGrow's schedule. BatchNorm's statistics are held after the first data set, or it would be lost."""
+        steps = self.epochs * -(-len(self.split("train")[0].labels) // self.batch)
+        adam = partial(torch.optim.Adam, lr=self.rate or sparsegrow.peak_rate(steps), fused=True)
+        options: dict[str, Any] = {"batch": self.batch, "one_cycle": True, "still_statistics": True, "seed": self.seed}
+        return Recipe(adam, self.epochs, self.size, **options)
 
 
 def tensors(model: Model) -> Iterator[np.ndarray]:
@@ -85,97 +119,116 @@ def moved(before: Model, after: Model) -> int:
     return count
 
 
-def run_sparsegrow(stream: Stream, grows: bool = True, tune: bool = True) -> Result:
-    """The product's method on decoded images, scored through its ONNX graph."""
-    model = new_model(stream.trunk, stream.size, "sparsegrow", False, Settings(seed=stream.seed))
-    settings, changed = Settings(growth=stream.growth if grows else 0, seed=stream.seed), 0
-    matrix: list[list[float]] = []
+def with_one_set(model: Model) -> Model:
+    """With nothing to choose by, later data sets use the first one's statistics."""
+    return replace(model, layers=tuple(replace(layer, chooser=None) for layer in model.layers))
 
-    for folder, (images, _) in zip(stream.folders, stream.own_classes, strict=True):
-        rows = np.arange(len(images.labels))
-        task = TrainingTask(
-            folder.name,
-            "logits",
-            "classes",
-            images.classes,
-            images.labels,
-            rows,
-            rows[:0],
-            images,
-            stream.epochs,
-            settings.batch,
-        )
-        before, model = model, sparsegrow.learn(model, task, settings, tune)
-        changed += moved(before, model) if before.tasks else 0
-        row = []
-        for _, scored in stream.data[: len(matrix) + 2]:
-            logits = task_logits(model, model.task(folder.name), scored, np.arange(len(scored.labels)))
-            row.append(float((logits.argmax(1) == scored.labels).mean()))
-        matrix.append(row)
-    counts = {key: [getattr(task.record, key) for task in model.tasks] for key in ("parameters", "frozen_parameters")}
-    return {"accuracy_matrix": matrix, **counts, "frozen_weights_moved": changed}
+
+def graph_accuracy(model: Model, images: Images) -> float:
+    logits = task_logits(model, model.tasks[-1], images, np.arange(len(images.labels)))
+    return float((logits.argmax(1) == images.labels).mean())
+
+
+def run_sparsegrow(stream: Stream, grows: bool = True, chooses: bool = True) -> Result:
+    """Scored through its ONNX graph."""
+    models = [stream.sparse_after_first if chooses else with_one_set(stream.sparse_after_first)]
+    for _ in stream.folders[1:]:
+        models.append(stream.learned(models[-1], stream.growth if grows else 0))
+
+    def row(model: Model) -> dict[str, list[float]]:
+        return stream.row(len(model.tasks), lambda _, images: graph_accuracy(model, images))
+
+    records = [task.record for task in models[-1].tasks]
+    scored = zip(models, stream.split("train"), stream.split("test"), strict=True)
+    return {
+        "rows": list(map(row, models)),
+        **{key: [getattr(x, key) for x in records] for key in ("parameters", "frozen_parameters", "statistics")},
+        "estimated_damage": [list(record.damage.values()) for record in records if record.damage],
+        "by_batch_statistics": [batch_accuracy(then, models[-1], train, test) for then, train, test in scored],
+        "frozen_weights_moved": sum(moved(*pair) for pair in pairwise(models)),
+    }
 
 
 def run_plain(
     train: Callable[..., Iterator[plain.Plain]], stream: Stream, *strength: float, sgd: bool = False, **options: Any
 ) -> Result:
+    """A method with `own_statistics` is told which data set it is scored on, and so never chooses wrongly."""
     recipe = Recipe(plain.sgd, stream.epochs) if sgd else stream.recipe()
-    matrix: list[list[float]] = []
-    sizes = []
-    for network in train(stream.network(), [images for images, _ in stream.data], recipe, *strength, **options):
-        matrix.append([accuracy(network, scored) for _, scored in stream.data[: len(matrix) + 2]])
+    if train is packnet:
+        start = stream.network()
+    else:
+        start = plain.learn_first(stream.network(), stream.split("train")[0], recipe) if sgd else stream.after_first
+    rows, sizes, statistics = [], [], list[dict[str, torch.Tensor]]()
+
+    def score(place: int, images: Images) -> float:
+        if options.get("own_statistics"):
+            scored.load_state_dict(statistics[min(place, len(statistics) - 1)], strict=False)
+        return accuracy(scored, images)
+
+    torch.manual_seed(stream.seed)
+    for network in train(copy.deepcopy(start), stream.split("train"), recipe, *strength, **options):
+        scored = copy.deepcopy(network)
+        statistics.append(norm_state(network))
+        rows.append(stream.row(len(statistics), score))
         sizes.append(plain.size_of(network))
-    return {"accuracy_matrix": matrix, "parameters": sizes}
-
-
-def run_avalanche(method: str, stream: Stream, strength: float, grows: bool = False) -> Result:
-    from tools.experiments.peers import run_peer
-
-    network, twin, sizes = stream.network(), stream.network(), []
-    for _ in stream.folders:
-        sizes.append(plain.size_of(twin))
-        if grows:
-            plain.expand_layers(twin)
-    options = {"before_task": plain.expanded_in_advance(network, len(sizes) - 1)} if grows else {}
-    body = torch.nn.Sequential(network.body, torch.nn.Flatten())
-    found = run_peer(method, body, stream.data, stream.recipe(), strength=strength, task_labels=False, **options)
-    return {"accuracy_matrix": found["accuracy_matrix"], "parameters": sizes}
+    return {"rows": rows, "parameters": sizes}
 
 
 def run_routed(stream: Stream) -> Result:
     """The default method, which picks each image's task itself. It learns whole folders, whatever `--images` says."""
-    matrix, sizes = [], []
+    rows, sizes = list[dict[str, list[float]]](), []
     options: dict[str, Any] = {"trunk": stream.trunk, "size": stream.size, "epochs": stream.epochs, "seed": stream.seed}
+
+    def score(_: int, images: Images) -> float:
+        named = [predictor.predict(image).label for image in images.pixels]
+        return float(np.mean(named == np.array(images.classes)[images.labels]))
+
     with tempfile.TemporaryDirectory() as store:
         for folder in stream.folders:
             edge_secl.learn(folder, store, device="cpu", **options)
-            predictor, row = edge_secl.Predictor(store, threads=1), []
-            for _, scored in stream.data:
-                named = [predictor.predict(image).label for image in scored.pixels]
-                row.append(float(np.mean(named == np.array(scored.classes)[scored.labels])))
-            matrix.append(row)
+            predictor = edge_secl.Predictor(store, threads=1)
+            rows.append(stream.row(len(rows) + 1, score))
             sizes.append(sum(tensor.size for tensor in tensors(Store(store).load())))
-    return {"accuracy_matrix": matrix, "parameters": sizes}
+    return {"rows": rows, "parameters": sizes}
+
+
+def method(run: Callable[..., Result], *strengths: float) -> Method:
+    """One training is scored on both splits, so the search's winner need not be trained again."""
+
+    @lru_cache(len(strengths))
+    def once(stream: Stream, *strength: float) -> Result:
+        started = time.process_time()
+        return run(stream, *strength) | {"processor_seconds": round(time.process_time() - started)}
+
+    def scored(which: tuple[Stream, bool], *strength: float) -> Result:
+        stream, test = which
+        result = dict(once(stream, *strength))
+        matrices = {name: [row[name] for row in result["rows"]] for name in SPLITS}
+        del result["rows"]
+        return {"accuracy_matrix": matrices[SPLITS[test]], "validation_matrix": matrices["validation"], **result}
+
+    return Method(scored, strengths)
 
 
 with_sgd = partial(run_plain, plain.fine_tuning, sgd=True)
-EWC_STRENGTHS, LWF_STRENGTHS = (30, 300, 3000), (0.3, 1, 3)
+EWC_STRENGTHS, LWF_STRENGTHS = (10, 100, 1000, 10000), (0.1, 0.5, 2.5)
 METHODS = {
-    "sparsegrow": Method(run_sparsegrow),
-    "adaptcl": Method(partial(run_sparsegrow, grows=False)),
-    "no-initialisation": Method(partial(run_sparsegrow, tune=False)),
-    "ewc": Method(partial(run_avalanche, "ewc"), EWC_STRENGTHS),
-    "ewc-expansion": Method(partial(run_avalanche, "ewc", grows=True), EWC_STRENGTHS),
-    "lwf": Method(partial(run_avalanche, "lwf"), LWF_STRENGTHS),
-    "lwf-expansion": Method(partial(run_avalanche, "lwf", grows=True), LWF_STRENGTHS),
-    "packnet": Method(partial(run_plain, packnet), (0.25, 0.5, 0.75)),
-    "pre-dfkd": Method(partial(run_plain, pre_dfkd), (1, 3, 10)),
-    "adam": Method(partial(run_plain, plain.fine_tuning)),
-    "sgd": Method(with_sgd),
-    "sgd-expansion": Method(partial(with_sgd, grow=plain.expand_layers)),
-    "sgd-lateral": Method(partial(with_sgd, grow=plain.connect_laterally)),
-    "sgd-depth": Method(partial(with_sgd, grow=plain.add_depth)),
-    "secl": Method(run_routed),
+    "sparsegrow": method(run_sparsegrow),
+    "adaptcl": method(partial(run_sparsegrow, grows=False)),
+    "one-set": method(partial(run_sparsegrow, chooses=False)),
+    "ewc": method(partial(run_plain, ewc), *EWC_STRENGTHS),
+    "ewc-statistics": method(partial(run_plain, ewc, own_statistics=True), *EWC_STRENGTHS, 100000),
+    "ewc-expansion": method(partial(run_plain, ewc, grow=plain.expand_layers), *EWC_STRENGTHS),
+    "lwf": method(partial(run_plain, lwf), *LWF_STRENGTHS),
+    "lwf-expansion": method(partial(run_plain, lwf, grow=plain.expand_layers), *LWF_STRENGTHS),
+    "packnet": method(partial(run_plain, packnet), 0.5, 0.75, 0.9),
+    "pre-dfkd": method(partial(run_plain, pre_dfkd), 1, 3, 10),
+    "adam": method(partial(run_plain, plain.fine_tuning)),
+    "sgd": method(with_sgd),
+    "sgd-expansion": method(partial(with_sgd, grow=plain.expand_layers)),
+    "sgd-lateral": method(partial(with_sgd, grow=plain.connect_laterally)),
+    "sgd-depth": method(partial(with_sgd, grow=plain.add_depth)),
+    "secl": method(run_routed),
 }
 
 
@@ -202,6 +255,8 @@ def main() -> None:
     parser.add_argument("--growth", type=float, default=Settings.growth)
     parser.add_argument("--size", type=int, default=32)
     parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--batch", type=int, default=Settings.batch)
+    parser.add_argument("--rate", type=float, help="the rivals' peak rate, in place of SparseGrow's")
     args = parser.parse_args()
     folders = task_folders(args.stream)[: args.tasks]
     if len(folders) < 2:
@@ -209,14 +264,17 @@ def main() -> None:
     if args.filters:
         CNNS["cnn-small"] = tuple(replace(x, filters=n) for x, n in zip(CNNS["cnn-small"], args.filters, strict=True))
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # the rivals' gradients decay into denormals, which are slow
 
-    @cache
-    def stream(seed: int, test: bool) -> Stream:
-        return Stream(folders, args.trunk, args.size, args.epochs, seed, test, args.images, args.growth)
+    @lru_cache(1)
+    def stream(seed: int) -> Stream:
+        return Stream(
+            folders, args.trunk, args.size, args.epochs, seed, args.images, args.growth, args.batch, args.rate
+        )
 
-    rows = []
-    for name, runs in comparison.compare(args, METHODS, stream).items():
-        seeds = [summary(run, len(stream(0, True).classes)) for run in runs]
+    rows, compared = [], comparison.compare(args, METHODS, lambda seed, test: (stream(seed), test))
+    for name, runs in compared.items():
+        seeds = [summary(run, len(stream(args.seeds - 1).classes)) for run in runs]
         rows.append((name, *(comparison.spread([seed[key] for seed in seeds]) for key in seeds[0])))
     print_table(("Method", "Accuracy", "Backward", "Forward", "Growth %"), rows)
 

@@ -31,7 +31,8 @@ def stages(trunk: str, size: int, seed: int) -> list[nn.Module]:
             (link,) = layer.links
             assert link.weight is not None
             pool = [nn.MaxPool2d(*layer.pool)] if layer.pool else []
-            found.append(nn.Sequential(*_unit(inputs, layer.filters, link.weight.shape[2], link.padding), *pool))
+            convolution, *rest = _unit(inputs, layer.filters, link.weight.shape[2], link.padding)
+            found.append(nn.Sequential(convolution, *pool, *rest))
             inputs = layer.filters
         return [*found]
     if trunk == resnet.SCRATCH:
@@ -39,7 +40,7 @@ def stages(trunk: str, size: int, seed: int) -> list[nn.Module]:
     else:
         state = load_file(catalog.weights_file(trunk))
     net = ResNet18(state, 2)
-    stem = nn.Sequential(net.conv1, net.bn1, nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+    stem = nn.Sequential(net.conv1, nn.MaxPool2d(3, 2, 1), net.bn1, nn.ReLU())
     return [stem, *(net.get_submodule(f"layer{stage}") for stage in range(1, 5)), nn.AdaptiveAvgPool2d(1)]
 
 
@@ -120,43 +121,6 @@ def sgd(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
     return torch.optim.SGD(parameters, 0.01, momentum=0.9)
 
 
-def adam(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-    return torch.optim.Adam(parameters, 1e-3)
-
-
-class Gated(nn.BatchNorm2d):
-    """Silences all but its first `width` channels."""
-
-    width = 0
-
-    def forward(self, maps: torch.Tensor) -> torch.Tensor:
-        return super().forward(maps) * (torch.arange(self.num_features) < self.width).view(-1, 1, 1).to(maps.dtype)
-
-
-def expanded_in_advance(network: Plain, times: int) -> Callable[[nn.Module, int], None]:
-    """Layer expansion for Avalanche, whose penalties need shapes that stay: all filters are there, but silent at first.
-
-    Returns what opens a body's filters for the nth data set.
-    """
-    widths = [[norm.num_features for norm in _norms(network)]]
-    for _ in range(times):
-        expand_layers(network)
-        widths.append([norm.num_features for norm in _norms(network)])
-    for norm in _norms(network):
-        norm.__class__ = Gated
-
-    def open_filters(body: nn.Module, count: int) -> None:
-        for norm, width in zip(_norms(body), widths[count], strict=True):
-            assert isinstance(norm, Gated)
-            norm.width = width
-
-    return open_filters
-
-
-def _norms(module: nn.Module) -> list[nn.BatchNorm2d]:
-    return [part for part in module.modules() if isinstance(part, nn.BatchNorm2d)]
-
-
 def steps(
     network: Plain, images: Images, recipe: Recipe, epochs: int, later: bool
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
@@ -174,13 +138,21 @@ def steps(
             optimizer.zero_grad()
 
 
+def learn_first(network: Plain, images: Images, recipe: Recipe) -> Plain:
+    """With nothing to keep yet, most methods learn the first data set alike."""
+    for pixels, labels in steps(network, images, recipe, recipe.epochs, False):
+        F.cross_entropy(network(pixels), labels).backward()
+    return network.eval()
+
+
 def fine_tuning(
     network: Plain, stream: Sequence[Images], recipe: Recipe, grow: Callable[[Plain], None] | None = None
 ) -> Iterator[Plain]:
-    """The network in eval mode after each data set. It grows before each but the first."""
-    for count, images in enumerate(stream):
-        if grow and count:
+    """The network in eval mode after each data set. It has learned the first already, and grows before the others."""
+    yield network
+    for images in stream[1:]:
+        if grow:
             grow(network)
-        for pixels, labels in steps(network, images, recipe, recipe.epochs, count > 0):
+        for pixels, labels in steps(network, images, recipe, recipe.epochs, True):
             F.cross_entropy(network(pixels), labels).backward()
         yield network.eval()

@@ -37,10 +37,13 @@ def load_task(folder: Path, size: int, seed: int = 0, test: bool = True) -> tupl
         Images(np.stack([kept[i] for i in rows]), found.labels[rows], found.classes)
         for rows in (found.train, found.val)
     )
-    if not test:
-        return train, val
-    samples = [sample for sample in listing.samples if sample.split == "test"]
+    return train, scored_images(folder, size, found.classes) if test else val
+
+
+def scored_images(folder: Path, size: int, classes: tuple[str, ...]) -> Images:
+    """The test split."""
+    samples = [sample for sample in list_task(folder).samples if sample.split == "test"]
     if not samples:
         raise SystemExit(f"{folder} has no test split to measure on.")
-    labels = np.array([found.classes.index(sample.label) for sample in samples])
-    return train, Images(np.stack([load_pixels(sample.source, size) for sample in samples]), labels, found.classes)
+    labels = np.array([classes.index(sample.label) for sample in samples])
+    return Images(np.stack([load_pixels(sample.source, size) for sample in samples]), labels, classes)
