@@ -22,7 +22,11 @@ SWITCHED_OFF = "This service cannot change its model. Start it with `edge-secl s
 
 @dataclass(frozen=True)
 class Conflict:
-    """Nothing was changed. `harm` is a lesson that `force=true` would give, and `outdated` one that is too late."""
+    """Nothing was changed.
+
+    With `harm`, the lesson would do harm, and `force=true` gives it all the same. With `outdated`, what the request
+    refers to has changed meanwhile.
+    """
 
     error: str
     code: Literal["harm", "outdated"]
@@ -33,7 +37,7 @@ CONFLICTS: Any = {409: {"model": Conflict}}
 
 
 class Changes:
-    """Without `serve --teach`, asking it for its teacher or its trays refuses the request."""
+    """The routes' way to the teacher and the trays. Without `serve --teach`, using either refuses the request."""
 
     def __init__(self, teacher: Teacher | None, trays: Trays | None, limits: Limits) -> None:
         self._teacher, self._trays, self._limits = teacher, trays, limits
@@ -53,16 +57,19 @@ class Changes:
         return self._trays
 
     def require(self) -> None:
-        """Before a request's body is read."""
+        """Refuse the request if teaching is off. As a route's dependency, it does so before the body is read."""
         _ = self.teacher
 
     def prepare(self, task: str) -> None:
-        """Only a hint, so nothing waits for it. If it fails, the lesson will say why."""
+        """Have an idle teacher load the task's trunk. Nothing waits for that; if it fails, the lesson will say why."""
         if not self._in_hand and (self._preparing is None or self._preparing.done()):
             self._preparing = self.teacher.submit(("prepare", {"task": task}))
 
     async def make(self, change: Change, size: int = 0) -> dict[str, Any]:
-        """Returns once it is being served. Lessons that wait must leave room for the bodies of questions."""
+        """Make the change, and return once the new version is being served.
+
+        `size` is the bytes of its pictures. Changes that wait are limited, so that predictions keep their memory.
+        """
         if len(self._in_hand) >= self._limits.queue or sum(self._in_hand) + size > self._limits.body:
             raise BusyError("other lessons are waiting")
         result = asyncio.wrap_future(queued := self.teacher.submit(change))
@@ -79,7 +86,7 @@ class Changes:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """A full disk is not the caller's fault, but its message has the remedy."""
+    """Report a fault of the device, such as a full disk, as a 500 that keeps its message and remedy."""
     try:
         yield
     except (InputError, BusyError):
@@ -89,7 +96,8 @@ def explained() -> Iterator[None]:
 
 
 async def conflict(_: Request, error: Exception) -> JSONResponse:
-    error.__traceback__ = error.__cause__ = error.__context__ = None  # they hold the uploads in a cycle
+    # These links form a reference cycle that would keep the uploaded pictures in memory.
+    error.__traceback__ = error.__cause__ = error.__context__ = None
     refusal = Conflict(str(error), "outdated")
     if isinstance(error, HarmError):
         remedy = "Nothing was changed. To go ahead all the same, send it again with force=true."

@@ -25,7 +25,10 @@ class Connection(NamedTuple):
 
 
 class Listener(socket.socket):
-    """uvicorn's own limits would never close a silent newcomer, and would let idle connections lock others out."""
+    """A listening socket that closes idle connections, and makes room when there are too many.
+
+    uvicorn's own limits never close a connection that has sent nothing, and let idle ones lock others out.
+    """
 
     def __init__(self, plain: socket.socket, limits: Limits) -> None:
         super().__init__(fileno=plain.detach())

@@ -18,14 +18,14 @@ def add_editing(app: FastAPI, model: Reloader, changes: Changes, inspector: "Ins
     shown: dict[str, Any] = {"tags": ["Edit"], "dependencies": [Depends(changes.require)]}
 
     def settled(task: str) -> str:
-        """Its name, once it is known that no `learn` will bring the task back as it was."""
+        """The task's normal name. It refuses a task that is being learned, since that would overwrite the edit."""
         task, learning = normal_name(task), changes.teacher.learning
         if learning and learning.running and learning.task == task:
             raise BusyError(f"it is learning {task!r}")
         return task
 
     async def edit_class(task: str, old: str, new: str | None, change: tuple[str, dict[str, Any]]) -> dict[str, Any]:
-        """A class that was only named on the page is not in the model."""
+        """Rename or remove a class in the tray, and in the model too unless it was never taught."""
         with changes.trays.using(task) as tray:
             known, tiles = model.current.tasks.get(task, ()), tray.classes
             taught = old in known or old not in tiles

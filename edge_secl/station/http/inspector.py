@@ -31,7 +31,10 @@ class Inspector:
     """While entered, it answers the camera whether or not anyone is looking."""
 
     def __init__(self, station: Station, settings: WatchSettings | None, trays: Trays | None = None) -> None:
-        """Without `settings` it leaves most of the processor to requests, and a folder's position to `watch`."""
+        """`settings` is None when no option of `watch` was given.
+
+        Then it answers only `GLANCES` frames a second, and does not record how far it has got in a watched folder.
+        """
         assert station.camera
         patient = settings is None or station.teacher is not None  # a task may be yet to come
         if settings is None:
@@ -47,14 +50,14 @@ class Inspector:
         if station.teacher and not self.controls.job.name:
             started = f"{station.teacher.store.path}\0{settings.device_name}\0{self.controls.job.tasks}"
             self._chosen = state_folder() / f"tasks-{hashlib.sha256(os.fsencode(started)).hexdigest()[:32]}.json"
-            if station.model.current.tasks:  # or it is another store in the same place
+            if station.model.current.tasks:  # an empty store is a new one, and the saved choice was for its predecessor
                 self._recall_tasks()
         self.on_answer: Callable[[Answer], None] = lambda _: None
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def __enter__(self) -> "Inspector":
-        """Raises what keeps an output from opening."""
+        """Start the loop. If an output cannot be opened, its error is raised here."""
         self._thread.start()
         while not self._loop.opened.wait(0.02):
             if not self._thread.is_alive() and self._error:
@@ -70,7 +73,7 @@ class Inspector:
         return dict(self._loop.lost)
 
     def choose_tasks(self, tasks: Sequence[str]) -> None:
-        """They hold after a restart too, unless the station is then started with other tasks."""
+        """Judge by these tasks, also after a restart, unless the station is then started with other tasks."""
         if self.controls.job.name:
             raise InputError("This station's jobs come from a file, which names their tasks. Choose another job.")
         try:

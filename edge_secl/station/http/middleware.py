@@ -22,7 +22,7 @@ SMALL_BODY = 1 << 16  # counted among a connection's buffers
 
 
 def is_loopback(host: str) -> bool:
-    """By spelling alone: what another name resolves to is up to its owner."""
+    """Judged by spelling, not by DNS, where a name's owner could point it at this machine."""
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host.lower() == "localhost"
@@ -94,7 +94,7 @@ class _Body(ExitStack):
             self._size += len(message.get("body", b""))
             self.check_size(self._size)
             if self._arriving and not self._unread:
-                asyncio.get_running_loop().call_soon(self._arriving.close)  # by when the route has joined its pieces
+                asyncio.get_running_loop().call_soon(self._arriving.close)  # after the route has joined the pieces
             return message
         self._unread = False
         late = f"The body took over {self._limits.upload_seconds:g} s to arrive. Send a smaller image."

@@ -14,7 +14,7 @@ from edge_secl.inference.reloader import Reloader
 from edge_secl.station.drift.monitor import DriftMonitor
 from edge_secl.station.http.workers import Workers
 
-RECENT = 100  # answers of a task that its unknown rate looks back on
+RECENT = 100  # a task's unknown rate is taken over this many of its last answers
 BUCKETS = (0.002, 0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 

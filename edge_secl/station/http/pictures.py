@@ -77,7 +77,7 @@ def preview_of(image: bytes | Image.Image, framing: Framing, quality: int = FAIT
 
 
 def compact(image: bytes, **limits: int) -> tuple[bytes, Size]:
-    """A file for a tray, which is known to be readable, and its size. Only a large one of 8 bits is written anew."""
+    """Check that a picture can be read, and return its file and size. A large 8-bit one becomes a smaller JPEG."""
     _, deep, size = load_picture(image, framed(16), **limits)
     if deep or len(image) <= COMPACT_BYTES:
         return image, size

@@ -86,7 +86,7 @@ class Service:
 
 
 class PageFiles(StaticFiles):
-    """Checked again at each load, or after an upgrade a browser could mix the scripts of two releases."""
+    """Files that a browser must revalidate at each load, so that it never mixes the scripts of two releases."""
 
     def file_response(self, *arguments: Any, **options: Any) -> Response:
         response = super().file_response(*arguments, **options)

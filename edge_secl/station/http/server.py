@@ -29,8 +29,8 @@ from edge_secl.station.trays import Trays
 from edge_secl.store import Store
 from edge_secl.store.versions import Verb
 
-# For glibc's mallopt. With a heap for each thread, a reload's and a large image's memory would never be reused. Left to
-# itself, it also raises the size from which a block goes back to the system when it is freed.
+# Settings for glibc's mallopt that keep the memory down. With one heap for all threads, each can reuse what another
+# freed. With fixed thresholds, large blocks go back to the system when they are freed.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 ALLOCATOR = {M_ARENA_MAX: 1, M_MMAP_THRESHOLD: 4 * MIB, M_TRIM_THRESHOLD: 8 * MIB}
 TRAYS_SHARE = 1 / 8  # of the budget, for the pictures that the page collects
@@ -100,9 +100,9 @@ def open_service(
     watching: WatchSettings | None = None,
     **options: Any,
 ) -> Iterator[Service]:
-    """A station, with threads that answer requests, and one that is `watching` its camera.
+    """Open a station, with worker threads for requests and, if it has a camera, a thread that inspects.
 
-    Further `options` are `Station`'s.
+    `watching` has the options of `watch`. Further `options` are `Station`'s.
     """
     if teaching:
         _prepare(Store(path), Settings(trunk=teaching.trunk, size=teaching.size, precision=teaching.precision))

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from edge_secl.errors import InputError
 
 LARGEST_FILE = 1 << 20
-MOST_CONNECTIONS = (
-    64  # each has a buffer of 256 KiB, and all of them must fit in what the budget leaves for connections
-)
+# Each TLS connection has a buffer of 256 KiB, and all must fit in the memory budget's share for connections.
+MOST_CONNECTIONS = 64
 
 
 class Certificate(NamedTuple):

@@ -23,12 +23,12 @@ from edge_secl.station.http.workers import Workers
 from edge_secl.station.teacher import Learning
 from edge_secl.station.trays import Area, Held, Tray
 
-TRYING_SECONDS = 1.5  # for which one request answers parts for a trade. The page asks again for the rest
+TRYING_SECONDS = 1.5  # that one /tray/trades request spends on answering pictures. The page asks again for the rest
 Names = Annotated[list[str] | None, Query()]
 
 
 def learned_as(version: int) -> str:
-    """What a `learn` is known by, among lessons' ids."""
+    """The id under which trays note a `learn`, which has no lesson id."""
     return f"version {version}"
 
 
@@ -42,7 +42,7 @@ def add_tray_work(app: FastAPI, model: Reloader, workers: Workers, changes: Chan
         return answer
 
     async def alike(pictures: Sequence[Held], region: Area | None) -> tuple[list[bytes], str | None]:
-        """The files, and the region in their pixels. For that they must have one size."""
+        """The pictures' files, and the region in pixels. With a region, all are scaled to the smallest one's size."""
         if region is None:
             return [held.data for held in pictures], None
         size = min(held.size for held in pictures)
@@ -118,7 +118,10 @@ def add_tray_work(app: FastAPI, model: Reloader, workers: Workers, changes: Chan
         return vars(changes.teacher.learn(given, task, partial(ended, tray, pictures), **settings))
 
     def ended(tray: Tray, pictures: list[Held], learning: Learning) -> None:
-        """Boxes took work, and are kept for the next round. So are pictures that were left out, to be looked at."""
+        """Leave a notice of how a `learn` ended, and take the learned pictures out of the tray.
+
+        Pictures with boxes stay for the next round. So do those that `learn` left out, for the operator to look at.
+        """
         result = learning.result
         tray.notices = {id: notice for id, notice in tray.notices.items() if notice["about"] != "learn"}
         if result is None:
@@ -133,7 +136,7 @@ def add_tray_work(app: FastAPI, model: Reloader, workers: Workers, changes: Chan
         tray.notify(learned_as(result["version"]), about="learn", pictures=learned, odd=len(odd), **facts)
 
     async def tried(predictor: Predictor, task: str, seconds: float) -> tuple[list[marking.Tried], int]:
-        """The labelled pictures that have their answers by then, and how many have not."""
+        """Answer the tray's labelled pictures for up to `seconds`. Returns the answers, and how many are missing."""
         with changes.trays.using(task) as tray:
             labelled, asked = [held for held in tray.waiting if held.label], _asked(predictor, tray)
         deadline = time.monotonic() + seconds
@@ -166,7 +169,7 @@ def add_tray_work(app: FastAPI, model: Reloader, workers: Workers, changes: Chan
 
 
 def _asked(predictor: Predictor, tray: Tray) -> object:
-    """All that an answer depends on, but for the picture."""
+    """The key of a cached answer: everything that it depends on, except the picture."""
     entry = predictor.entries.get(tray.task, {})
     return entry.get("model"), entry.get("classes"), tray.region
 

@@ -30,7 +30,7 @@ class Job(NamedTuple):
 
 
 class Workers:
-    """Called from the event loop alone. No request waits for company: a batch is what piled up meanwhile."""
+    """Call it only from the event loop. No request waits for a batch to fill: a batch is whatever has queued up."""
 
     def __init__(self, threads: int, batch: int, limits: Limits, budget: Budget) -> None:
         self.batch, self.budget, self._limits = batch, budget, limits
@@ -63,7 +63,7 @@ class Workers:
         return await self._counted(job.answer)
 
     def decoded(self, decode: Callable[..., Result]) -> Result:
-        """In a worker: what `decode(memory=, max_pixels=)` gives, once the memory that its image takes is free."""
+        """Call `decode(memory=, max_pixels=)` once the budget has room for its image. Use it in a worker thread."""
         allowed = min(USUAL_DECODING, self._limits.decoding)
         while True:
             with self.budget.taking(allowed, "Decoding the image", ImageTooLargeError):
@@ -82,7 +82,7 @@ class Workers:
             self.pending -= 1
 
     def _take(self) -> None:
-        """Runs once for each job, and finds nothing to do when an earlier batch took it along."""
+        """Answer one batch. It is queued once for each job, and does nothing if earlier batches took them all."""
         groups: dict[tuple[Predictor, str | None], list[tuple[Job, list[Crop]]]] = defaultdict(list)
         for job in self._waiting():
             try:
@@ -102,7 +102,7 @@ class Workers:
                     job.answer.set_result((answer, Look.of(predictor.crop_behind(answer, crops, task).pixels)))
 
     def _crowded(self) -> bool:
-        """Whether each core has a worker, and each worker an image."""
+        """Whether there are enough requests to keep every core busy with an image of its own."""
         return self._threads <= min(self.pending, MOST_WORKERS)
 
     def _waiting(self) -> list[Job]:
