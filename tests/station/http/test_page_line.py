@@ -21,6 +21,11 @@ import edge_secl
 from edge_secl.station.drift.track import Report
 
 PITCH, SPEED = 60, 10
+# Notes what the second half of a double tap would hit, if it fell on the last button of the next dialog.
+NOTE_A_SECOND_TAP = """() => new MutationObserver(() => {
+    const {x, y} = document.querySelector("dialog button:last-child")?.getBoundingClientRect() ?? {};
+    if (x) window.underSecondTap ??= document.elementFromPoint(x + 20, y + 20).tagName;
+}).observe(document.body, {childList: true})"""
 
 
 def belt(path, stained):
@@ -54,6 +59,8 @@ def test_an_operator_goes_from_an_empty_store_to_verdicts_and_corrects_a_reject(
         expect(page.locator("#thumbnails button").first).to_be_visible()
         page.reload()
         expect(page.locator("#learn")).to_have_text(re.compile("Learn from"))
+        page.click("#stop")
+        until(lambda: page.evaluate("true") and not client.get("/trays").json()[0]["wanted"])
         page.click("#learn")
         until(lambda: page.evaluate("true") and service.lessons.learning)
         start_shift()
@@ -62,8 +69,10 @@ def test_an_operator_goes_from_an_empty_store_to_verdicts_and_corrects_a_reject(
         expect(page.locator("#live-boxes [data-tone=pass]").first).to_contain_text("Pass")
         expect(page.locator("#live-boxes [data-tone=fail]").first).to_contain_text("Fail")
         expect(page.locator("#yield")).to_have_text(re.compile(r"^[1-9]\d(\.\d)?%"))
+        page.evaluate(NOTE_A_SECOND_TAP)
         page.locator(".reject").first.click()
         number = int(re.search(r"Part (\d+): Fail", page.inner_text("dialog h2"))[1])
+        assert page.evaluate("underSecondTap") == "FORM"
         (held,) = (x for x in client.get("/rejects").json() if x["number"] == number)
         button(page, "Good part").click()
         expect(page.locator("dialog .notice")).to_contain_text(re.compile("would"))
@@ -76,7 +85,7 @@ def test_an_operator_goes_from_an_empty_store_to_verdicts_and_corrects_a_reject(
         drifted = replace(Report("discs", None), state="drift", message="It is darker. Check the lamp.")
         monkeypatch.setattr(service.drift, "reports", lambda: [drifted])
         service.inspector.controls.alarm("Parts come too fast. Slow the belt, or learn at a smaller --size.")
-        expect(page.locator("#alerts")).to_contain_text("Fault. Parts come too fast. Slow the belt.")
+        expect(page.locator("#alerts")).to_contain_text("Fault. Parts come too fast. Slow the belt. If it goes on")
         expect(page.locator("#alerts")).to_contain_text("have changed for “discs”. It is darker. Check the lamp.")
         for size in ((360, 740), (768, 1024)):
             page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))

@@ -144,6 +144,8 @@ def test_the_services_messages_lose_their_commands_and_keep_the_users_names(page
         "The answer took longer than --timeout.": "The answer took longer than the time limit.",
         "No image. Send it as a file (`curl -F file=@PATH`), or as JSON.": "No image.",
         "Task '--a. `b`' has no class \"it's\". Add it with --new (new=true).": "Task “--a. `b`” has no class “it's”.",
+        "3 pictures were deleted to stay within --keep-limit.": "3 pictures were deleted to stay within the limit.",
+        "Memory ran short in the phase `trunk`. Raise --teach-memory.": "Memory ran short.",
         "it is full. Free some, or set $TMPDIR.": "It is full. Free some.",
     }
     with served(learned) as (client, _):

@@ -3,7 +3,7 @@
 import { element } from "./dom.js";
 import { quoted } from "./words.js";
 
-const SETTLING_MS = 600; // so that the tap which opened a grave question cannot answer it
+const SETTLING_MS = 600; // so that the second half of a double tap cannot answer the question that the first opened
 
 export const sameName = (a, b) => a.localeCompare(b, undefined, { sensitivity: "accent" }) === 0;
 export const typedName = (input) => input.value.normalize("NFC").replace(/\s+/g, " ").trim();
@@ -14,6 +14,7 @@ export const typedName = (input) => input.value.normalize("NFC").replace(/\s+/g,
  */
 export function ask(title, content, choices, cancel = "Cancel") {
   const no = element("button", { type: "button", onclick: () => dialog.close() }, cancel);
+  no.classList.toggle("apart", choices.some(({ plain }) => plain)); // or it would look like one of the choices
   let answer = null;
   const buttons = choices.map(({ label, value = true, grave, plain }) => {
     const className = grave ? "grave" : plain ? "" : "first";
@@ -23,7 +24,8 @@ export function ask(title, content, choices, cancel = "Cancel") {
   });
   const parts = content.filter(Boolean).map((part) => (typeof part === "string" ? element("p", {}, part) : part));
   const onsubmit = ({ submitter }) => (answer = submitter.choice);
-  const tools = element("div", { className: "tools wrap" }, no, ...buttons);
+  const tools = element("div", { className: "tools wrap settling" }, no, ...buttons);
+  setTimeout(() => tools.classList.remove("settling"), SETTLING_MS);
   const form = element("form", { method: "dialog", className: "card", onsubmit }, element("h2", {}, title), ...parts, tools);
   const dialog = element("dialog", { "aria-label": title }, form);
   document.body.append(dialog);

@@ -8,7 +8,7 @@ import { onChange, onView, state, taskNamed, update } from "./state.js";
 import { undo } from "./teaching.js";
 import { className, counted, forThePage, lessonInWords, moment, names, quoted, sentences } from "./words.js";
 
-const PAGE = 30; // lessons
+const PAGE = 15; // lessons
 const RETRY_MS = 1000;
 const LEARNED = { learn: "Learned", replace: "Learned anew" };
 let kept = { lessons: [], versions: [] };
@@ -87,7 +87,7 @@ async function approve() {
   const field = nameField("Its name", moment(Date.now()), kept.versions.map(({ name }) => name).filter(Boolean), "version");
   const content = [
     field,
-    sentences("You can return to it at any time.", open.length && `Its ${counted(open.length, "open lesson")} can then no longer be undone.`),
+    sentences("You can return to it at any time.", open.length && `Its ${counted(open.length, "lesson")} can then no longer be undone.`),
     doubtful && element("p", { className: "notice" }, `${doubtful} of them ${doubtful === 1 ? "is" : "are"} doubtful.`),
   ];
   if (!(await ask("Approve this version", content, [{ label: "Approve" }]))) return;

@@ -13,9 +13,11 @@ let heard = -Infinity;
 
 async function read() {
   const ask = (path, query) => call(path, { query, seconds: PATIENCE_SECONDS });
-  const model = await ask("tasks");
+  let model = await ask("tasks");
   if (!model.teach) return { model, trays: [] };
   const [teaching, trays] = await Promise.all([ask("teach"), ask("trays", { task: state.choice?.name })]);
+  // A task may have been learned between the two requests. Its tray would then speak of a task that the page lacks.
+  if (trays.some((tray) => !tray.new && model.tasks.every(({ name }) => name !== tray.task))) model = await ask("tasks");
   return { model: { ...model, ...teaching }, trays };
 }
 

@@ -15,8 +15,11 @@ export function note(fields) {
 
 export const dismiss = (id) => update({ notes: state.notes.filter((old) => old.id !== id) });
 
-/** Something to know about a tap that changed nothing. */
+/** Something to know about a tap that changed nothing. It goes with whatever the person does next. */
 export const hint = (text) => note({ id: "hint", tone: "unknown", text });
+for (const type of ["click", "change", "drop", "paste"]) {
+  document.addEventListener(type, ({ target }) => target.closest?.("#notes, #guide, #frame") || dismiss("hint"), true);
+}
 
 /** Good news makes way for the next. A failure stays, and so does a notice of the service that asks for something. */
 export function sweep() {
@@ -42,12 +45,12 @@ function row(shown) {
   return element("div", { className: "note", "data-tone": tone }, sign, picture, element("p", { className: text.length > LONG ? "long" : "" }, text), tools);
 }
 
-// They lie in the page's flow, under what was tapped, so they hide nothing.
+// While teaching, they lie in the page's flow below the tiles, so they cover none.
 onChange(() => {
   if (view && view !== state.view) sweep();
   view = state.view;
-  const slot = $(`${view === "teach" && !state.choice ? "welcome" : view}-notes`);
-  if (slot && $("notes").parentElement !== slot) slot.append($("notes"));
+  const slot = $(view !== "teach" ? "floating-notes" : state.choice ? "teach-notes" : "welcome-notes");
+  if ($("notes").parentElement !== slot) slot.append($("notes"));
   show({ notes: state.notes.length });
   list($("notes"), state.notes, row, ({ id, tone, text, actions }) => [id, tone, text, actions?.length].join());
 });

@@ -4,7 +4,7 @@ import { change, edit } from "./changes.js";
 import { ask, nameField, options, picked, typedName } from "./dialogs.js";
 import { $, button, element, list, once, show, write } from "./dom.js";
 import { choose, refresh } from "./model.js";
-import { canTeach, learning, onView, state, taskNamed, update } from "./state.js";
+import { canTeach, learning, onView, state, taskNamed, trayPictures, update } from "./state.js";
 import { counted, expectedCounts, names, quoted, sentences } from "./words.js";
 
 const KINDS = {
@@ -63,6 +63,8 @@ async function deleteTask({ name, count }) {
 
 async function openFor(task, purpose) {
   await choose(task, { view: "teach" });
+  // A picture stays on show after its lesson, but has left the tray, so it cannot be labelled.
+  update({ chosen: state.chosen.filter((id) => trayPictures().some((held) => held.id === id)) });
   edit(task, "tray/purpose", { query: { purpose } }, () => ({ purpose }));
 }
 
@@ -76,7 +78,7 @@ async function relearn(task) {
 
 async function editClass({ name: task, classes }, old) {
   const others = classes.filter((name) => name !== old);
-  const offered = [{ label: "Rename", value: "rename", plain: true }, { label: "Join another", value: "join", plain: true }, { label: "Remove", value: "remove", plain: true }];
+  const offered = [{ label: "Rename", value: "rename", plain: true }, { label: "Join", value: "join", plain: true }, { label: "Remove", value: "remove", plain: true }];
   const how = await ask(`The class ${quoted(old)}`, [], offered.filter(({ value }) => others.length || value !== "join"));
   const made = (doing, done, path, query) =>
     change({ doing: `${doing} ${quoted(old)}`, failed: `${quoted(old)} was not changed` }, async (send) => {

@@ -4,7 +4,9 @@ const QUOTED_NAME = /(^|[\s(])(?:'([^']*)'|"([^"]*)")(?=[\s.,:;)]|$)/g;
 const SENTENCE = /.+?(\.(?=\s)|$)\s*/g;
 const FOR_A_TERMINAL = /`|(^|[\s(])(--[a-z]|\$[A-Z]|curl\b|edge-secl\b)|\w=\w/;
 const LAST_CHOICE = /, or (?:(?!, or ).)*$/;
-const PLAIN = { "--timeout": "the time limit", "--region": "the region", "`unknown`": "“Not recognised”" };
+const PLAIN = { "--timeout": "the time limit", "--region": "the region", "--keep-limit": "the limit", "`unknown`": "“Not recognised”" };
+const NAMED_SETTING = new RegExp(`(than |and |within )(${Object.keys(PLAIN).join("|")})`, "g");
+const PHASE = / in the phase `[^`]*`/; // in which memory ran short
 const UNITS = Object.entries({ days: 86400, h: 3600, min: 60, s: 1 });
 
 export const number = (count) => count.toLocaleString("en");
@@ -29,7 +31,7 @@ export function forThePage(text) {
 }
 
 function withoutCommands(sentence) {
-  let text = sentence.trim().replace(/(than |and )(--timeout|--region|`unknown`)/g, (_, before, word) => before + PLAIN[word]);
+  let text = sentence.trim().replace(NAMED_SETTING, (_, before, word) => before + PLAIN[word]).replace(PHASE, "");
   while (FOR_A_TERMINAL.test(text) && LAST_CHOICE.test(text)) text = text.replace(LAST_CHOICE, ".");
   return FOR_A_TERMINAL.test(text) ? "" : text;
 }

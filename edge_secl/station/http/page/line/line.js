@@ -7,7 +7,7 @@ import { $, button, element, icon, list, once, pause, show, write } from "../dom
 import { choose } from "../model.js";
 import { canTeach, onView, state, taskNamed, trayNamed, update } from "../state.js";
 import { startTask } from "../tasks.js";
-import { ago, counted, forThePage, names, number, quoted } from "../words.js";
+import { ago, counted, forThePage, names, number, quoted, sentences } from "../words.js";
 import { changeTasks, isSilent, refreshLine } from "./job.js";
 import "./live.js";
 import { resultInWords } from "./parts.js";
@@ -36,7 +36,7 @@ function alerts({ fault, drift, lost, tasks, find, job }) {
     some.push({ tone: "label", title: "Not inspecting yet", text, action, task: begun });
   }
   if (fault && !/^The model has no task/.test(fault)) {
-    some.push({ tone: "fail", title: "Fault", text: forThePage(fault) || "Ask whoever set the device up to look at its log." });
+    some.push({ tone: "fail", title: "Fault", text: sentences(forThePage(fault), "If it goes on, ask whoever set the device up.") });
   }
   for (const { task, region, state: alarm, message } of drift) {
     const title = `${ALARMS[alarm]} for ${names([task])}${region ? ` at ${quoted(region)}` : ""}`;
@@ -53,12 +53,12 @@ function alertRow({ tone, title, text, action, task }) {
   return element("div", { className: "note", "data-tone": tone }, sign, words, label && button(label, () => act(task), { className: "first" }));
 }
 
-function drawVerdict({ last, time, by_part: byPart }) {
+function drawVerdict({ last, time, fault, by_part: byPart }) {
   const silent = isSilent();
   const age = last && !silent ? Math.max(0, time - last.time) : 0;
   let words = last ? resultInWords(last) : ["waiting", byPart ? "No part yet" : "No picture yet", ""];
   if (silent) words = ["problem", "No answer", "The device cannot be reached."];
-  drawAnswer($("verdict"), words, age > OLD_SECONDS);
+  drawAnswer($("verdict"), words, age > OLD_SECONDS || (fault && words[0] === "pass"));
   const about = last && !silent ? [`${byPart ? "Part" : "Picture"} ${number(last.number)}`, age >= 2 && ago(age)] : [];
   write($("verdict-part"), about.filter(Boolean).join(" · "));
 }

@@ -55,7 +55,7 @@ async function inspect(result, coming) {
   const [, headline, reason] = resultInWords(result);
   const task = canTeach() && picture && !result.error && trayNamed(answer.task) && taskNamed(answer.task);
   const wrong = (name) => name !== answer.label || answer.unknown || answer.reason === "pass_mark";
-  let choices = task ? task.classes.filter(wrong).map((name) => ({ label: className(task.kind, name), value: name })) : [];
+  let choices = task ? task.classes.filter(wrong).map((name) => ({ label: className(task.kind, name), value: name, plain: true })) : [];
   if (task && task.kind === "objects") choices = [{ label: "Correct its boxes" }];
   if (task) expectLesson(task.name);
   const taught = lessonOf(result);
@@ -98,7 +98,7 @@ function draw() {
   const { line } = state;
   $("last-part").classList.toggle("blank", isSilent() || !last?.picture || last.result.name !== line.last?.name);
   show({ "last-part": line.by_part && line.last });
-  const held = $("rejects").children.length && (Date.now() - touched < HOLD_MS || $("rejects").querySelector(":focus-visible"));
+  const held = $("rejects").children.length && Date.now() - touched < HOLD_MS;
   if (!held) list($("rejects"), rejects, (result) => Object.assign(rejectButton(result), { result }), ({ name }) => name);
   for (const row of $("rejects").children) row.classList.toggle("corrected", Boolean(lessonOf(row.result)));
   write($("rejects-hint"), !rejects.length ? "None so far." : canTeach() ? "Tap one to look at it, or to correct it." : "Tap one to look at it.");

@@ -54,6 +54,7 @@ function boxesStep(purpose) {
   if (purpose === "learn" && trayPictures().every(({ checked }) => checked)) {
     return currentTask() || readyPictures().length >= FEWEST.objects ? "Add more pictures, or tap Learn." : "Add more pictures.";
   }
+  if (tray().new && readyPictures().length >= FEWEST.objects) return "Tap Learn, and it will propose the other boxes. Or draw more.";
   return `Drag a box around every object, and tap ${done}.`;
 }
 

@@ -12,6 +12,7 @@ let good = null; // {task, names}: the classes that should pass
 let asked = ""; // all that `found` depends on
 let found = null; // GET /tray/trades
 let mark = null; // where the slider was put
+let revealed = null; // how much of the card has been scrolled into view: "card", and then its "trade"
 
 function goodNames() {
   const { name, kind, classes, good: stored } = currentTask();
@@ -79,11 +80,15 @@ function tick(name) {
   return element("label", { className: "tick" }, element("input", { type: "checkbox", onchange }), name);
 }
 
+/** While the pass mark is open, a tap on a class only labels a picture. From now on it teaches again. */
+const close = (task) => edit(task, "tray/purpose", { query: { purpose: "teach" } }, () => ({ purpose: "teach" }));
+
 function setMark() {
   const query = { task: tray().task, mark: found.trades[chosenPlace()].mark, model: found.model, good: goodNames() };
   const costs = `Good parts rejected: ${$("rejected").textContent.toLowerCase()}. Bad parts missed: ${$("missed").textContent.toLowerCase()}.`;
   change({ doing: "Setting the pass mark", failed: "The pass mark was not set" }, async (send) => {
     await send("tray/mark", query);
+    await close(query.task);
     return { text: `The pass mark of ${quoted(query.task)} is set. ${costs}` };
   });
 }
@@ -91,7 +96,7 @@ function setMark() {
 onView("teach", () => {
   const task = tray()?.purpose === "mark" && tray().pictures && currentTask();
   show({ marking: task });
-  if (!task) return ([good, asked, found] = [null, "", null]);
+  if (!task) return ([good, asked, found, revealed] = [null, "", null, null]);
   const labels = trayPictures().filter(({ label }) => label).map(({ id, label }) => [id, label]);
   const about = JSON.stringify([task.name, task.model, goodNames(), labels, drawnRegion()]);
   if (about !== asked && hasBothSides()) fetchTrades((asked = about));
@@ -101,6 +106,10 @@ onView("teach", () => {
   $("set-mark").disabled = !ready || found.model !== task.model || found.waiting > 0 || state.pending > 0;
   write($("mark-hint"), advice());
   if (ready) drawTrade();
+  if (!revealed || (ready && revealed === "card")) {
+    revealed = ready ? "trade" : "card";
+    $("marking").scrollIntoView({ block: "nearest" });
+  }
 });
 
 $("mark").oninput = ({ target }) => {
@@ -108,4 +117,4 @@ $("mark").oninput = ({ target }) => {
   update();
 };
 $("set-mark").onclick = once(setMark);
-$("stop-marking").onclick = () => edit(tray().task, "tray/purpose", { query: { purpose: "teach" } }, () => ({ purpose: "teach" }));
+$("stop-marking").onclick = () => close(tray().task);

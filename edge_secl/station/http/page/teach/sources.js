@@ -105,6 +105,7 @@ async function record() {
   }
 }
 
+/** Starts collecting parts from the line, or ends it. */
 function gather() {
   const wanted = tray().wanted ? 0 : PARTS;
   if (wanted && !state.camera) startDeviceCamera();
@@ -138,6 +139,7 @@ for (const [id, start] of Object.entries({ camera: startBrowserCamera, device: s
 }
 $("stop").onclick = async () => {
   const [button, { chosen }] = [$(state.camera.video ? "camera" : "device"), state];
+  if (tray()?.wanted) gather(); // or parts would go on landing in the tray
   stopCamera({ picture: chosen.length ? null : await pictureOnShow() });
   queueMicrotask(() => button.focus());
 };

@@ -6,7 +6,7 @@ import { $, element, icon, list, once, pause, show, write } from "../dom.js";
 import { whileEditing } from "../model.js";
 import { pictureOf, readPicture, thumbnail } from "../pictures.js";
 import { call, newKey } from "../service.js";
-import { onView, regionInUse, state, tray, trayPictures, update } from "../state.js";
+import { learning, onView, regionInUse, state, tray, trayPictures, update } from "../state.js";
 import { className } from "../words.js";
 import { stopCamera } from "./cameras.js";
 
@@ -122,7 +122,7 @@ onView("teach", () => {
   show({ tray: all.length > (tray() ? 0 : 1), "choose-all": all.length > 1, several: sorts && all.length > 1 });
   write($("collected"), `${all.length} in the tray`);
   write($("leave-out-name"), chosen.length > 1 ? `Drop ${chosen.length}` : "Drop");
-  $("leave-out").disabled = !chosen.length;
+  $("leave-out").disabled = !chosen.length || Boolean(learning()); // a running learn has its pictures already
   $("several").setAttribute("aria-pressed", several);
   if (tray()?.pictures && smalls.size > 2 * all.length + 20) {
     for (const id of smalls.keys()) if (all.every((held) => held.id !== id)) smalls.delete(id);
