@@ -61,6 +61,7 @@ def test_the_page_follows_its_task_and_never_swaps_it(desktop, store, tasks):
         expect(page.locator("#task")).to_have_value("lamps")
         page.set_input_files("#file", photos(tasks["lamps"])[0])
         expect(page.locator("#label")).to_have_text("amber")
+        assert page.locator("#answer").bounding_box()["y"] == page.locator("#looking").bounding_box()["y"]
 
         edge_secl.rename("amber", "orange", store, task="lamps")
         edge_secl.rename("lamps", "lights", store)

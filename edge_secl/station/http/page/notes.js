@@ -17,9 +17,13 @@ export const dismiss = (id) => update({ notes: state.notes.filter((old) => old.i
 
 /** Something to know about a tap that changed nothing. It goes with whatever the person does next. */
 export const hint = (text) => note({ id: "hint", tone: "unknown", text });
-for (const type of ["click", "change", "drop", "paste"]) {
-  document.addEventListener(type, ({ target }) => target.closest?.("#notes, #guide, #frame") || dismiss("hint"), true);
+
+/** It waits until the event has been handled: drawing sooner would put back a tick or a choice that was just made. */
+function dropHint({ target }) {
+  const old = state.notes.find(({ id }) => id === "hint");
+  if (old && !target.closest?.("#notes, #guide, #frame")) setTimeout(() => state.notes.includes(old) && dismiss("hint"));
 }
+for (const type of ["click", "change", "drop", "paste"]) document.addEventListener(type, dropHint, true);
 
 /** Good news makes way for the next. A failure stays, and so does a notice of the service that asks for something. */
 export function sweep() {
