@@ -45,6 +45,7 @@ METHODS = {
 # The module of each kind of task. It holds `KIND`, and is imported when that is first needed.
 KINDS = {name: f"edge_secl.kinds.{name}.kind" for name in ("classes", "defect", "objects")}
 DEFAULT_KIND = next(iter(KINDS))
+GOOD_PARTS_OPTION = "--kind defect"  # for messages that say how to learn from good parts alone
 MOST_TILES = 6  # across, and also down
 
 

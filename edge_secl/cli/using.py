@@ -42,7 +42,7 @@ def evaluate(
     videos: VideosOption = False,
     good: Annotated[
         list[str] | None,
-        Option(metavar="CLASS", help="For a defect task: the class of good parts. [default: good]"),
+        Option(metavar="CLASS", help="For a task that finds flaws: the class of good parts. [default: good]"),
     ] = None,
     route: Annotated[
         bool, Option("--route", help="Let the model pick each image's task, and report which it picked.")

@@ -18,6 +18,7 @@ from edge_secl.cli.running import Provider, ProviderOption, ThreadsOption, log_t
 from edge_secl.cli.startup import importing
 from edge_secl.cli.using import repaired
 from edge_secl.errors import InputError
+from edge_secl.settings import GOOD_PARTS_OPTION
 
 if TYPE_CHECKING:
     from edge_secl.station.answers import Answer
@@ -79,9 +80,9 @@ def watch(
         verdicts = f", of which {passed} passed and {failed} failed" if passed or failed else ""
         print(f"Parts: {total}{verdicts}.", file=sys.stderr)
         if settings.save_parts and total and not verdicts:
-            learn = shlex.join(["edge-secl", "learn", "--task-dir", str(settings.save_parts)])
+            learn = f"edge-secl learn --task-dir {shlex.quote(str(settings.save_parts))} {GOOD_PARTS_OPTION}"
             print(plain(f"Their pictures are in {settings.save_parts}."), file=sys.stderr)
-            print(plain(f"Next, delete any that are not good parts, and run: {learn} --kind defect"), file=sys.stderr)
+            print(plain(f"Next, delete any that are not good parts, and run: {learn}"), file=sys.stderr)
     else:
         print(f"Frames: {loop.frames} answered, {loop.skipped} skipped.", file=sys.stderr)
 

@@ -12,6 +12,7 @@ from edge_secl.errors import InputError, OutdatedError, UnknownTaskError
 from edge_secl.inference.predictor import Prediction
 from edge_secl.inference.reloader import Reloader
 from edge_secl.kinds.kind import Entry
+from edge_secl.settings import DEFAULT_KIND
 
 MOST_PICTURES, MOST_NEW_TASKS, MOST_CLASSES, MOST_NOTICES = 200, 20, 200, 20
 UNDOABLE = 5  # the pictures of this many changes are kept, if there is room, so that an undo returns them to the tray
@@ -241,7 +242,7 @@ class Trays:
 
 def first_purpose(kind: str) -> Purpose:
     """A lesson can start a task of classes. Any other is learned from many pictures at once."""
-    return "teach" if kind == "classes" else "learn"
+    return "teach" if kind == DEFAULT_KIND else "learn"
 
 
 def _tray_for(entry: Entry, old: Sequence[Tray], entries: Mapping[str, Entry]) -> Tray:

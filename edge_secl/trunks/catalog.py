@@ -18,13 +18,11 @@ from edge_secl.trunks.onnx_file import trunk as onnx_file
 FAMILIES = {"resnet": resnet.FAMILY, "dinov2": dinov2.FAMILY, "onnx": onnx_file.FAMILY, "cnn": cnn.FAMILY}
 PRETRAINED = {name: hub for family in FAMILIES.values() for name, hub in family.pretrained.items()}
 NAMES = {name: family for family in FAMILIES.values() for name in (*family.pretrained, *family.untrained)}
+WEIGHTS = "model.safetensors"  # in a repository on the hub
 
 
 def family_of(model: Model) -> Family:
     return FAMILIES[model.trunk.family]
-
-
-WEIGHTS = "model.safetensors"  # in a repository on the hub
 
 
 def download(name: str) -> Path:

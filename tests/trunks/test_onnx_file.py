@@ -193,7 +193,7 @@ def test_a_network_that_gives_only_a_vector_gets_the_gaussian_head(tasks, learn,
     torch.manual_seed(0)
     path = exported(nn.Sequential(nn.Flatten(), nn.Linear(768, 20)), tmp_path / "flat.onnx", (1, 3, 16, 16))
     learned = learn(tasks["lamps"], tmp_path / "store", trunk=path, size=16, trunk_outputs="4")
-    assert learned.head == "gaussian" and any("is a map" in warning for warning in learned.warnings)
+    assert learned.head == "gaussian" and any("a width and a height" in warning for warning in learned.warnings)
 
 
 @pytest.mark.parametrize(

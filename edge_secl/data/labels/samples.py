@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from edge_secl.core.names import checked_name, normal_name
 from edge_secl.data.images.sources import File, Source
 from edge_secl.errors import InputError
+from edge_secl.settings import GOOD_PARTS_OPTION
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
@@ -20,7 +21,7 @@ SPLIT_NAMES = {
 }
 MAX_CLASSES = 10_000
 LAYOUT_HELP = "Put each class in a folder of its own: DIR/good/1.jpg, DIR/cracked/1.jpg."
-GOOD_PARTS_HELP = "To find defects from good parts alone, pass --kind defect."
+GOOD_PARTS_HELP = f"To find flaws from good parts alone, pass {GOOD_PARTS_OPTION}."
 
 
 @dataclass(frozen=True, slots=True)

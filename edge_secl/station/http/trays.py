@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import Depends, FastAPI, Query, Request
@@ -12,6 +12,7 @@ from edge_secl.core.names import checked_name
 from edge_secl.data.labels.boxes.given import MOST_BOXES
 from edge_secl.errors import InputError
 from edge_secl.inference.reloader import Reloader
+from edge_secl.settings import KINDS
 from edge_secl.station.http.changes import Changes
 from edge_secl.station.http.pictures import PREVIEW, compact, framing_for, preview_of
 from edge_secl.station.http.uploads import read_upload, uploads_schema
@@ -57,8 +58,10 @@ def add_trays(app: FastAPI, model: Reloader, workers: Workers, changes: Changes,
         return changes.trays.listed(task)
 
     @app.post("/tray/start", **silent)
-    async def start(task: str, kind: Literal["classes", "defect", "objects"]) -> None:
+    async def start(task: str, kind: str) -> None:
         """Begin a task. The model has it once it is taught or learned."""
+        if kind not in KINDS:
+            raise InputError(f"There is no kind of task called {kind!r}. Choose from {', '.join(KINDS)}.")
         changes.trays.start(checked_name(task), kind, first_purpose(kind))
 
     @app.post("/tray/open", **silent)

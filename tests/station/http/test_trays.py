@@ -102,6 +102,7 @@ def test_a_task_of_objects_is_learned_from_the_boxes_in_its_tray(tmp_path, trunk
             return Learning(1, task)
 
         monkeypatch.setattr(service.lessons, "learn", learn)
+        assert "Choose from" in client.post("/tray/start?task=trays&kind=things").json()["error"]
         client.post("/tray/start?task=trays&kind=objects")
         ids = [added(client, "trays", encoded(picture)).json()["id"] for picture, _ in drawn]
         box = {"label": "nut", "x": 0.25, "y": 0.5, "width": 0.125, "height": 0.25}

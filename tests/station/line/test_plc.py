@@ -102,6 +102,9 @@ class Placed:
     def see(self, frame):
         return [Part(frame.image, Box(1, 2, 3, 4), frame.number, frame.time - self.ages.pop())] if self.ages else []
 
+    def followed(self):
+        return []
+
     def end(self):
         return []
 
