@@ -24,6 +24,7 @@ from edge_secl.model.session import CPU, CUDA, TENSORRT, Session
 
 SESSION_BYTES = 200_000  # of a session with no weights
 TENSOR_BYTES = 6 << 20  # of a large tensor
+TRIAL_BYTES = 4 << 20  # of a trunk's outputs that are kept from one version to the next
 Outputs = tuple[str, ...]
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class Slot:
     pixels: int = 0  # of a trunk's input
     session: Session | None = None
     used: float = 0.0
+    trial: dict[str, np.ndarray] | None = None  # a trunk's outputs in `try_out`, so that a new version need not run it
 
 
 class BusyError(BudgetError):
@@ -123,8 +125,11 @@ class Sessions:
                 self.get(outputs)
 
     def try_out(self, pixels: np.ndarray) -> None:
-        """Run every session that is built."""
-        shared = self.get(self.cuts)({"image": pixels})
+        """Run every session that is built, except a trunk that an earlier version has run."""
+        trunk, kept = self.get(self.cuts), self._slots[self.cuts]
+        shared = kept.trial or trunk({"image": pixels})
+        if sum(values.nbytes for values in shared.values()) <= TRIAL_BYTES:
+            kept.trial = {name: values.copy() for name, values in shared.items()}  # not in the session's arena
         for slot in list(self._slots.values()):
             if not slot.essential and (session := slot.session):
                 session(shared)

@@ -42,6 +42,8 @@ class Node(NamedTuple):
     @property
     def reads(self) -> tuple[str, ...]:
         """Its inputs, and what a loop's body or a branch reads from outside."""
+        if not self.attributes:
+            return self.inputs
         outer: list[str] = []
         for body in (value for value in self.attributes.values() if isinstance(value, onnx.GraphProto)):
             own = {x.name for x in (*body.input, *body.initializer)} | {x for node in body.node for x in node.output}

@@ -40,8 +40,13 @@ class Network:
         graph.tensors = {t.name: partial(np.asarray, numpy_helper.to_array(t)) for t in skeleton.initializer}
         return graph
 
+    @cached_property
+    def _reads(self) -> dict[frozenset[str], set[str]]:
+        """What computing some values reads. The planner asks for the same ones many times."""
+        return {}
+
     def __getstate__(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if key != "_own"}
+        return {key: value for key, value in vars(self).items() if key not in ("_own", "_reads")}
 
     def add_to(self, graph: Graph) -> None:
         graph.opset = self.opset
@@ -50,5 +55,6 @@ class Network:
 
     def weights_for(self, names: Iterable[str]) -> Sequence[Tensor]:
         """The weights that computing `names` takes."""
-        read = {name for node in self._own.between((), names) for name in node.reads}
-        return [tensor for name, tensor in self.weights.items() if name in read]
+        if (wanted := frozenset(names)) not in self._reads:
+            self._reads[wanted] = {name for node in self._own.between((), wanted) for name in node.reads}
+        return [tensor for name, tensor in self.weights.items() if name in self._reads[wanted]]

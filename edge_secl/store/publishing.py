@@ -72,7 +72,8 @@ def publish_on_full_disk(folder: Path, before: History, history: History, rewrit
 
 def sweep(folder: Path, history: History) -> None:
     parts = {x for v in history.versions for m in v.contents.models for x in (m.view, *m.layers, *m.tasks)}
-    tensors = {tensor.path for tensor in tensors_in(list(parts)) if isinstance(tensor, StoredTensor)}
+    stored = {tensor for tensor in tensors_in(list(parts)) if isinstance(tensor, StoredTensor)}
+    tensors = {tensor.path for tensor in stored}
     tidying.sweep(folder, tensors | {folder / m.file for v in history.versions[-1:] for m in v.contents.models})
 
 

@@ -27,7 +27,7 @@ from edge_secl import InputError, Predictor
 from edge_secl.cli.serving import serve
 from edge_secl.inference import providers
 from edge_secl.inference.reloader import Reloader
-from edge_secl.model.session import CPU, CUDA
+from edge_secl.model.session import CPU, CUDA, Session
 from edge_secl.station.http import server
 from edge_secl.station.http.server import check_access
 from edge_secl.store import Store
@@ -272,6 +272,14 @@ def test_a_session_is_not_reused_once_a_weight_under_it_changes(store, lamp):
     later = Predictor(store).warm(earlier).predict(lamp, "lamps")
     assert later == Predictor(store).predict(lamp, "lamps")
     assert later.novelty != earlier.predict(lamp, "lamps").novelty
+
+
+def test_a_new_version_is_tried_without_running_its_unchanged_trunk_again(store, monkeypatch):
+    earlier, run, fed = edge_secl.Predictor(store).warm(None), Session.__call__, []
+    edge_secl.rename("amber", "orange", store, task="lamps")
+    monkeypatch.setattr(Session, "__call__", lambda self, values: fed.append(self.inputs) or run(self, values))
+    edge_secl.Predictor(store).warm(earlier)
+    assert fed and not any("image" in inputs for inputs in fed)
 
 
 def test_a_damaged_version_waits_until_it_is_whole(store, lamp, tmp_path):
