@@ -97,7 +97,7 @@ def give(service: Served, task: str, lessons: list[Lesson]) -> dict[str, Any]:
         seconds.append(time.perf_counter() - started)
     service.note_child()
     times = {"first_seconds": seconds[0], "median_seconds": median(seconds), "longest_seconds": max(seconds)}
-    return {"lessons": len(lessons), "not_yet_served": behind, **times, "load_average": psutil.getloadavg()[0]}
+    return {"lessons": len(lessons), "not_yet_served": behind, **times}
 
 
 def while_idle(service: Served, task: str, lessons: list[Lesson]) -> dict[str, Any]:
