@@ -21,7 +21,7 @@ from edge_secl.trunks import capacity
 from edge_secl.trunks.catalog import family_of
 
 FEWEST_A_CLASS = 12  # images; with fewer, validation cannot tell whether a block helps
-VIEWS_A_CLASS, QUICK_EPOCHS = 320, (4, 12)  # windows that a block on them is shown, and the bounds of its epochs
+VIEWS_A_CLASS, QUICK_EPOCHS = 400, (5, 15)  # windows that a block on them is shown, and the bounds of its epochs
 FROZEN_BATCH = {Runtime.CPU: 4, Runtime.CUDA: 16, Runtime.TORCH: 64}  # on a CPU, more is no faster
 DISK_SHARE = 0.8  # of the free space, that caches may take
 KEEP_PHOTOS = "Keep the photos: with more memory, `learn --replace` can make this task more accurate."

@@ -31,15 +31,14 @@ def blank(*shape: int) -> np.ndarray:
     return np.broadcast_to(np.float32(0), shape)
 
 
-def block_on_maps(model: Model, name: str, filters: Sequence[int], classes: int, first_kernel: int = 1) -> Blueprint:
+def block_on_maps(model: Model, name: str, filters: Sequence[int], classes: int) -> Blueprint:
     """A stage on each of a trunk's outputs. It also reads the stage below, where that has its size or twice it."""
     shapes = model.shapes()
     layers: list[Layer] = []
     for stage, (source, width) in enumerate(zip(model.trunk.outputs, filters, strict=True)):
         if not width:
             continue
-        kernel = 1 if stage else first_kernel
-        links = [Link(source, blank(width, shapes[source][0], kernel, kernel), 1, kernel // 2)]
+        links = [Link(source, blank(width, shapes[source][0], 1, 1))]
         if layers and layers[-1].stage == stage - 1:
             below = shapes[model.trunk.outputs[stage - 1]][1:]
             strides = [s for s in (2, 1) if tuple(-(-side // s) for side in below) == shapes[source][1:]]

@@ -77,8 +77,7 @@ def _for_blocks(model: Model) -> Model:
 
 
 def block(model: Model, name: str, filters: Sequence[int], classes: int) -> Blueprint:
-    kernel = 3 if model.trunk.name == "resnet18" else 1  # ResNet-50's stages are four times as wide
-    return replace(block_on_maps(model, name, filters, classes, kernel), on_windows=True)
+    return replace(block_on_maps(model, name, filters, classes), on_windows=True)
 
 
 def resnet_layers(names: Collection[str], read: Callable[[str], np.ndarray]) -> list[Layer]:

@@ -36,7 +36,7 @@ def test_a_block_that_has_converged_is_pruned_and_stops_unless_epochs_are_given(
     monkeypatch.setattr(quick, "LAST_STEPS", 12)
     monkeypatch.setattr(quick, "LAST_STEPS_A_CLASS", 0)
     learned = learn(tasks["lamps"], tmp_path, trunk=pretrained, epochs=epochs, batch=16)
-    assert learned.plan["epochs"] == 12 and learned.validation_accuracy == 1
+    assert learned.plan["epochs"] == (epochs or 15) and learned.validation_accuracy == 1
     assert learned.filters == {"trained": 176, "kept": 106}
     taken = len(steps) / steps[0]
-    assert taken == 12 if epochs else taken < 9, taken
+    assert taken == 12 if epochs else taken < 11, taken

@@ -20,9 +20,9 @@ from edge_secl.model.gaussian import Gaussian
 from edge_secl.model.structure import Model, Task
 from edge_secl.model.usual import usual_of
 
-# The Gaussian head's weight beside a trunk that was trained from scratch. Such a trunk has seen only one task, so its
-# pooled features serve others poorly.
-SCRATCH_SAY = 0.2
+# The Gaussian head's weight, where the block's is 1. On a pretrained trunk it is mostly the better of the two. A trunk
+# that was trained from scratch has seen only one task, so its pooled features serve others poorly.
+PRETRAINED_SAY, SCRATCH_SAY = 2.0, 0.2
 FEW = 64  # with fewer validation images than this, the task is cross-validated
 # The same limit for a task with a block. The block is not trained again for each fold, so the Gaussian head stands in
 # for it there.
@@ -102,11 +102,11 @@ def with_gaussian(task: Task, job: Fitting) -> Fitted:
 def _shares(logits: np.ndarray, block: np.ndarray | None, truth: np.ndarray, pretrained: bool) -> tuple[float, float]:
     """The weights of the Gaussian head's `logits` and of the block's.
 
-    They answer together, unless one alone is clearly better. On a pretrained trunk they count equally.
+    They answer together, unless one alone is clearly better.
     """
     if block is None:
         return 1 / spread(logits), 0.0
-    share, block_share = (1 if pretrained else SCRATCH_SAY) / spread(logits), 1 / spread(block)
+    share, block_share = (PRETRAINED_SAY if pretrained else SCRATCH_SAY) / spread(logits), 1 / spread(block)
     blended = (share * logits + block_share * block).argmax(1) == truth
     if clearly_worse(blended, block.argmax(1) == truth):
         return 0.0, block_share
