@@ -74,7 +74,7 @@ def test_every_form_of_an_image_gets_the_same_answer(learned, tasks):
     ("options", "message"),
     [
         ({"name": "lamps"}, "already learned.*--replace"),
-        ({"size": 64, "name": "lamps", "extend": True}, "keeps the view of 'lamps', resnet18 at 48 px"),
+        ({"size": 64, "name": "lamps", "extend": True}, "keeps the network and size of 'lamps', resnet18 at 48 px"),
         ({"size": "64x"}, "WIDTHxHEIGHT"),
         ({"region": "1,2,3"}, "X,Y,WIDTH,HEIGHT"),
         ({"region": "100,100,150,150"}, "reaches outside this picture of 160 × 160"),
