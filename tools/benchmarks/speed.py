@@ -1,9 +1,11 @@
 """How fast this processor answers with each kind of task, beside OpenVINO if that is installed.
 
-python -m tools.benchmarks.speed --work DIR
+python -m tools.benchmarks.speed --work DIR [--learn STREAM]
 
 It draws camera frames and learns a task of each kind from them, as `learn` would with no CUDA. These are kept in DIR.
 Then all ways of answering take turns, and the best round of each counts.
+
+With `--learn`, the table of `learning_speed.py` follows.
 """
 
 import argparse
@@ -33,7 +35,8 @@ from edge_secl.settings import Settings
 from edge_secl.store import Store
 from edge_secl.trunks.catalog import reframed
 from tools.benchmarks import limit
-from tools.measure import EDGE_SECL, machine, measure, write_results
+from tools.benchmarks.learning_speed import measure_learning, print_learning
+from tools.measure import EDGE_SECL, machine, measure, task_folders, write_results
 
 FRAME = (640, 480)
 PICTURES, TRAYS = 16, 5  # of each class; the time of an answer hardly depends on them
@@ -159,11 +162,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--only", action="append", choices=DRAWINGS, help="a kind to time; it may be repeated")
+    parser.add_argument("--learn", type=Path, metavar="STREAM", help="also time learning, on this folder of tasks")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     args, peer = parser.parse_args(), find_spec("openvino") is not None
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more.")
+    if args.learn:
+        task_folders(args.learn)  # refuses a wrong folder now, and not after minutes
     tasks, kinds, found = {kind: learned(kind, args.work) for kind in args.only or DRAWINGS}, {}, [limit.rates()]
     for kind, (store, frame) in tasks.items():
         kinds[kind] = measure_answering(store, frame, args.rounds, peer)
@@ -178,7 +184,12 @@ def main() -> None:
     if not peer:
         print("To compare with OpenVINO: pip install --no-deps openvino")
     versions = {"onnxruntime": onnxruntime.__version__, "openvino": version("openvino") if peer else None}
-    write_results(args.out, versions | {"multiplications_a_second": rates, "answering": kinds})
+    results: Result = versions | {"multiplications_a_second": rates, "answering": kinds}
+    if args.learn:
+        results["learning"] = rows = measure_learning(args.learn, args.work, args.rounds)
+        print()
+        print_learning(rows)
+    write_results(args.out, results)
 
 
 if __name__ == "__main__":
