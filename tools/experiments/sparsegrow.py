@@ -221,7 +221,7 @@ METHODS = {
     "ewc-expansion": method(partial(run_plain, ewc, grow=plain.expand_layers), *EWC_STRENGTHS),
     "lwf": method(partial(run_plain, lwf), *LWF_STRENGTHS),
     "lwf-expansion": method(partial(run_plain, lwf, grow=plain.expand_layers), *LWF_STRENGTHS),
-    "packnet": method(partial(run_plain, packnet), 0.5, 0.75, 0.9),
+    "packnet": method(partial(run_plain, packnet), 0.25, 0.5, 0.75, 0.9),
     "pre-dfkd": method(partial(run_plain, pre_dfkd), 1, 3, 10),
     "adam": method(partial(run_plain, plain.fine_tuning)),
     "sgd": method(with_sgd),
