@@ -1,6 +1,6 @@
 """Figures for defect tasks, on a stream of sets in MVTec's layout.
 
-python -m tools.benchmarks.defects STREAM --work DIR [--peer PYTHON]
+python -m tools.benchmarks.defects STREAM --work DIR [--peer PYTHON] [--short]
 
 Every step keeps its result in DIR, so a run that was stopped goes on. PYTHON is that of a venv with anomalib. Settings
 were chosen on the even-numbered test images of each folder, so the main figures are also given for the two halves.
@@ -208,9 +208,9 @@ def means(rows: Sequence[Any]) -> Any:
     return mean(rows) if rows and not isinstance(rows[0], str) else None
 
 
-def measure(bench: Bench, others: list[Path], peer: Path | None) -> Result:
+def measure(bench: Bench, others: list[Path], trunks: dict[str, str], peer: Path | None) -> Result:
     row: Result = {}
-    for name, trunk in TRUNKS.items():
+    for name, trunk in trunks.items():
         row[name] = bench.once(name, bench.judged, name, trunk)
     row["strangers"] = bench.once("strangers", bench.strangers, bench.store("default"), others)
     row["taught"] = bench.once("taught", bench.taught)
@@ -230,18 +230,21 @@ def main() -> None:
     parser.add_argument("stream", type=Path)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--peer", type=Path, metavar="PYTHON")
+    parser.add_argument("--short", action="store_true", help="leave out the second trunk, and time and memory")
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     args, sets = parser.parse_args(), {}
     args.work.mkdir(parents=True, exist_ok=True)
     benches = [Bench(folder, args.work) for folder in task_folders(args.stream)]
+    trunks = {"default": TRUNKS["default"]} if args.short else TRUNKS
     with caching(args.work / "trunk"):
         for bench in benches:
-            sets[bench.folder.name] = measure(bench, [x.good[0] for x in benches if x is not bench], args.peer)
+            sets[bench.folder.name] = measure(bench, [x.good[0] for x in benches if x is not bench], trunks, args.peer)
             seen.cache_clear()
     largest = max(benches, key=lambda bench: len(bench.good))
     spent = {
         name: largest.once(f"costs-{name}", largest.learn, "costs", largest.folder, "--trunk", trunk)
         for name, trunk in TRUNKS.items()
+        if not args.short
     }
     print(json.dumps(overall := means(list(sets.values())), indent=1))
     write_results(args.out, {"mean": overall, "largest_set": spent, "sets": sets})
