@@ -17,7 +17,7 @@ from edge_secl.device import builds, memory
 from edge_secl.device.faults import is_out_of_memory
 from edge_secl.learning import costs
 from edge_secl.methods import worker
-from edge_secl.methods.secl import frozen as secl
+from edge_secl.methods.secl import quick
 from edge_secl.store import Store
 from tools.measure import EDGE_SECL, measure
 
@@ -88,9 +88,9 @@ def test_a_dry_run_shows_the_plan_and_changes_nothing(store, tasks, trunk, tmp_p
 
 
 def test_short_of_disk_the_block_trains_on_a_balanced_sample(store, tasks, learn, monkeypatch, in_process):
-    seen, train = [], secl.train
+    seen, train = [], quick.train
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1))
-    monkeypatch.setattr(secl, "train", lambda *args: (seen.append(args[2]), train(*args)))
+    monkeypatch.setattr(quick, "train", lambda *args: (seen.append(args[2]), train(*args)))
     result = learn(tasks["lamps"], store, name="again", flip=True)
     assert any("balanced sample" in warning for warning in result.warnings) and "pixels" not in result.plan["cached"]
     assert sorted(seen[0].labels[seen[0].train]) == [0] * 8 + [1] * 8 + [2] * 8
@@ -132,7 +132,7 @@ def test_the_torch_path_learns_what_onnxruntime_does(gpu_on_cpu, learned, tasks,
 def test_out_of_memory_in_every_spelling_steps_down(gpu_on_cpu, store, tasks, learn, monkeypatch):
     failing(monkeypatch, worker, "frozen_in_torch", [torch.cuda.OutOfMemoryError()])
     spellings = ("NVML_SUCCESS == r INTERNAL ASSERT FAILED", "CUBLAS_STATUS_ALLOC_FAILED")
-    failing(monkeypatch, secl, "train", map(RuntimeError, spellings))
+    failing(monkeypatch, quick, "train", map(RuntimeError, spellings))
     result = learn(tasks["lamps"], store, name="again", device="cuda", batch=32)
     assert result.plan["batch"] == 8 and result.filters["trained"] == 88
     assert any("ran short" in warning for warning in result.warnings)
@@ -173,7 +173,7 @@ def test_where_cuda_is_present_but_unusable_auto_warns_and_uses_the_cpu(options,
 
 
 def test_another_error_is_not_taken_for_lack_of_memory(store, tasks, learn, monkeypatch, in_process):
-    failing(monkeypatch, secl, "train", [RuntimeError("shapes differ")])
+    failing(monkeypatch, quick, "train", [RuntimeError("shapes differ")])
     with pytest.raises(RuntimeError, match="shapes differ"):
         learn(tasks["gears"], store)
 
