@@ -21,6 +21,7 @@ class Method:
     epochs: int
     note: str = ""
     weight_copies: int = 10  # copies of each weight in training: gradient, moments, a checkpoint, any masks
+    grows: bool = False  # each task after the first widens the one network, and adds its classes to the one head
 
 
 METHODS = {
@@ -39,6 +40,7 @@ METHODS = {
         8,
         "sparsegrow has one output for all data sets, so old accuracy may move. `edge-secl rollback` undoes this.",
         weight_copies=15,
+        grows=True,
     ),
 }
 

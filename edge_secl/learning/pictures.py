@@ -20,7 +20,7 @@ from edge_secl.learning.planner import make_plans
 from edge_secl.learning.run import Run
 from edge_secl.learning.views import own_proportions
 from edge_secl.model.structure import Model, Task
-from edge_secl.settings import Settings
+from edge_secl.settings import METHODS, Settings
 from edge_secl.store import Store
 
 
@@ -49,6 +49,10 @@ class Pictures:
     def used(self) -> np.ndarray:
         return np.flatnonzero([sample.split != "test" for sample in self.listing.samples])
 
+    @property
+    def widens_model(self) -> bool:
+        return METHODS[self.model.method].grows and bool(self.model.tasks)
+
     def plans(self, folder: Path, loaded: bool = False) -> list[Plan]:
         """Best first, with the caches in `folder`. `loaded` says that the trunk is in memory already."""
         decode_bytes, largest = self.listing.costliest(self.framing)
@@ -57,7 +61,7 @@ class Pictures:
         work = Workload(self.model, len(self.used), classes, decode_bytes, str(largest), self.kind, self.maps, copies)
         twins = min(work.images, kind_named(self.kind).twins(work.images, self.lesson)) if self.nudged else 0
         work = replace(work, lesson=self.lesson, loaded=loaded, twins=twins, outline=self.outline)
-        if self.model.method == "sparsegrow" and self.model.tasks:
+        if self.widens_model:
             work = replace(work, growth=self.settings.growth)
         return make_plans(work, self.settings, folder)
 
@@ -66,7 +70,7 @@ class Pictures:
             self.listing,
             self.framing,
             seed=self.settings.seed,
-            fewest_classes=1 if self.model.method == "sparsegrow" and self.model.tasks else 2,
+            fewest_classes=1 if self.widens_model else 2,
             given=self.classes,
             lesson=self.lesson,
             lenient=self.lenient,

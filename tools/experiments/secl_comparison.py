@@ -18,7 +18,8 @@ import torch
 from torch import nn
 
 from edge_secl.cli.output import print_table
-from edge_secl.methods.secl.frozen import LABEL_SMOOTHING, LEARNING_RATE, SCRATCH_PRUNE
+from edge_secl.methods.batches import LABEL_SMOOTHING
+from edge_secl.methods.secl.frozen import LEARNING_RATE, SCRATCH_PRUNE
 from edge_secl.methods.secl.network import DROPOUT
 from edge_secl.trunks.cnn import CNNS
 from tools.experiments import comparison, rivals, secl_stream
