@@ -41,7 +41,7 @@ class Camera:
     def __init__(self, source: str | os.PathLike[str], timeout: float = TIMEOUT, played: bool = False) -> None:
         """A recording that is to be `played` counts as live."""
         self.source, self._timeout = find_source(source, timeout), timeout
-        self._recorded = not self.source.live
+        self.recorded = not self.source.live
         self.source = replace(self.source, live=self.source.live or played)
         # Called on the camera's thread with every frame, and with None where the frames break off. They must be quick.
         self.listeners: list[Callable[[Frame | None], None]] = []
@@ -114,9 +114,9 @@ class Camera:
                         self._fail(self._reason(error))
                 if not self.source.reopens:
                     break
-                if self._recorded:
+                if self.recorded:
                     self._pass_on(None)
-                self._stopped.wait(REWIND_SECONDS if self._recorded and self._count > count else RETRY_SECONDS)
+                self._stopped.wait(REWIND_SECONDS if self.recorded and self._count > count else RETRY_SECONDS)
         except Exception as error:  # raised again by whoever asks for frames
             self.error = error
         with self._changed:
@@ -142,7 +142,7 @@ class Camera:
         first, started = self._count, time.monotonic()
         with closing(self.source.read()) as frames:
             for frame in frames:
-                if frame and self._recorded:
+                if frame and self.recorded:
                     # Frames that rushed to make up for a long stall would be lost, with the parts in them.
                     started = max(started, time.monotonic() - frame.time - CATCH_UP_SECONDS)
                     self._stopped.wait(started + frame.time - time.monotonic())

@@ -53,7 +53,9 @@ class Station(ExitStack):
         self.model = Reloader(
             path, self.budget, awaited or bool(teaching), threads=self.threads // side_by_side, providers=self.providers
         )
-        self.drift = DriftMonitor(lambda: self.model.loaded.entries if self.model.loaded else {})
+        # A recording is judged on its own, so that it gives the same result each time.
+        place = None if self.camera and self.camera.recorded else f"{path.resolve()} {self.camera and self.camera.name}"
+        self.drift = DriftMonitor(lambda: self.model.loaded.entries if self.model.loaded else {}, place)
         if teaching:
             from edge_secl.station.teacher import Teacher
 

@@ -1,5 +1,6 @@
 """Follows every task that answers, and logs each alarm as it comes and goes."""
 
+import hashlib
 import logging
 import threading
 from collections.abc import Callable, Mapping
@@ -8,6 +9,7 @@ from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.kind import Entry
 from edge_secl.station.drift.parts import Look
 from edge_secl.station.drift.track import Report, Track
+from edge_secl.station.settings import state_folder
 
 ALARMS = {"drift": "Drift", "bad_parts": "Bad parts"}
 Entries = Mapping[str, Entry]  # the tasks of the model that answers, by name
@@ -17,8 +19,9 @@ log = logging.getLogger(__name__)
 class DriftMonitor:
     """Threads may share it. It holds a bounded number of measures for each task and region."""
 
-    def __init__(self, current: Callable[[], Entries]) -> None:
-        self._current = current
+    def __init__(self, current: Callable[[], Entries], place: str | None = None) -> None:
+        """A monitor of the same `place` takes up what this one has found to be usual. With none, nothing is saved."""
+        self._current, self._place = current, place
         self._tracks: dict[tuple[str, str | None], Track] = {}
         self._entries: Entries = {}
         self._logged: dict[tuple[str, str | None], str] = {}  # the alarms that stand
@@ -32,7 +35,7 @@ class DriftMonitor:
                 return
             key = answer.task, region
             if key not in self._tracks:
-                self._tracks[key] = Track(entries[answer.task], region)
+                self._tracks[key] = self._new_track(entries[answer.task], region)
             self._tracks[key].observe(answer, look)
             self._log(self._tracks[key].report)
 
@@ -46,6 +49,10 @@ class DriftMonitor:
             self._follow()
             return {track.report: track.strength for track in self._tracks.values()}
 
+    def _new_track(self, entry: Entry, region: str | None) -> Track:
+        key = hashlib.sha256(repr((self._place, entry["name"], region)).encode()).hexdigest()[:32]
+        return Track(entry, region, state_folder() / f"drift-{key}.json" if self._place else None)
+
     def _follow(self) -> Entries:
         if (entries := self._current()) is self._entries:
             return entries
@@ -58,7 +65,7 @@ class DriftMonitor:
             if track.continues(entries[task]):
                 track.follow(entries[task])
             else:
-                self._tracks[task, region] = Track(entries[task], region)
+                self._tracks[task, region] = self._new_track(entries[task], region)
             self._log(self._tracks[task, region].report)
         return entries
 

@@ -2,16 +2,16 @@
 
 from collections import deque
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.kind import Entry, kind_named
-from edge_secl.model.usual import Usual
-from edge_secl.station.drift.parts import Look, Part, Sightings, usual_in
+from edge_secl.station.drift.baseline import Baseline
+from edge_secl.station.drift.parts import Look, Part, Sightings
 from edge_secl.station.drift.signs import FEWEST, SIGNS, bad_parts
 
 WINDOW = 60  # the latest parts that are judged
-FIRST_OWN, MOST_OWN = 40, 300  # how many parts show what is usual, where `learn`'s record no longer does
 LESSONS = 10  # the pictures that an alarm asks the user to teach
 CALM = 0.7  # the strength below which an alarm clears, so that it does not flicker
 State = Literal["starting", "steady", "drift", "bad_parts"]
@@ -29,16 +29,15 @@ class Report:
 
 
 class Track:
-    def __init__(self, entry: Entry, region: str | None) -> None:
-        """`entry` is the task in the model's metadata."""
+    def __init__(self, entry: Entry, region: str | None, file: Path | None) -> None:
+        """`entry` is the task in the model's metadata. `file` keeps the baseline."""
         self.report, self.entry = Report(entry["name"], region), entry
         self.strength = 0.0  # of the strongest sign
         self._by_label = not kind_named(entry["kind"]).classes
         self._sightings = Sightings()
         self._window: deque[Part] = deque(maxlen=WINDOW)
         self._learned = _taught(entry) < LESSONS  # after more lessons, what `learn` saw may no longer be usual
-        self._own: list[Part] = []
-        self._own_usual: Usual = {}
+        self._baseline = Baseline(entry["model"], file)  # what is usual, where `learn`'s record does not say
         self._taught_at_alarm = 0
 
     def continues(self, entry: Entry) -> bool:
@@ -50,35 +49,31 @@ class Track:
         changed, self.entry = entry["model"] != self.entry["model"], entry
         if self.report.state != "drift":
             if changed:  # novelty and scores have a new scale
-                self._own, self._own_usual = [], {}
+                self._baseline.begin_anew(entry["model"])
         elif _taught(entry) >= self._taught_at_alarm + LESSONS:
-            self._learned, self._own, self._own_usual, self.strength = False, [], {}, 0.0
+            self._learned, self.strength = False, 0.0
+            self._baseline.begin_anew(entry["model"])
             self._window.clear()
             self.report = Report(self.report.task, self.report.region)
+        elif changed:
+            self._baseline.carry_over(entry["model"])
 
     def observe(self, answer: Prediction, look: Look) -> None:
         if not self._sightings.is_new(look):
             return
         part = Part.of(answer, look, self._by_label)
-        if len(self._own) < FIRST_OWN:
-            self._keep(part)
+        if not self._baseline.usual:
+            self._baseline.add(part)
         elif len(self._window) == WINDOW and self.report.state == "steady":
             # Only a part that leaves the window, or a slow change would become usual unnoticed.
-            self._keep(self._window[0])
+            self._baseline.add(self._window[0])
         self._window.append(part)
         if len(self._window) >= FEWEST:
             self._judge()
 
-    def _keep(self, part: Part) -> None:
-        if part.bad or part.unknown or len(self._own) == MOST_OWN or any(part is kept for kept in self._own):
-            return
-        self._own.append(part)
-        if len(self._own) % FIRST_OWN == 0 or len(self._own) == MOST_OWN:
-            self._own_usual = usual_in(self._own)
-
     def _judge(self) -> None:
         parts, before = list(self._window), self.report
-        usual = {**self._own_usual, **(self.entry.get("usual", {}) if self._learned else {})}
+        usual = {**self._baseline.usual, **(self.entry.get("usual", {}) if self._learned else {})}
         signs = {name: sign(parts, usual) for name, sign in SIGNS.items()}
         found = {name: x.words for name, x in signs.items() if x.strength > (CALM if name in before.signs else 1)}
         self.strength, failing = max(sign.strength for sign in signs.values()), bad_parts(parts)

@@ -11,6 +11,7 @@ from edge_secl.kinds.defect.answers import DefectPrediction
 from edge_secl.model.usual import usual_of
 from edge_secl.station.drift.monitor import DriftMonitor
 from edge_secl.station.drift.parts import SIDE, Look
+from edge_secl.station.settings import state_folder
 
 DIM = np.log([0.86, 0.80, 0.74] * 2)
 LIGHTS = {"pale": 5.0, "dark": 4.0, "": 4.5}
@@ -29,8 +30,8 @@ class Line:
         self.entries = {"caps": entry | {"usual": usual if learned else {}}}
         self.restart()
 
-    def restart(self):
-        self.monitor = DriftMonitor(lambda: self.entries)
+    def restart(self, place="line 1"):
+        self.monitor = DriftMonitor(lambda: self.entries, place)
 
     def change(self, **keys):
         self.entries = {"caps": self.entries["caps"] | keys}
@@ -134,6 +135,60 @@ def test_the_lessons_that_were_asked_for_clear_the_alarm_for_good():
     assert line.run(200, light=DIM) == {"steady"}
     line.change(model="a", taught=0)  # taken back
     assert line.run(50, light=DIM) == {"drift"}
+
+
+@pytest.mark.parametrize("change", [{"light": DIM}, {"novelty": 0.42}])
+def test_a_change_overnight_is_noticed_after_many_lessons(change):
+    line = Line()
+    line.change(model="b", taught=30)
+    line.run(200)
+    line.restart()
+    assert line.run(100) == {"steady"}
+    line.restart()
+    line.run(60, **change)
+    assert line.report.state == "drift"
+    line.restart("line 2")
+    assert line.run(100, **change) == {"steady"}
+
+
+def test_a_restart_does_not_clear_an_alarm_but_ten_lessons_do():
+    line = Line(learned=False)
+    line.run(100)
+    line.run(60, light=DIM)
+    line.change(model="b", taught=3)
+    assert line.report.state == "drift"
+    line.restart()
+    assert line.run(30, light=DIM) == {"drift"}
+    line.change(model="c", taught=13)
+    assert line.run(100, light=DIM) == {"steady"}
+    line.restart()
+    assert line.run(100, light=DIM) == {"steady"}
+
+
+def test_what_was_usual_for_another_version_of_the_task_is_not_taken_up():
+    line = Line(learned=False)
+    line.run(100)
+    line.change(model="b")
+    line.restart()
+    assert line.run(100, novelty=0.35) == {"steady"}
+
+
+def test_a_damaged_baseline_is_made_anew(caplog):
+    line = Line(learned=False)
+    line.run(50)
+    (file,) = state_folder().iterdir()
+    file.write_bytes(file.read_bytes()[:100])
+    line.restart()
+    assert line.run(50) == {"steady"} and f"Cannot read {file}" in caplog.text
+    line.restart()
+    assert line.run(30, light=DIM) == {"drift"}
+
+
+def test_a_baseline_that_cannot_be_saved_is_told_once_and_still_used(monkeypatch, caplog):
+    monkeypatch.setenv("XDG_STATE_HOME", __file__)
+    line = Line(learned=False)
+    line.run(200)
+    assert "drift" in line.run(60, light=DIM) and caplog.text.count("XDG_STATE_HOME") == 1
 
 
 def test_each_region_has_its_own_alarm_and_a_task_that_goes_has_none():

@@ -47,6 +47,8 @@ def test_the_service_reports_drift_until_it_is_taught(store, tmp_path):
             cli("teach", "--store", store, "--task", "lamps", "--label", label, *paths)
         until(lambda: state() == "starting")
         assert state(lamps(70, 0.6)) == "steady"
+    with served(store) as (client, _):  # the lamp was changed back while the service was off
+        assert state(lamps(30)) == "drift"
 
 
 def test_a_still_camera_on_one_unknown_part_is_no_drift(learned, tmp_path):
