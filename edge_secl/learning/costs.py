@@ -99,7 +99,7 @@ def estimate(plan: Plan, work: Workload, held: Held) -> Estimate:
     # The graph's bytes, its parsed form, and the weights before and after onnxruntime reorders them.
     building = 30 * MIB + int(4.9 * frozen.weights)
     maps = sum(prod(shapes[name]) for name in plan.maps) or trained.inputs * (plan.strategy is Strategy.BLOCK)
-    an_image = 16 * frozen.widest + PIXEL_BYTES * prod(model.view.framing.size) + 8 * maps
+    an_image = family_of(model).pass_bytes * frozen.widest + PIXEL_BYTES * prod(model.view.framing.size) + 8 * maps
     frozen_on_gpu = 2 * frozen.weights + plan.frozen_batch * 12 * frozen.widest
 
     def in_torch(phase: str, computing: int) -> None:

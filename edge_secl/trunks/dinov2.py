@@ -276,4 +276,5 @@ FAMILY = Family(
     reframed=reframed,
     for_patches=for_patches,
     quantiser=Quantiser(quantising.watching, quantising.tensors, in_int8),
+    pass_bytes=22,  # at a large size, it holds five times a layer's attention scores
 )

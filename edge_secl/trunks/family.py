@@ -58,3 +58,4 @@ class Family:
     copies: int = 2  # how many copies of each training image, itself included, are cached under --flip
     epochs: int | None = None  # for a block, where the method's own number does not suit
     quantiser: Quantiser | None = None
+    pass_bytes: int = 16  # that onnxruntime holds in a pass, for each value of the largest map

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from support import ROOT, answers, cli, snapshot
+from tiny_trunks import write_dinov2
 
 import edge_secl
 from edge_secl import BudgetError, InputError
@@ -66,6 +67,16 @@ def test_the_plan_bounds_a_run_that_trains_a_block(store, tasks):
     peak, result = measured(store, tasks["gears"], "--memory-budget", "900MiB", "--epochs", "2")
     assert result["filters"]["trained"] and peak <= result["plan"]["peak_mib"] <= 900
     assert result["peak_mib"] == pytest.approx(peak, rel=0.1)
+
+
+def test_the_plan_bounds_a_transformer_at_a_large_size(tasks, tmp_path):
+    for folder in (tasks["gears"] / "train").iterdir():
+        (few := tmp_path / "few" / folder.name).mkdir(parents=True)
+        for picture in sorted(folder.iterdir())[:2]:
+            shutil.copy(picture, few)
+    options = "--trunk", write_dinov2(tmp_path, width=128), "--size", "784", "--memory-budget", "600MiB"
+    peak, result = measured(tmp_path / "store", tmp_path / "few", *options)
+    assert peak <= result["plan"]["peak_mib"]
 
 
 def test_a_child_that_outgrows_a_wrong_plan_is_stopped_and_learning_goes_on(store, tasks):

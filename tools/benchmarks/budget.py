@@ -44,7 +44,7 @@ class Case:
     block: bool = False  # at the budget that is named for a block
 
 
-# Release 0.1 broke its budget in these.
+# Hard cases, with which every sweep begins.
 KNOWN = (
     Case("extended", "extend"),
     Case("wide", "extend"),
