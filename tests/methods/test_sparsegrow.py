@@ -106,9 +106,12 @@ def test_interference_is_the_move_of_a_linear_layers_outputs():
     torch.testing.assert_close(interference.gradient(change).flatten(1), expected, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("grown", ["cnn-small"], indirect=True)
-def test_old_logits_move_less_for_the_stored_interference(grown, tasks, monkeypatch):
-    """Not with `dusk`, whose inverted colours contradict the lamps', so that learning it has to move them."""
+@pytest.mark.parametrize(("grown", "compounding"), [("cnn-small", 0), ("resnet", 1)], indirect=["grown"])
+def test_old_logits_move_less_for_the_stored_interference(grown, compounding, tasks, monkeypatch):
+    """Than with none of it, or in a deep network than if its layers' moves were taken to be independent.
+
+    Not with `dusk`, whose inverted colours contradict the lamps', so that learning it has to move them.
+    """
     model, (images, _) = grown[1][0], load_task(tasks["lamps"], SIZE)
 
     def logits(of):
@@ -119,7 +122,7 @@ def test_old_logits_move_less_for_the_stored_interference(grown, tasks, monkeypa
         return found - found.mean(1, keepdims=True)
 
     guarded = sparsegrow.learn(model, training_task(tasks["fasteners"], 6), Settings())
-    monkeypatch.setattr(sparsegrow, "CAUTION", 0.0)
+    monkeypatch.setattr(SparseNetwork, "compounding", compounding)
     careless = sparsegrow.learn(model, training_task(tasks["fasteners"], 6), Settings())
     assert np.abs(logits(guarded) - logits(model)).mean() < 0.8 * np.abs(logits(careless) - logits(model)).mean()
 

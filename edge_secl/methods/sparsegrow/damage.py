@@ -15,7 +15,7 @@ from edge_secl.methods.interpreter import to_torch
 from edge_secl.model.structure import Tensor
 
 DRAWS = 64
-NOISE = 3.0  # times the interference, which training has minimised, and which therefore says too little
+NOISE = 0.75  # of the interference, which is what the tensors' moves would come to if all were equal and in step
 
 
 @dataclass(frozen=True)

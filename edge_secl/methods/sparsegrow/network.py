@@ -135,6 +135,14 @@ class SparseNetwork(nn.Module):
         for part in self.body if sets[:-1] else ():
             part.correct(sets[:-1])
 
+    @property
+    def compounding(self) -> int:
+        """How many times the sum of their squares the tensors' moves come to together.
+
+        They do not cancel as independent noise would, since each one weakens the same old signal.
+        """
+        return len(self.weights)
+
     def forward(self, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
         values = dict(inputs)
         for part in self.body:
@@ -179,7 +187,7 @@ class SparseNetwork(nn.Module):
         """The mean squared move that the weights not yet frozen give a logit of the earlier data sets."""
         changes = ((weight.interference, weight() - weight.frozen) for weight in self.weights)
         total = sum(float((each.gradient(change) * change).sum()) for each, change in changes)
-        return total / max(1, self.observed) ** 2  # each of the two factors is a sum over the data sets
+        return self.compounding * total / max(1, self.observed) ** 2  # each factor is a sum over the data sets
 
     @torch.no_grad()
     def head_shifts(self) -> torch.Tensor:

@@ -28,7 +28,7 @@ PRETRAINED_PACE = 0.08  # the share of that rate for a pretrained trunk
 ALPHA = 0.03  # the weight of the mean of exp(−threshold) in the loss
 UNGUARDED_ALPHA = 14.0  # where an earlier data set was not observed, only sparsity keeps new weights from harming it
 FULL_ALPHA_STEPS = 200  # a shorter run pays less of that, or its thresholds would rise before it had learned anything
-CAUTION = 0.3  # the weight in the loss of how far the earlier data sets' logits would move
+CAUTION = 0.075  # the weight in the loss of how far the earlier data sets' logits would move
 OBSERVED_IMAGES = 1024  # of a data set, on which that is measured
 
 
@@ -94,7 +94,7 @@ def train(network: SparseNetwork, model: Model, task: TrainingTask, rows: torch.
     thresholds: list[torch.Tensor] = [weight.threshold for weight in network.weights]
     observed = network.observed
     for weight in network.weights:
-        weight.caution = CAUTION / observed if observed else 0.0
+        weight.caution = CAUTION * network.compounding / observed if observed else 0.0
     rate = peak_rate(total)
     alpha = ALPHA if observed == len(model.tasks) else UNGUARDED_ALPHA * min(1, total / FULL_ALPHA_STEPS)
     rates = {
