@@ -118,7 +118,7 @@ class Runner:
             return None
         entry, scores = self.entries[other], dict(zip(self._known, self.sessions.scores, strict=True))
         with suppress(BudgetError, StoreError):  # the named task answers, whatever keeps another from loading
-            ours, theirs = (self.session(scores[name])(shared)[scores[name]].item() for name in (task, other))
+            ours, theirs = (self._score(scores[name], shared).item() for name in (task, other))
             if theirs >= ours and self.session(*_outputs(entry))(shared)[entry["novelty"]].item() <= entry["threshold"]:
                 return other
         return None
@@ -132,7 +132,12 @@ class Runner:
 
     def _scores(self, shared: Values) -> np.ndarray:
         """The file's `task_scores`."""
-        return np.hstack([score for name in self.sessions.scores for score in self.session(name)(shared).values()])
+        return np.hstack([self._score(name, shared) for name in self.sessions.scores])
+
+    def _score(self, name: str, shared: Values) -> np.ndarray:
+        """One task's. A session that an earlier version built may know the value by another name."""
+        (score,) = self.session(name)(shared).values()
+        return score
 
     def _parts(self) -> list[tuple[str, ...]]:
         """The outputs of each task's session."""

@@ -54,6 +54,15 @@ def test_another_tasks_picture_is_named_and_nothing_else_moves(rivals, tasks, tm
     assert counted == {"fasteners": sum(not x.unknown for x in theirs)}
 
 
+def test_it_is_still_named_by_sessions_that_were_built_before_a_task_left(rivals, tasks, tmp_path):
+    store, pictures = shutil.copytree(rivals, tmp_path / "store"), photos(tasks["fasteners"])
+    earlier = Predictor(store).warm(None)
+    edge_secl.forget("ambers", store)
+    named = [answer.other_task for answer in predict_all(Predictor(store).warm(earlier), pictures, "lamps")]
+    assert "fasteners" in named
+    assert named == [answer.other_task for answer in predict_all(Predictor(store), pictures, "lamps")]
+
+
 @pytest.mark.parametrize("task", ["lamps", "lit", "ambers"])
 def test_tasks_that_share_their_pictures_never_name_each_other_nor_load_each_other(task, rivals, tasks):
     predictor = Predictor(rivals)
