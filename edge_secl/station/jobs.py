@@ -1,6 +1,5 @@
 """Jobs: what the station does for each product, as `--config` has them, and which one was in force last."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,7 @@ from edge_secl.core.files import write_whole
 from edge_secl.core.framing import Box
 from edge_secl.core.names import checked_name, normal_name
 from edge_secl.errors import InputError
-from edge_secl.station.settings import WatchSettings, state_folder
+from edge_secl.station.settings import WatchSettings, state_file
 
 KEYS = ("name", "tasks", "regions", "find")
 FORM = 'Begin each job with [[job]], and give it name = "NAME" and tasks = ["TASK"].'
@@ -64,8 +63,7 @@ class LastJob:
     """The name of the job in force, kept for each file of jobs and each device name."""
 
     def __init__(self, config: str | os.PathLike[str], device: str | None) -> None:
-        key = hashlib.sha256(os.fsencode(f"{Path(config).resolve()}\0{device or ''}")).hexdigest()[:32]
-        self._path = state_folder() / f"job-{key}.txt"
+        self._path = state_file("job", f"{Path(config).resolve()}\0{device or ''}", ".txt")
 
     def among(self, jobs: Sequence[Job]) -> Job:
         """The job that was in force last. It is saved at once, so that an unwritable folder is noticed at the start."""

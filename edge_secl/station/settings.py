@@ -1,5 +1,6 @@
 """What a station can be told."""
 
+import hashlib
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,11 @@ TIMEOUT = 3.0  # seconds without a frame, after which a camera counts as gone
 def state_folder() -> Path:
     """Where a station keeps what it must know after a restart."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "edge-secl"
+
+
+def state_file(purpose: str, owner: str, suffix: str) -> Path:
+    """In the state folder. `owner` is any text that tells this station's file from another's."""
+    return state_folder() / f"{purpose}-{hashlib.sha256(os.fsencode(owner)).hexdigest()[:32]}{suffix}"
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Follows every task that answers, and logs each alarm as it comes and goes."""
 
-import hashlib
 import logging
 import threading
 from collections.abc import Callable, Mapping
@@ -9,7 +8,7 @@ from edge_secl.kinds.answers import Prediction
 from edge_secl.kinds.kind import Entry
 from edge_secl.station.drift.parts import Look
 from edge_secl.station.drift.track import Report, Track
-from edge_secl.station.settings import state_folder
+from edge_secl.station.settings import state_file
 
 ALARMS = {"drift": "Drift", "bad_parts": "Bad parts"}
 Entries = Mapping[str, Entry]  # the tasks of the model that answers, by name
@@ -50,8 +49,8 @@ class DriftMonitor:
             return {track.report: track.strength for track in self._tracks.values()}
 
     def _new_track(self, entry: Entry, region: str | None) -> Track:
-        key = hashlib.sha256(repr((self._place, entry["name"], region)).encode()).hexdigest()[:32]
-        return Track(entry, region, state_folder() / f"drift-{key}.json" if self._place else None)
+        owner = repr((self._place, entry["name"], region))
+        return Track(entry, region, state_file("drift", owner, ".json") if self._place else None)
 
     def _follow(self) -> Entries:
         if (entries := self._current()) is self._entries:

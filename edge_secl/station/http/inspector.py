@@ -1,9 +1,7 @@
 """The station's loop, on a thread of the service."""
 
-import hashlib
 import json
 import logging
-import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
@@ -17,7 +15,7 @@ from edge_secl.station.jobs import jobs_of
 from edge_secl.station.loop import Loop
 from edge_secl.station.outputs.latest import Latest
 from edge_secl.station.outputs.rejects import Rejects
-from edge_secl.station.settings import WatchSettings, state_folder
+from edge_secl.station.settings import WatchSettings, state_file
 from edge_secl.station.station import Station
 from edge_secl.station.trays import Trays
 
@@ -49,7 +47,7 @@ class Inspector:
             self._loop.outputs += [self.rejects, self.latest]
         if station.teacher and not self.controls.job.name:
             started = f"{station.teacher.store.path}\0{settings.device_name}\0{self.controls.job.tasks}"
-            self._chosen = state_folder() / f"tasks-{hashlib.sha256(os.fsencode(started)).hexdigest()[:32]}.json"
+            self._chosen = state_file("tasks", started, ".json")
             if station.model.current.tasks:  # an empty store is a new one, and the saved choice was for its predecessor
                 self._recall_tasks()
         self.on_answer: Callable[[Answer], None] = lambda _: None

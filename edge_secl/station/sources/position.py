@@ -1,6 +1,5 @@
 """Which of a watched folder's files have been answered, kept in the user's state directory."""
 
-import hashlib
 import logging
 import os
 import sqlite3
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge_secl.errors import InputError
-from edge_secl.station.settings import state_folder
+from edge_secl.station.settings import state_file
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +29,7 @@ class Position:
 
     def __init__(self, folder: str, watcher: str, present: Mapping[str, Stamp]) -> None:
         """On a first start, the `present` files count as answered."""
-        key = hashlib.sha256(os.fsencode(f"{Path(folder).resolve()}\0{watcher}")).hexdigest()[:32]
-        self._path = state_folder() / f"watch-{key}.sqlite"
+        self._path = state_file("watch", f"{Path(folder).resolve()}\0{watcher}", ".sqlite")
         self._unsaved: dict[str, Stamp | None] = {}
         self._failing = False
         try:
